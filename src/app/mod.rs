@@ -1,0 +1,182 @@
+//! The application's side: HTTP/1.1 with keep-alive, on a Unix socket or a TCP port.
+
+mod pool;
+mod request;
+
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Context;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::header::RETRY_AFTER;
+
+use crate::config::{self, AppAddress};
+use crate::policy::{self, Outcome};
+use crate::text;
+use pool::{Connection, Pool};
+pub use request::Parcel;
+
+/// How much of a failing answer's body is kept as the error.
+const ERROR_BYTES: usize = 1024;
+/// A body that nobody needs is read this far, and for this long, to keep the connection.
+const DRAIN_BYTES: usize = 64 * 1024;
+const DRAIN_TIME: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+/// An idle connection that the app closed just as it was reused breaks within this time.
+const STALE_WINDOW: Duration = Duration::from_millis(100);
+
+pub type Request = hyper::Request<Full<Bytes>>;
+
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub outcome: Outcome,
+    pub status: Option<u16>,
+    /// The start of the body, or what went wrong instead. Empty on success.
+    pub error: String,
+}
+
+impl Answer {
+    pub fn without_status(outcome: Outcome, error: impl ToString) -> Self {
+        Self { outcome, status: None, error: error.to_string() }
+    }
+
+    /// For logs. An answer's body may quote the message, so only its status is told.
+    pub fn cause(&self) -> String {
+        self.status.map_or_else(|| self.error.clone(), |status| format!("status {status}"))
+    }
+}
+
+pub struct App {
+    pool: Pool,
+    template: request::Template,
+    timeout: Duration,
+    health_path: Option<String>,
+    rejecting: Vec<u16>,
+}
+
+impl App {
+    pub fn new(settings: &config::App, rejecting: &[u16]) -> anyhow::Result<Self> {
+        let address = settings.address.clone().context("REDRIVE_APP is not set")?;
+        Ok(Self {
+            template: request::Template::new(settings, &address)?,
+            pool: Pool::new(address),
+            timeout: settings.timeout,
+            health_path: settings.health_path.clone(),
+            rejecting: rejecting.to_vec(),
+        })
+    }
+
+    pub fn address(&self) -> &AppAddress {
+        &self.pool.address
+    }
+
+    pub fn has_health_check(&self) -> bool {
+        self.health_path.is_some()
+    }
+
+    /// Posts a message. An `isolated` request gets a new connection, so that a break cannot be a stale one.
+    pub async fn deliver(&self, parcel: &Parcel, isolated: bool) -> Answer {
+        let build = || self.template.post(parcel).map_err(|why| Answer::without_status(Outcome::Undeliverable, why));
+        self.exchange(build, isolated, self.timeout).await.unwrap_or_else(|answer| answer)
+    }
+
+    /// Asks the health path, or else only connects. The error is the cause.
+    pub async fn check(&self) -> Result<(), String> {
+        let Some(path) = &self.health_path else {
+            return self.connect().await.map(drop).map_err(|answer| answer.error);
+        };
+        let build = || self.template.get(path).map_err(|why| Answer::without_status(Outcome::Undeliverable, why));
+        match self.exchange(build, true, CHECK_TIMEOUT).await.unwrap_or_else(|answer| answer) {
+            Answer { outcome: Outcome::Accepted, .. } => Ok(()),
+            answer => Err(format!("the health check GET {path} failed: {}", answer.cause())),
+        }
+    }
+
+    async fn connect(&self) -> Result<Connection, Answer> {
+        let cause = match tokio::time::timeout(CONNECT_TIMEOUT, self.pool.connect()).await {
+            Ok(Ok(connection)) => return Ok(connection),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "timed out".into(),
+        };
+        Err(Answer::without_status(Outcome::Unreachable, format!("cannot connect to {}: {cause}", self.address())))
+    }
+
+    async fn exchange(
+        &self,
+        build: impl Fn() -> Result<Request, Answer>,
+        one_off: bool,
+        timeout: Duration,
+    ) -> Result<Answer, Answer> {
+        let mut idle = if one_off { None } else { self.pool.take() };
+        let mut broken = None;
+        loop {
+            let request = build()?;
+            let reused = idle.is_some();
+            let mut connection = match idle.take() {
+                Some(connection) => connection,
+                // If the app is gone now, the break before was no stale connection.
+                None => self.connect().await.map_err(|unreachable| broken.take().unwrap_or(unreachable))?,
+            };
+            let sent = Instant::now();
+            let error = match tokio::time::timeout(timeout, connection.send(request)).await {
+                Ok(Ok(response)) => {
+                    let (answer, reusable) = self.read(&mut connection, response).await;
+                    if reusable && !one_off {
+                        self.pool.put(connection);
+                    }
+                    return Ok(answer);
+                }
+                Ok(Err(error)) => error,
+                Err(_) => {
+                    return Err(Answer::without_status(
+                        Outcome::TimedOut,
+                        format!("no answer in {}", text::duration(timeout)),
+                    ));
+                }
+            };
+            if error.is_parse() {
+                let why = format!("the answer is not HTTP/1.1: {error}");
+                return Err(Answer::without_status(Outcome::Failed { after: None }, why));
+            }
+            let lost = Answer::without_status(Outcome::Lost, "the connection was lost before the app answered");
+            if !reused || sent.elapsed() > STALE_WINDOW {
+                return Err(lost);
+            }
+            broken = Some(lost);
+        }
+    }
+
+    /// The status is the verdict, whatever the body then does. Also tells whether the body ended.
+    async fn read(&self, connection: &mut Connection, response: hyper::Response<Incoming>) -> (Answer, bool) {
+        let status = response.status().as_u16();
+        let after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+        let after = after.and_then(|value| policy::retry_after(value, SystemTime::now()));
+        let outcome = Outcome::of_status(status, after, &self.rejecting);
+        let keep = if outcome == Outcome::Accepted { 0 } else { ERROR_BYTES };
+        let mut kept = Vec::new();
+        let body = read_body(response.into_body(), &mut kept, keep);
+        let ended = tokio::time::timeout(DRAIN_TIME, connection.drive(body)).await.unwrap_or(false);
+        (Answer { outcome, status: Some(status), error: error_text(&kept) }, ended)
+    }
+}
+
+/// Keeps the first `keep` bytes, and tells whether the body was read to its end.
+async fn read_body(mut body: Incoming, kept: &mut Vec<u8>, keep: usize) -> bool {
+    let mut read = 0;
+    while let Some(frame) = body.frame().await {
+        let Ok(frame) = frame else { return false };
+        let data = frame.into_data().unwrap_or_default();
+        kept.extend_from_slice(&data[..data.len().min(keep - kept.len())]);
+        read += data.len();
+        if read > keep.max(DRAIN_BYTES) {
+            return false;
+        }
+    }
+    true
+}
+
+fn error_text(body: &[u8]) -> String {
+    text::clip(&String::from_utf8_lossy(body), ERROR_BYTES).to_owned()
+}

@@ -1,0 +1,107 @@
+//! Connections to the app.
+//!
+//! A connection has no task of its own. The request that holds it drives it,
+//! which saves two wake-ups a message, and closes it the moment it is dropped.
+
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+
+use super::Request;
+use crate::config::AppAddress;
+
+/// Bounds an answer's headers, and what a connection buffers.
+const BUFFER: usize = 128 * 1024;
+
+pub struct Pool {
+    pub address: AppAddress,
+    idle: Mutex<Vec<Connection>>,
+}
+
+pub struct Connection {
+    sender: SendRequest<Full<Bytes>>,
+    /// `None` once the connection has closed.
+    driver: Option<Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>>,
+}
+
+impl Pool {
+    pub fn new(address: AppAddress) -> Self {
+        Self { address, idle: Mutex::default() }
+    }
+
+    /// The connection used last, which is the least likely to have timed out.
+    pub fn take(&self) -> Option<Connection> {
+        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        std::iter::from_fn(|| idle.pop()).find_map(|mut connection| connection.is_open().then_some(connection))
+    }
+
+    pub fn put(&self, connection: Connection) {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
+    }
+
+    pub async fn connect(&self) -> io::Result<Connection> {
+        match &self.address {
+            AppAddress::Unix(path) => loop {
+                match UnixStream::connect(path).await {
+                    // The app's queue of new connections is full. TCP would wait here by itself.
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+                    }
+                    stream => return Connection::over(stream?).await,
+                }
+            },
+            AppAddress::Tcp(authority) => {
+                let stream = TcpStream::connect(authority).await?;
+                stream.set_nodelay(true)?;
+                Connection::over(stream).await
+            }
+        }
+    }
+}
+
+impl Connection {
+    async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Self> {
+        let mut builder = Builder::new();
+        builder.title_case_headers(true).max_buf_size(BUFFER);
+        let (sender, driver) = builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+        Ok(Self { sender, driver: Some(Box::pin(driver)) })
+    }
+
+    pub async fn send(&mut self, request: Request) -> hyper::Result<hyper::Response<Incoming>> {
+        let response = self.sender.send_request(request);
+        self.drive(response).await
+    }
+
+    /// Moves the connection's bytes until `work` is done.
+    pub async fn drive<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        std::future::poll_fn(|context| {
+            if let Poll::Ready(result) = work.as_mut().poll(context) {
+                return Poll::Ready(result);
+            }
+            self.poll(context);
+            work.as_mut().poll(context)
+        })
+        .await
+    }
+
+    fn is_open(&mut self) -> bool {
+        self.poll(&mut Context::from_waker(Waker::noop()));
+        self.driver.is_some() && self.sender.is_ready()
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) {
+        if self.driver.as_mut().is_some_and(|driver| driver.as_mut().poll(context).is_ready()) {
+            self.driver = None;
+        }
+    }
+}

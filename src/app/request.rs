@@ -1,0 +1,170 @@
+//! From a message to an HTTP request.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Method, Uri};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
+
+use super::Request;
+use crate::config::{self, AppAddress};
+use crate::message::{Message, Origin};
+
+/// Headers that frame a request or steer a connection. A publisher has no say in those.
+const FRAMING: &[&str] = &[
+    "connection",
+    "content-length",
+    "expect",
+    "host",
+    "http2-settings",
+    "keep-alive",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+/// A header that may not pass under its own name reaches the app behind this.
+const SET_ASIDE: &str = "redrive-original-";
+
+const NOT_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'!')
+    .remove(b'#')
+    .remove(b'$')
+    .remove(b'%')
+    .remove(b'&')
+    .remove(b'\'')
+    .remove(b'*')
+    .remove(b'+')
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'^')
+    .remove(b'_')
+    .remove(b'`')
+    .remove(b'|')
+    .remove(b'~');
+const NOT_IN_VALUE: &AsciiSet = &CONTROLS.remove(b'\t');
+const NOT_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// A message, with what the app is told about it.
+#[derive(Clone, Debug)]
+pub struct Parcel {
+    pub letter: Arc<(Origin, Message)>,
+    pub attempt: u32,
+    pub max_attempts: Option<u32>,
+    pub replays: u32,
+}
+
+/// What all requests have in common.
+pub struct Template {
+    path: String,
+    /// The path, unless it depends on the subject.
+    uri: Option<Uri>,
+    host: HeaderValue,
+    authorization: Option<HeaderValue>,
+    content_type: Option<HeaderValue>,
+}
+
+impl Template {
+    pub fn new(settings: &config::App, address: &AppAddress) -> anyhow::Result<Self> {
+        let host = match address {
+            AppAddress::Unix(_) => "localhost",
+            AppAddress::Tcp(authority) => authority,
+        };
+        Ok(Self {
+            path: settings.path.clone(),
+            uri: if settings.path.contains("{subject}") { None } else { Some(settings.path.parse()?) },
+            host: host.parse()?,
+            authorization: settings
+                .token
+                .as_ref()
+                .map(|token| format!("Bearer {}", token.expose()).parse())
+                .transpose()?,
+            content_type: settings.content_type.as_deref().map(str::parse).transpose()?,
+        })
+    }
+
+    pub fn get(&self, path: &str) -> Result<Request, String> {
+        Ok(self.request(Method::GET, path.parse().map_err(|_| "the path is not valid")?, Bytes::new()))
+    }
+
+    pub fn post(&self, parcel: &Parcel) -> Result<Request, String> {
+        let (origin, message) = &*parcel.letter;
+        let mut request = self.request(Method::POST, self.uri(&message.subject)?, message.body.clone());
+        let headers = request.headers_mut();
+        let name = HeaderName::from_static;
+        headers.insert(name("redrive-id"), value(origin.id().to_string().as_bytes()));
+        headers.insert(name("redrive-subject"), value(&message.subject));
+        headers.insert(name("redrive-stream"), value(origin.stream.as_bytes()));
+        headers.insert(name("redrive-consumer"), value(origin.consumer.as_bytes()));
+        headers.insert(name("redrive-sequence"), origin.sequence.into());
+        headers.insert(name("redrive-published"), value(origin.published.unwrap_or_default().to_string().as_bytes()));
+        headers.insert(name("redrive-attempt"), parcel.attempt.into());
+        headers.insert(name("redrive-max-attempts"), parcel.max_attempts.unwrap_or(0).into());
+        headers.insert(name("redrive-replays"), parcel.replays.into());
+        self.add_publishers(headers, message)?;
+        if !headers.contains_key(CONTENT_TYPE) {
+            headers.insert(CONTENT_TYPE, self.content_type.clone().unwrap_or_else(|| guess_type(&message.body)));
+        }
+        // Some servers refuse a POST without a length, and hyper leaves out a length of zero.
+        if message.body.is_empty() {
+            headers.insert(hyper::header::CONTENT_LENGTH, 0.into());
+        }
+        Ok(request)
+    }
+
+    fn uri(&self, subject: &[u8]) -> Result<Uri, String> {
+        if let Some(uri) = &self.uri {
+            return Ok(uri.clone());
+        }
+        let path = self.path.replace("{subject}", &Cow::from(percent_encode(subject, NOT_IN_PATH)));
+        path.parse().map_err(|_| "the subject is too long for REDRIVE_APP_PATH; take {subject} out of the path".into())
+    }
+
+    fn request(&self, method: Method, uri: Uri, body: Bytes) -> Request {
+        let mut request = Request::new(Full::new(body));
+        *request.method_mut() = method;
+        *request.uri_mut() = uri;
+        let headers = request.headers_mut();
+        headers.reserve(12);
+        headers.insert(HOST, self.host.clone());
+        if let Some(authorization) = &self.authorization {
+            headers.insert(AUTHORIZATION, authorization.clone());
+        }
+        request
+    }
+
+    fn add_publishers(&self, headers: &mut HeaderMap, message: &Message) -> Result<(), String> {
+        for (name, text) in message.headers.fields() {
+            let mut name = Cow::from(percent_encode(name, NOT_IN_NAME)).to_ascii_lowercase();
+            // CGI-style servers read `_` as `-`, so `Redrive_Id` would pose as ours too.
+            let plain = name.replace('_', "-");
+            let taken = FRAMING.contains(&plain.as_str())
+                || plain.starts_with("redrive-")
+                || (plain == "authorization" && self.authorization.is_some())
+                || (plain == "content-type" && (name != plain || headers.contains_key(CONTENT_TYPE)));
+            if taken || name.is_empty() {
+                name.insert_str(0, SET_ASIDE);
+            }
+            let name = HeaderName::try_from(name).map_err(|_| "a header's name is longer than HTTP allows")?;
+            headers.try_append(name, value(text)).map_err(|_| "the message has more headers than HTTP allows")?;
+        }
+        Ok(())
+    }
+}
+
+/// Percent-encodes control characters and everything beyond ASCII.
+fn value(bytes: &[u8]) -> HeaderValue {
+    HeaderValue::from_str(&Cow::from(percent_encode(bytes, NOT_IN_VALUE))).unwrap_or(HeaderValue::from_static(""))
+}
+
+fn guess_type(body: &[u8]) -> HeaderValue {
+    HeaderValue::from_static(match body.trim_ascii_start().first() {
+        Some(b'{' | b'[') => "application/json",
+        _ => "application/octet-stream",
+    })
+}

@@ -1,0 +1,131 @@
+//! From one advisory to one dead letter.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::Custody;
+use super::advisory::{Advisory, Kind};
+use crate::dlq::{self, Record, Writer};
+use crate::jetstream::info::{Retention, StreamInfo};
+use crate::jetstream::{Error, JetStream, Lookup, Stored, code, found};
+use crate::message::{Message, Origin};
+
+const PAUSE: Duration = Duration::from_millis(250);
+/// How long a stream must be missing to count as deleted, and how long that answer is then reused.
+const FRESH: Duration = Duration::from_secs(1);
+
+pub struct Capture {
+    js: JetStream,
+    writer: Writer,
+    custody: Custody,
+    /// Streams that were found to be gone, and when.
+    deleted: Mutex<HashMap<String, Instant>>,
+}
+
+impl Capture {
+    pub fn new(js: &JetStream, writer: Writer, custody: Custody) -> Self {
+        Self { js: js.clone(), writer, custody, deleted: Mutex::default() }
+    }
+
+    /// Keeps trying until the death is in the DLQ. Returns the size of the message.
+    pub async fn capture(&self, advisory: &Advisory) -> usize {
+        while self.custody.holds(advisory.sequence) {
+            tokio::time::sleep(PAUSE).await;
+        }
+        let fetched = self.writer.persist("read an exhausted message", || self.fetch(advisory)).await;
+        let published = fetched.as_ref().ok().map(|stored| stored.time);
+        if self.custody.has_settled(advisory.sequence, published) {
+            return 0;
+        }
+        let mut record = Record {
+            origin: Origin {
+                stream: advisory.stream.as_str().into(),
+                consumer: advisory.consumer.as_str().into(),
+                sequence: advisory.sequence,
+                published,
+            },
+            died: advisory.time,
+            reason: advisory.kind.reason(),
+            status: None,
+            error: advisory.reason.clone(),
+            attempts: advisory.deliveries,
+            replays: 0,
+            missing: None,
+            kind: dlq::Kind::Dead,
+        };
+        match fetched {
+            Ok(Stored { message, .. }) => {
+                self.writer.bury(&record, &message, |stored| record.is_same_death(stored)).await;
+                message.size()
+            }
+            Err(Gone { why, stream_created }) => {
+                record.missing = Some(why);
+                // With no publish time to go by, an entry of this sequence is this message's,
+                // unless the stream was re-created between the two deaths.
+                let same = |stored: &Record| {
+                    let (earlier, later) = (stored.died.min(record.died), stored.died.max(record.died));
+                    stored.origin.published.is_none_or(|published| published <= record.died)
+                        && !stream_created.is_some_and(|created| earlier < created && created <= later)
+                };
+                self.writer.bury(&record, &Message::default(), same).await;
+                0
+            }
+        }
+    }
+
+    async fn fetch(&self, advisory: &Advisory) -> Result<Result<Stored, Gone>, Error> {
+        let stored =
+            found(self.js.get(&advisory.stream, Lookup::Sequence(advisory.sequence)).await, &[code::STREAM_NOT_FOUND])?;
+        let newer = match stored.flatten() {
+            Some(stored) if stored.time <= advisory.time => return Ok(Ok(stored)),
+            other => other,
+        };
+        let stream = self.stream(&advisory.stream).await?;
+        let why = match (stream.as_ref().map(|info| info.config.retention), newer) {
+            (None, _) => "its stream was deleted".into(),
+            (_, Some(newer)) => match self.was_only_a_clock(advisory, &newer, stream.as_ref()) {
+                true => return Ok(Ok(newer)),
+                false => "its stream was re-created, and the sequence now holds a newer message".into(),
+            },
+            (Some(Retention::Limits), None) => "it was deleted, or the stream's limits discarded it".into(),
+            (Some(retention), None) if advisory.kind == Kind::Terminated => {
+                format!("{retention} retention deletes a message as soon as it is terminated")
+            }
+            (Some(retention), None) => format!("{retention} retention removed it before it could be copied"),
+        };
+        Ok(Err(Gone { why, stream_created: stream.map(|info| info.created) }))
+    }
+
+    /// In a cluster, one server stamps the message and another the advisory. If the stream is
+    /// older than any difference between their clocks, it was not re-created in between.
+    fn was_only_a_clock(&self, advisory: &Advisory, stored: &Stored, stream: Option<&StreamInfo>) -> bool {
+        const SKEW: Duration = Duration::from_secs(5);
+        stored.time.since(advisory.time) < SKEW
+            && stream.is_some_and(|info| advisory.time.since(info.created) > 12 * SKEW)
+    }
+
+    async fn stream(&self, name: &str) -> Result<Option<StreamInfo>, Error> {
+        let streams = || self.deleted.lock().unwrap_or_else(PoisonError::into_inner);
+        if streams().get(name).is_some_and(|asked| asked.elapsed() < FRESH) {
+            return Ok(None);
+        }
+        if let Some(info) = self.js.stream(name).await? {
+            return Ok(Some(info));
+        }
+        // A server that has just started may not know all its streams yet.
+        tokio::time::sleep(FRESH).await;
+        if self.js.stream(name).await?.is_some() {
+            return Err(Error::NoResponders(name.to_owned()));
+        }
+        let mut streams = streams();
+        streams.retain(|_, asked| asked.elapsed() < FRESH);
+        streams.insert(name.to_owned(), Instant::now());
+        Ok(None)
+    }
+}
+
+struct Gone {
+    why: String,
+    stream_created: Option<crate::message::Time>,
+}

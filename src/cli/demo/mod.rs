@@ -1,0 +1,116 @@
+//! `redrive demo`: the real sidecar, between a throwaway server and a small app.
+
+mod server;
+mod shop;
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use super::output::{Format, Output};
+use super::{Verdict, connect, dlq, serve};
+use crate::config::{Config, Pairs, Sources};
+use crate::dlq::{Selection, Shelf};
+use crate::jetstream::JetStream;
+use crate::message::Headers;
+use crate::sidecar::Sidecar;
+use server::Server;
+use shop::{Order, Shop};
+
+const TEXT: Format = Format { json: false };
+
+pub async fn run() -> anyhow::Result<Verdict> {
+    let stop = serve::stop_signal()?;
+    let folder =
+        tempfile::Builder::new().prefix("redrive-demo-").tempdir().context("cannot make a temporary folder")?;
+    let server = Server::start(folder.path()).await?;
+    let told = tokio::select! {
+        told = async { Demo::set_up(&server.url).await?.tell().await } => told,
+        () = stop => Ok(()),
+    };
+    server.stop().await;
+    told.map(|()| Verdict::Fine)
+}
+
+struct Demo {
+    js: JetStream,
+    dlq: Shelf,
+    shop: Arc<Shop>,
+}
+
+impl Demo {
+    /// None of the user's settings apply: the demo touches nothing but its own server.
+    async fn set_up(url: &str) -> anyhow::Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let app = format!("http://{}", listener.local_addr()?);
+        let settings = [
+            ("nats_url", url),
+            ("app", &app),
+            ("stream", "ORDERS"),
+            ("consumer", "billing"),
+            ("create_consumer", "true"),
+            ("max_attempts", "3"),
+            ("backoff", "200ms"),
+        ];
+        let sources =
+            Sources::gather(settings.map(|(key, value)| (key.to_owned(), value.to_owned())).into(), &Pairs::new());
+        let config = Config::parse(&sources, &[])?;
+        let js = connect(&config).await?;
+        js.call::<IgnoredAny>("STREAM.CREATE.ORDERS", &json!({ "name": "ORDERS", "subjects": ["orders.>"] })).await?;
+        let shop = Arc::new(Shop::default());
+        tokio::spawn(shop.clone().serve(listener));
+        tokio::spawn(Sidecar::start(&js, &config).await?.run(std::future::pending()));
+        Ok(Self { dlq: Shelf::dlq(&js, &config.streams), js, shop })
+    }
+
+    async fn tell(&self) -> anyhow::Result<()> {
+        say("A throwaway NATS server is running, and redrive feeds its ORDERS stream to a small billing app.")?;
+        say("\n1. Twenty orders arrive. Most are good, two fail once, and three can never be billed.")?;
+        self.publish((1..=20).map(Order::mixed)).await?;
+        let dead = self.settled().await?;
+        let (billed, retried) = (self.shop.billed.load(Relaxed), self.shop.billed_on_retry.load(Relaxed));
+        say(format!(
+            "   {billed} were billed, {retried} of them on a retry. {dead} are dead letters, kept whole with the app's error:"
+        ))?;
+        say("\n$ redrive dlq ls")?;
+        dlq::list::print(&self.dlq, &Selection::default(), TEXT, false).await?;
+        say("\nThat is all. The server and its data are removed.")
+    }
+
+    async fn publish(&self, orders: impl Iterator<Item = Order>) -> anyhow::Result<()> {
+        for order in orders {
+            self.js.publish(b"orders.created", &Headers::default(), &serde_json::to_vec(&order)?).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until every order is billed or dead, and returns how many dead letters there are.
+    async fn settled(&self) -> anyhow::Result<u64> {
+        let wait = async {
+            while self
+                .js
+                .consumer("ORDERS", "billing")
+                .await?
+                .is_some_and(|info| info.num_pending + info.num_ack_pending > 0)
+            {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            Ok(self.js.stream(&self.dlq.stream).await?.map_or(0, |info| info.state.messages))
+        };
+        tokio::time::timeout(Duration::from_secs(20), wait)
+            .await
+            .context("the demo got stuck; REDRIVE_LOG=debug shows why")?
+    }
+}
+
+fn say(line: impl Display) -> anyhow::Result<()> {
+    let mut out = Output::new();
+    out.line(line)?;
+    out.flush()
+}

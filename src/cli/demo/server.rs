@@ -1,0 +1,50 @@
+//! A nats-server that lives as long as the demo.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tokio::process::{Child, Command};
+
+pub struct Server {
+    process: Child,
+    pub url: String,
+}
+
+impl Server {
+    /// Starts one on a free loopback port, with its data in `folder`.
+    pub async fn start(folder: &Path) -> anyhow::Result<Self> {
+        let program =
+            std::env::var_os("NATS_SERVER_BIN").filter(|path| !path.is_empty()).unwrap_or("nats-server".into());
+        let mut command = Command::new(&program);
+        command.args(["--jetstream", "--addr", "127.0.0.1", "--port", "-1", "--store_dir"]).arg(folder);
+        command.arg("--ports_file_dir").arg(folder).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        let mut process = command.kill_on_drop(true).spawn().with_context(|| {
+            format!(
+                "cannot start {}; put nats-server on PATH, set NATS_SERVER_BIN, or use `make demo`",
+                program.display()
+            )
+        })?;
+        for _ in 0..500 {
+            if let Some(url) = announced_url(folder) {
+                return Ok(Self { process, url });
+            }
+            if let Some(status) = process.try_wait()? {
+                bail!("{} ended at once ({status}); check that it is nats-server 2.9 or later", program.display());
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        bail!("{} did not start listening in 10s", program.display())
+    }
+
+    pub async fn stop(mut self) {
+        let _ = self.process.kill().await;
+    }
+}
+
+fn announced_url(folder: &Path) -> Option<String> {
+    let mut paths = std::fs::read_dir(folder).ok()?.flatten().map(|file| file.path());
+    let ports = std::fs::read(paths.find(|path| path.extension().is_some_and(|end| end == "ports"))?).ok()?;
+    Some(serde_json::from_slice::<serde_json::Value>(&ports).ok()?["nats"][0].as_str()?.to_owned())
+}

@@ -1,0 +1,55 @@
+//! The arguments that select entries.
+
+use clap::builder::NonEmptyStringValueParser;
+
+use crate::config::{Scope, values};
+use crate::dlq::Selection;
+use crate::message::Time;
+use crate::policy::Reason;
+
+#[derive(clap::Args)]
+#[group(id = "selection")]
+#[command(next_help_heading = "Selection")]
+pub struct Args {
+    /// Entry numbers, as `dlq ls` shows them
+    #[arg(value_name = "ENTRY", value_parser = clap::value_parser!(u64).range(1..))]
+    entries: Vec<u64>,
+    /// The original subject, with NATS wildcards
+    #[arg(long, value_parser = values::pattern)]
+    subject: Option<String>,
+    /// rejected, failed, timeout, crashed, max-deliveries, terminated or undeliverable
+    #[arg(long)]
+    reason: Option<Reason>,
+    /// A failure group, as `dlq stats` shows it
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    group: Option<String>,
+    /// Text that the error holds, in any case
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    error: Option<String>,
+    /// Died at or after this: 2h (ago), 2026-03-01 (UTC) or 2026-03-01T09:30:00+01:00
+    #[arg(long, value_name = "TIME", value_parser = Time::parse_loosely)]
+    since: Option<Time>,
+    /// Died before this
+    #[arg(long, value_name = "TIME", value_parser = Time::parse_loosely)]
+    until: Option<Time>,
+    /// At most this many, the oldest
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    limit: Option<u64>,
+}
+
+impl Args {
+    pub fn within(self, scope: &Scope) -> Selection {
+        let Self { entries, subject, reason, group, error, since, until, limit } = self;
+        Selection {
+            entries: entries.into_iter().collect(),
+            scope: scope.clone(),
+            subject,
+            reason,
+            group,
+            error,
+            since,
+            until,
+            limit,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! `redrive dlq show`.
+
+use std::io::IsTerminal;
+
+use anyhow::{Context, bail};
+use console::style;
+
+use super::list::age;
+use crate::cli::output::{Format, Output};
+use crate::cli::{Verdict, connect};
+use crate::config::Config;
+use crate::dlq::view::Whole;
+use crate::dlq::{Entry, Shelf};
+use crate::jetstream::for_a_while;
+use crate::message::{Message, json};
+use crate::text::{self, harmless};
+
+/// More hex than this tells a reader nothing; `--raw` has the rest.
+const MOST_HEX: usize = 4096;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The entry's number, as `dlq ls` shows it
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    entry: u64,
+    /// Write the body alone, byte for byte
+    #[arg(long, conflicts_with = "json")]
+    raw: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+    let dlq = Shelf::dlq(&connect(config).await?, &config.streams);
+    let (entry, message) = for_a_while(|| dlq.load(args.entry)).await?.with_context(|| {
+        format!(
+            "{} has no entry {}; it may have been replayed or deleted, and `redrive dlq ls` lists the rest",
+            dlq.stream, args.entry
+        )
+    })?;
+    let mut out = Output::new();
+    match &entry.head.record.missing {
+        _ if args.format.json => out.json(&Whole::new(&entry, &message))?,
+        _ if !args.raw => describe(&mut out, &entry, &message)?,
+        Some(why) => bail!("entry {} has no body: {why}", entry.number),
+        None if std::io::stdout().is_terminal() => {
+            json::text(&message.body).lines().try_for_each(|line| out.line(harmless(line)))?;
+        }
+        None => out.bytes(&message.body)?,
+    }
+    out.flush()?;
+    Ok(Verdict::Fine)
+}
+
+fn describe(out: &mut Output, entry: &Entry, message: &Message) -> anyhow::Result<()> {
+    let (record, origin) = (&entry.head.record, &entry.head.record.origin);
+    let label = record.label();
+    out.line(style(harmless(&format!("Entry {}: {}: {label}", entry.number, record.verdict()))).bold())?;
+    if record.error.trim() != label && !record.error.trim().is_empty() {
+        section(out, "Error", readable(record.error.as_bytes()))?;
+    }
+    out.line("")?;
+    let attempts = text::count(record.attempts.into(), "attempt", "attempts");
+    let facts = [
+        ("Died", format!("{} ({} ago), after {attempts}", record.died.whole_seconds(), age(record.died))),
+        ("Replays", record.replays.to_string()),
+        ("Group", entry.head.group.clone()),
+        ("Consumer", origin.consumer.to_string()),
+        ("Stream", format!("{}, sequence {}", origin.stream, origin.sequence)),
+        ("Subject", json::text(&message.subject)),
+        ("Published", origin.published.map(|time| time.whole_seconds().to_string()).unwrap_or_default()),
+        ("Id", origin.id().to_string()),
+    ];
+    for (name, value) in facts.iter().filter(|(_, value)| !value.is_empty()) {
+        out.line(format!("{name:<10} {}", harmless(value)))?;
+    }
+    if !message.headers.is_empty() {
+        let fields =
+            message.headers.fields().map(|(name, value)| format!("{}: {}", json::text(name), json::text(value)));
+        section(out, "Headers", fields.collect())?;
+    }
+    match &record.missing {
+        Some(why) => section(out, "Payload missing", vec![why.clone()]),
+        None => section(
+            out,
+            &format!("Body ({})", text::count(message.body.len() as u64, "byte", "bytes")),
+            readable(&message.body),
+        ),
+    }
+}
+
+fn section(out: &mut Output, title: &str, lines: Vec<String>) -> anyhow::Result<()> {
+    out.line(format!("\n{}", style(title).bold()))?;
+    lines.iter().try_for_each(|line| out.line(format!("  {}", harmless(&line.replace('\t', "    ")))))
+}
+
+fn readable(bytes: &[u8]) -> Vec<String> {
+    match json::readable(bytes) {
+        Some(text) => text.lines().map(str::to_owned).collect(),
+        None => {
+            let rest = (bytes.len() > MOST_HEX)
+                .then(|| format!("… and {} more bytes; --raw writes them all", bytes.len() - MOST_HEX));
+            text::hex_dump(&bytes[..bytes.len().min(MOST_HEX)]).chain(rest).collect()
+        }
+    }
+}

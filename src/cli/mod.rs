@@ -1,0 +1,105 @@
+//! The command line: arguments in, tables or JSON out.
+
+mod demo;
+mod dlq;
+mod flags;
+mod output;
+mod serve;
+mod settings;
+mod table;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing::warn;
+
+use crate::config::{Config, Invalid, Sources};
+use crate::jetstream::{JetStream, Patience};
+use crate::logging;
+
+/// A dead-letter and redelivery sidecar for NATS JetStream.
+///
+/// Every setting is a flag, an environment variable, or a key in the TOML file, in that order of precedence.
+#[derive(Parser)]
+#[command(name = "redrive", version, max_term_width = 110, after_help = "Example:\n  redrive demo")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Pull from a consumer, post each message to the app, retry, and keep the dead letters
+    #[command(
+        after_help = "Example:\n  redrive run --stream ORDERS --consumer billing --app http://127.0.0.1:8080/events"
+    )]
+    Run,
+    /// Look at dead letters
+    #[command(subcommand, after_help = "Example:\n  redrive dlq ls")]
+    Dlq(dlq::Command),
+    /// Show the settings in force, and where each came from
+    #[command(after_help = "Example:\n  redrive config --config redrive.toml")]
+    Config(output::Format),
+    /// See redrive at work, on a throwaway local server
+    #[command(after_help = "Example:\n  NATS_SERVER_BIN=./nats-server redrive demo")]
+    Demo,
+}
+
+/// How a command that did its job ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Fine,
+}
+
+pub fn main() -> ExitCode {
+    let matches = flags::add_settings(Cli::command()).get_matches();
+    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
+    let environment = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.to_string_lossy().into_owned())));
+    let sources = Sources::gather(flags::settings(&matches), &environment.collect());
+    match start(command, &sources) {
+        Ok(Verdict::Fine) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) => match error.downcast_ref::<Invalid>() {
+            Some(Invalid(problems)) => {
+                problems.iter().for_each(|problem| output::problem(problem));
+                ExitCode::from(2)
+            }
+            None => {
+                output::problem(&format!("{error:#}"));
+                ExitCode::FAILURE
+            }
+        },
+    }
+}
+
+fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
+    let required: &[&str] = if matches!(command, Command::Run) { &["stream", "consumer", "app"] } else { &[] };
+    // A misspelled name is the likeliest reason for a missing setting.
+    let mut config = Config::parse(sources, required).inspect_err(|_| {
+        sources.warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
+    })?;
+    if matches!(command, Command::Demo) && sources.get("log").is_some_and(|level| level.source == "default") {
+        config.log.level = tracing::level_filters::LevelFilter::OFF;
+    }
+    logging::start(config.log);
+    sources.warnings.iter().for_each(|warning| warn!("{warning}"));
+
+    // One thread: more gained at most 5% on two cores, and a sidecar should leave them to the app.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let verdict = runtime.block_on(async {
+        match command {
+            Command::Run => serve::run(&config).await,
+            Command::Dlq(command) => dlq::run(command, &config).await,
+            Command::Config(format) => settings::show(sources, format),
+            Command::Demo => demo::run().await,
+        }
+    });
+    runtime.shutdown_background();
+    verdict
+}
+
+/// Connects for a command that someone is waiting for.
+async fn connect(config: &Config) -> anyhow::Result<JetStream> {
+    Ok(JetStream::connect(&config.nats, "redrive", Patience::Fail).await?)
+}

@@ -1,0 +1,78 @@
+//! Reads the TOML file, as editors and shells save it, into strings.
+
+use std::io::Read;
+use std::path::Path;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::sources::Pairs;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+pub fn read(path: &Path) -> Result<Pairs, String> {
+    parse(&read_text(path)?)
+}
+
+/// A small text file in UTF-8 or, with a byte-order mark, UTF-16.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read it: {error}; check the path"))?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err("it is larger than 1 MiB; check the path".into());
+    }
+    let mut text = String::new();
+    crate::text::decode(&bytes[..]).read_to_string(&mut text).map_err(|_| "it is not text; save it as UTF-8")?;
+    Ok(text)
+}
+
+pub(super) fn parse(text: &str) -> Result<Pairs, String> {
+    // The parser's own report quotes the line, which may hold a password.
+    let table = DeTable::parse(text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let line = before.matches('\n').count() + 1;
+        format!("line {line}: {}; write settings as in: timeout = \"30s\"", error.message())
+    })?;
+    let mut pairs = Pairs::new();
+    flatten("", table.get_ref(), text, &mut pairs);
+    Ok(pairs)
+}
+
+fn flatten(prefix: &str, table: &DeTable<'_>, text: &str, pairs: &mut Pairs) {
+    for (key, value) in table {
+        let key = format!("{prefix}{}", key.get_ref());
+        match value.get_ref() {
+            DeValue::Table(inner) => flatten(&format!("{key}."), inner, text, pairs),
+            _ => drop(pairs.insert(key, as_typed(value, text))),
+        }
+    }
+}
+
+fn as_typed(value: &Spanned<DeValue<'_>>, text: &str) -> String {
+    match value.get_ref() {
+        DeValue::String(string) => string.to_string(),
+        DeValue::Array(items) => items.iter().map(|item| as_typed(item, text)).collect::<Vec<_>>().join(","),
+        _ => text.get(value.span()).unwrap_or_default().to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_stay_as_typed() {
+        let pairs = parse("consumer = 2031\nnats_password = 1.50\nreject_status = [400, 422]").unwrap();
+        assert_eq!(pairs["consumer"], "2031");
+        assert_eq!(pairs["nats_password"], "1.50");
+        assert_eq!(pairs["reject_status"], "400,422");
+    }
+
+    #[test]
+    fn a_syntax_error_names_the_line_but_not_the_value() {
+        let problem = parse("stream = \"A\"\nnats_password = hunter2").unwrap_err();
+        assert!(problem.contains("line 2") && !problem.contains("hunter2"), "{problem}");
+    }
+}

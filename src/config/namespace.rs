@@ -1,0 +1,43 @@
+//! The names of redrive's own streams and subjects.
+
+use super::values::Parsed;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Namespace(String);
+
+impl Namespace {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        if text.len() <= 64 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+            return Ok(Self(text.to_owned()));
+        }
+        Err("a namespace has at most 64 letters, digits, - and _".into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn dlq_stream(&self) -> String {
+        self.stream("DLQ")
+    }
+
+    pub fn replay_stream(&self) -> String {
+        self.stream("REPLAY")
+    }
+
+    pub fn advisory_stream(&self) -> String {
+        self.stream("ADVISORIES")
+    }
+
+    pub fn owns(&self, stream: &str) -> bool {
+        [self.dlq_stream(), self.replay_stream(), self.advisory_stream()].iter().any(|own| own == stream)
+    }
+
+    pub fn subject(&self, rest: impl std::fmt::Display) -> String {
+        format!("{}.{rest}", self.0)
+    }
+
+    fn stream(&self, suffix: &str) -> String {
+        format!("{}_{suffix}", self.0.to_ascii_uppercase())
+    }
+}

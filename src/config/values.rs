@@ -1,0 +1,210 @@
+//! One parser for each kind of value. An error says what is wrong; the caller adds a good example.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::message::subject;
+
+pub type Parsed<T> = Result<T, String>;
+
+/// Text that no log or error can show by accident.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
+}
+
+pub fn secret(text: &str) -> Parsed<Secret> {
+    Ok(Secret(text.to_owned()))
+}
+
+pub fn text(text: &str) -> Parsed<String> {
+    Ok(text.to_owned())
+}
+
+/// Text that fits in an HTTP header.
+pub fn header_text(text: &str) -> Parsed<String> {
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        return Ok(text.to_owned());
+    }
+    Err("an HTTP header takes only printable ASCII".into())
+}
+
+pub fn name(text: &str) -> Parsed<String> {
+    if subject::is_name(text) && !text.contains(['/', '\\']) {
+        return Ok(text.to_owned());
+    }
+    Err("a name has at most 255 bytes, and no space, dot, slash, * or >".into())
+}
+
+pub fn pattern(text: &str) -> Parsed<String> {
+    subject::is_pattern(text).then(|| text.to_owned()).ok_or_else(|| "not a NATS subject".into())
+}
+
+pub fn switch(text: &str) -> Parsed<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err("must be true or false".into()),
+    }
+}
+
+pub fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Parsed<T> {
+    move |text| match choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim())) {
+        Some((_, value)) => Ok(*value),
+        None => Err(format!("must be one of {}", choices.iter().map(|c| c.0).collect::<Vec<_>>().join(", "))),
+    }
+}
+
+pub fn number(range: RangeInclusive<u32>) -> impl Fn(&str) -> Parsed<u32> {
+    move |text| {
+        let number = text.trim().parse().ok().filter(|number| range.contains(number));
+        number.ok_or_else(|| format!("must be a whole number from {} to {}", range.start(), range.end()))
+    }
+}
+
+pub fn list<T>(item: impl Fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<Vec<T>> {
+    move |text| {
+        let items = text.split(',').map(str::trim).filter(|text| !text.is_empty());
+        let items = items.map(&item).collect::<Parsed<Vec<T>>>()?;
+        if items.is_empty() { Err("the list is empty".into()) } else { Ok(items) }
+    }
+}
+
+pub fn duration(text: &str) -> Parsed<Duration> {
+    const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
+    // To humantime a capital M is a month, which nobody means by `5M`.
+    match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(_) => Err("longer than 100 years".into()),
+        Err(_) => Err("a duration is a number with a unit: ms, s, m, h or d".into()),
+    }
+}
+
+pub fn positive_duration(text: &str) -> Parsed<Duration> {
+    let duration = duration(text)?;
+    if duration.is_zero() { Err("must be longer than zero".into()) } else { Ok(duration) }
+}
+
+pub fn size(text: &str) -> Parsed<u64> {
+    match text.trim().parse::<bytesize::ByteSize>().map(|size| size.as_u64()) {
+        Ok(bytes) if (1024..1 << 60).contains(&bytes) => Ok(bytes),
+        Ok(_) => Err("must be at least 1KiB and less than 1EiB".into()),
+        Err(_) => Err("a size is a number with a unit: KiB, MiB or GiB".into()),
+    }
+}
+
+/// A rate such as `100/s`, as the time between two messages.
+pub fn rate(text: &str) -> Parsed<Duration> {
+    let parse = || {
+        let (count, per) = text.split_once('/')?;
+        let count: f64 = count.trim().parse().ok()?;
+        let per = duration(per).or_else(|_| duration(&format!("1{}", per.trim()))).ok()?;
+        Duration::try_from_secs_f64(per.as_secs_f64() / count).ok()
+    };
+    parse()
+        .filter(|gap| !gap.is_zero() && gap.as_secs() <= 86_400)
+        .ok_or_else(|| "a rate is a count, a slash and s, m or h, of at least one a day".into())
+}
+
+pub fn reject_statuses(text: &str) -> Parsed<Vec<u16>> {
+    if text.trim().eq_ignore_ascii_case("none") {
+        return Ok(Vec::new());
+    }
+    list(|text| match number(300..=599)(text)? as u16 {
+        429 | 503 => Err("429 and 503 mean \"not now\", so they cannot reject a message".into()),
+        status => Ok(status),
+    })(text)
+}
+
+pub fn http_path(text: &str) -> Parsed<String> {
+    if text.starts_with('/') && text.replace("{subject}", "x").parse::<hyper::http::uri::PathAndQuery>().is_ok() {
+        let stray_brace = text.replace("{subject}", "").contains(['{', '}']);
+        return if stray_brace { Err("the only placeholder is {subject}".into()) } else { Ok(text.to_owned()) };
+    }
+    Err("a path starts with / and has no spaces".into())
+}
+
+/// Where the app listens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AppAddress {
+    Unix(PathBuf),
+    /// `host:port`.
+    Tcp(String),
+}
+
+impl fmt::Display for AppAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unix(path) => write!(f, "unix://{}", path.display()),
+            Self::Tcp(authority) => write!(f, "http://{authority}"),
+        }
+    }
+}
+
+/// The app's address, and the path in its URL.
+pub fn app(text: &str) -> Parsed<(AppAddress, String)> {
+    let text = text.trim();
+    if let Some(path) = text.strip_prefix("unix://").or_else(|| text.strip_prefix("unix:")) {
+        return match std::os::unix::net::SocketAddr::from_pathname(path) {
+            Ok(_) if !path.is_empty() => Ok((AppAddress::Unix(path.into()), "/".into())),
+            _ => Err("a socket's path has from 1 to about 100 bytes".into()),
+        };
+    }
+    let url = Url::parse(text).ok().filter(|url| url.scheme() == "http");
+    let url = url.ok_or("must start with unix:// or http:// (the app is local, so there is no https)")?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err("credentials go in REDRIVE_APP_TOKEN, not in the URL".into());
+    }
+    let authority = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80));
+    let path = url[url::Position::BeforePath..url::Position::AfterQuery].replace("%7Bsubject%7D", "{subject}");
+    Ok((AppAddress::Tcp(authority), http_path(&path)?))
+}
+
+/// One NATS server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Server {
+    pub host: String,
+    pub port: u16,
+    /// With no password, this is a token.
+    pub user: Option<Secret>,
+    pub password: Option<Secret>,
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "nats://{}:{}", self.host, self.port)
+    }
+}
+
+pub fn server(text: &str) -> Parsed<Server> {
+    let text = if text.contains("://") { text.to_owned() } else { format!("nats://{text}") };
+    let url = Url::parse(&text).map_err(|error| format!("{error} (percent-encode any , / ? or # in a password)"))?;
+    if url.scheme() != "nats" {
+        return Err("must start with nats://".into());
+    }
+    if url[url::Position::BeforePath..].contains('@') {
+        return Err("percent-encode any , / ? or # in a password".into());
+    }
+    let decoded = |part: &str| Secret(percent_decode_str(part).decode_utf8_lossy().into_owned());
+    Ok(Server {
+        host: url.host_str().filter(|host| !host.is_empty()).ok_or("the URL has no host")?.to_owned(),
+        port: url.port().unwrap_or(4222),
+        user: Some(url.username()).filter(|user| !user.is_empty()).map(decoded),
+        password: url.password().map(decoded),
+    })
+}

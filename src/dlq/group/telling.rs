@@ -1,0 +1,152 @@
+//! Finds the part of an error body that says what went wrong.
+//!
+//! Frameworks wrap it in JSON, HTML and stack traces, and only the first
+//! kibibyte of that is kept, so nothing here may count on seeing the end.
+
+use serde_json::{Map, Value};
+
+/// JSON fields that hold a cause, the most telling first.
+const CAUSES: &[&str] = &[
+    "detail",
+    "details",
+    "errors",
+    "message",
+    "msg",
+    "defaultMessage",
+    "error_description",
+    "description",
+    "reason",
+    "error",
+    "err",
+    "title",
+    "exception",
+    "code",
+];
+/// JSON fields that say where in the input the cause is.
+const PLACES: &[&str] = &["loc", "field", "param", "instancePath"];
+/// JSON fields that differ from request to request.
+const NOISE: &[&str] =
+    &["timestamp", "time", "path", "instance", "input", "id", "requestId", "request_id", "traceId", "trace_id"];
+const BOILERPLATE: &[&str] =
+    &["Whitelabel Error Page", "This application has no explicit mapping", "No message available"];
+const MOST_LINES: usize = 3;
+
+/// One line of text.
+pub fn telling_part(error: &str) -> String {
+    let error = error.trim();
+    let told = match error.as_bytes().first() {
+        Some(b'{' | b'[' | b'"') => parse_clipped(error).map(|json| from_json(&json)),
+        Some(b'<') => Some(from_text(&without_markup(error))),
+        _ => None,
+    };
+    let told = told.filter(|told| !told.is_empty()).unwrap_or_else(|| from_text(error));
+    told.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn from_text(text: &str) -> String {
+    let lines = text
+        .lines()
+        .filter(|line| !line.trim().is_empty() && !BOILERPLATE.iter().any(|start| line.trim().starts_with(start)));
+    if text.starts_with("Traceback (most recent call last)") {
+        // Python names the exception last. If that was cut off, the innermost frame is the best there is.
+        let exception =
+            lines.clone().filter(|line| !line.starts_with([' ', '\t']) && !line.starts_with("Traceback")).last();
+        let frame = lines.filter(|line| line.trim_start().starts_with("File ") && line.contains(", in ")).last();
+        return exception.or(frame).unwrap_or("Traceback").to_owned();
+    }
+    let is_frame = |line: &&str| line.starts_with("at ") || line.starts_with("goroutine ");
+    lines.map(str::trim).take_while(|line| !is_frame(line)).take(MOST_LINES).collect::<Vec<_>>().join(" ")
+}
+
+fn from_json(json: &Value) -> String {
+    match json {
+        Value::String(text) => from_text(text),
+        Value::Array(items) => join(items.iter().take(MOST_LINES).map(from_json), "; "),
+        Value::Object(fields) => from_fields(fields),
+        _ => String::new(),
+    }
+}
+
+fn from_fields(fields: &Map<String, Value>) -> String {
+    // Spring Boot puts the stack trace before the message, which the clip then takes.
+    let trace = ["trace", "stack"].iter().find_map(|name| fields.get(*name)?.as_str()).map(from_text);
+    let mut causes: Vec<String> = Vec::new();
+    for cause in trace.into_iter().chain(CAUSES.iter().filter_map(|name| fields.get(*name)).map(from_json)) {
+        if !cause.is_empty() && !causes.iter().any(|earlier| earlier.contains(&cause)) {
+            causes.push(cause);
+        }
+    }
+    if causes.is_empty() {
+        let others = fields.iter().filter(|(name, _)| !NOISE.contains(&name.as_str()));
+        return join(others.map(|(name, value)| format!("{name}: {}", from_json(value))), ", ");
+    }
+    if causes.len() > 1 {
+        causes.retain(|cause| !["Internal Server Error", "Bad Request"].contains(&cause.as_str()));
+    }
+    let place = PLACES.iter().find_map(|name| fields.get(*name)).map(|place| match place {
+        Value::Array(steps) => join(steps.iter().map(from_json), "."),
+        other => from_json(other),
+    });
+    join(place.into_iter().chain([causes.join("; ")]), ": ")
+}
+
+fn join(pieces: impl Iterator<Item = String>, separator: &str) -> String {
+    pieces.filter(|piece| !piece.is_empty()).collect::<Vec<_>>().join(separator)
+}
+
+/// Parses JSON that may stop anywhere, by closing what is open.
+fn parse_clipped(text: &str) -> Option<Value> {
+    let (mut open, mut in_string, mut escaped) = (String::new(), false, false);
+    let mut last_comma = None;
+    for (index, c) in text.char_indices() {
+        match c {
+            _ if escaped => escaped = false,
+            '\\' if in_string => escaped = true,
+            '"' => in_string = !in_string,
+            _ if in_string => {}
+            '{' => open.insert(0, '}'),
+            '[' => open.insert(0, ']'),
+            '}' | ']' if !open.is_empty() => drop(open.remove(0)),
+            ',' => last_comma = Some((index, open.clone())),
+            _ => {}
+        }
+    }
+    let closed = format!("{}{}{open}", &text[..text.len() - usize::from(escaped)], if in_string { "\"" } else { "" });
+    let shortened = || last_comma.and_then(|(end, open)| serde_json::from_str(&format!("{}{open}", &text[..end])).ok());
+    serde_json::from_str(&closed).ok().or_else(shortened)
+}
+
+/// A page's visible text, a line for each block. The title stands in when no text was reached.
+fn without_markup(html: &str) -> String {
+    let (mut text, mut title) = (String::new(), "");
+    for piece in html.split('<').skip(1) {
+        let (tag, content) = piece.split_once('>').unwrap_or((piece, ""));
+        match tag.split_whitespace().next().unwrap_or_default().trim_end_matches('/').to_ascii_lowercase().as_str() {
+            "title" => title = content,
+            "style" | "script" => {}
+            "b" | "i" | "a" | "em" | "code" | "span" | "/b" | "/i" | "/a" | "/em" | "/code" | "/span" => {
+                text.push_str(content)
+            }
+            _ => text.extend(["\n", content]),
+        }
+    }
+    let entities = [
+        ("&nbsp;", " "),
+        ("&lt;", "<"),
+        ("&gt;", ">"),
+        ("&quot;", "\""),
+        ("&#39;", "'"),
+        ("&#x27;", "'"),
+        ("&amp;", "&"),
+    ];
+    let text = if text.trim().is_empty() { title } else { text.trim() };
+    let text = entities.iter().fold(text.to_owned(), |text, (entity, plain)| text.replace(entity, plain));
+    // Spring Boot's page has the time on a line of its own.
+    let is_time = |line: &str| {
+        line.len() < 40
+            && line.matches(':').count() == 2
+            && line.ends_with(|c: char| c.is_ascii_digit())
+            && super::mask(line).len() <= 6
+    };
+    text.lines().filter(|line| !is_time(line)).collect::<Vec<_>>().join("\n")
+}

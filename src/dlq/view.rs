@@ -1,0 +1,101 @@
+//! An entry as JSON.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::Entry;
+use crate::message::json::{self, Data};
+use crate::message::{Headers, Message, Time};
+use crate::policy::Reason;
+
+/// What `dlq ls` tells.
+#[derive(Serialize)]
+pub struct Listed<'a> {
+    entry: u64,
+    id: String,
+    stream: &'a str,
+    consumer: &'a str,
+    subject: String,
+    sequence: u64,
+    published: Option<Time>,
+    died: Time,
+    reason: Reason,
+    status: Option<u16>,
+    error: &'a str,
+    group: &'a str,
+    attempts: u32,
+    replays: u32,
+    size: usize,
+    payload_missing: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload_missing_reason: Option<&'a str>,
+}
+
+impl<'a> From<&'a Entry> for Listed<'a> {
+    fn from(Entry { number, head, .. }: &'a Entry) -> Self {
+        let record = &head.record;
+        Self {
+            entry: *number,
+            id: record.origin.id().to_string(),
+            stream: &record.origin.stream,
+            consumer: &record.origin.consumer,
+            subject: json::text(&head.subject),
+            sequence: record.origin.sequence,
+            published: record.origin.published,
+            died: record.died,
+            reason: record.reason,
+            status: record.status,
+            error: &record.error,
+            group: &head.group,
+            attempts: record.attempts,
+            replays: record.replays,
+            size: head.size,
+            payload_missing: record.missing.is_some(),
+            payload_missing_reason: record.missing.as_deref(),
+        }
+    }
+}
+
+/// What `dlq show` and an export tell. The `_base64` fields appear where the readable ones lose something.
+#[derive(Serialize)]
+pub struct Whole<'a> {
+    #[serde(flatten)]
+    listed: Listed<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subject_base64: Option<String>,
+    headers: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    headers_base64: Option<String>,
+    #[serde(flatten)]
+    data: Option<Data<'a>>,
+}
+
+impl<'a> Whole<'a> {
+    pub fn new(entry: &'a Entry, message: &'a Message) -> Self {
+        let headers = json::headers(&message.headers);
+        let exact = block_of(&headers) == message.headers;
+        Self {
+            listed: entry.into(),
+            subject_base64: std::str::from_utf8(&message.subject)
+                .is_err()
+                .then(|| BASE64_STANDARD.encode(&message.subject)),
+            headers_base64: (!exact).then(|| BASE64_STANDARD.encode(message.headers.as_bytes())),
+            headers,
+            data: entry.head.record.missing.is_none().then(|| Data::from(&message.body[..])),
+        }
+    }
+}
+
+/// The header block that a `headers` object stands for.
+pub fn block_of(headers: &Map<String, Value>) -> Headers {
+    Headers::from_fields(headers.iter().flat_map(|(name, values)| {
+        let values = values.as_array().map_or(std::slice::from_ref(values), Vec::as_slice);
+        values.iter().map(move |value| {
+            (name, value.as_str().map_or_else(|| Cow::from(value.to_string()), Cow::from).into_owned())
+        })
+    }))
+}

@@ -1,0 +1,110 @@
+//! Writes dead letters for `run` and `watch`, which never give up on one.
+
+use std::fmt::Display;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tracing::{error, info, warn};
+
+use super::{Put, Record, Shelf, group};
+use crate::jetstream::{Error, code};
+use crate::logging::Reminder;
+use crate::message::{Message, json};
+use crate::text;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LAST_PAUSE: Duration = Duration::from_secs(1);
+const LITTER_EVERY: Duration = Duration::from_secs(3600);
+
+#[derive(Clone)]
+pub struct Writer {
+    pub dlq: Shelf,
+    blocked: Arc<Mutex<Reminder>>,
+    troubled: Arc<Mutex<Reminder>>,
+}
+
+impl Writer {
+    pub fn new(dlq: Shelf) -> Self {
+        Self { dlq, blocked: Arc::default(), troubled: Arc::default() }
+    }
+
+    /// Returns once the DLQ has this death. `same` picks an entry that tells of it already.
+    pub async fn bury(&self, record: &Record, message: &Message, same: impl Fn(&Record) -> bool) {
+        let blocked = || self.blocked.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pause = FIRST_PAUSE;
+        let put = loop {
+            match self.dlq.put_unless(record, message, None, &same).await {
+                Ok(put) => break put,
+                Err(error) if blocked().is_due() => self.report(&error),
+                Err(_) => {}
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(LAST_PAUSE);
+        };
+        if pause > FIRST_PAUSE && blocked().clear() {
+            info!("the DLQ takes entries again");
+        }
+        if let Put::Stored(entry) = put {
+            // The error is left out: an app's answer may quote the message's body.
+            warn!(
+                entry,
+                stream = &*record.origin.stream,
+                consumer = &*record.origin.consumer,
+                sequence = record.origin.sequence,
+                subject = text::harmless(text::clip(&json::text(&message.subject), 256)),
+                reason = record.reason.name(),
+                status = record.status,
+                attempts = record.attempts,
+                group = group::name(record.reason, record.status, &record.error),
+                payload_missing = record.missing.as_deref(),
+                "dead letter"
+            );
+        }
+    }
+
+    fn report(&self, error: &anyhow::Error) {
+        let stream = &self.dlq.stream;
+        let remedy = match error.downcast_ref::<Error>() {
+            Some(error) if error.is(code::STORE_FAILED) => {
+                format!(
+                    "; it is full: replay or delete entries, or raise its limit with `nats stream edit {stream} --max-bytes`"
+                )
+            }
+            _ => String::new(),
+        };
+        error!(
+            "cannot write to the DLQ {stream}: {error:#}{remedy}. Nothing is lost: failed messages are held, and work stops as they pile up"
+        );
+    }
+
+    /// Repeats a call until it succeeds, and says now and then that it cannot `purpose`.
+    pub async fn persist<T, E: Display, F>(&self, purpose: &str, mut call: impl FnMut() -> F) -> T
+    where
+        F: Future<Output = Result<T, E>>,
+    {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            match call().await {
+                Ok(value) => return value,
+                Err(error) if self.troubled.lock().unwrap_or_else(PoisonError::into_inner).is_due() => {
+                    warn!("cannot {purpose}: {error:#}; trying again");
+                }
+                Err(_) => {}
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(LAST_PAUSE);
+        }
+    }
+}
+
+impl Shelf {
+    /// Collects litter now, and then every hour, for ever.
+    pub async fn keep_tidy(self) {
+        loop {
+            if let Err(error) = self.collect_litter().await {
+                tracing::debug!("could not look for stray parts in {}: {error}", self.stream);
+            }
+            tokio::time::sleep(LITTER_EVERY).await;
+        }
+    }
+}

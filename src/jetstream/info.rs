@@ -1,0 +1,140 @@
+//! The parts of the server's reports that redrive reads.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+
+use crate::message::Time;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct StreamInfo {
+    pub config: StreamConfig,
+    pub created: Time,
+    pub state: StreamState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct StreamConfig {
+    pub name: String,
+    pub subjects: Vec<String>,
+    pub retention: Retention,
+    pub discard: String,
+    pub max_msgs: i64,
+    pub max_bytes: i64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Retention {
+    #[default]
+    Limits,
+    Interest,
+    WorkQueue,
+}
+
+impl std::fmt::Display for Retention {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Limits => "limits",
+            Self::Interest => "interest",
+            Self::WorkQueue => "work-queue",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct StreamState {
+    pub messages: u64,
+    pub last_seq: u64,
+    pub subjects: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ConsumerInfo {
+    pub stream_name: String,
+    pub name: String,
+    pub created: Time,
+    pub config: ConsumerConfig,
+    pub delivered: Position,
+    pub ack_floor: Position,
+    pub num_ack_pending: u64,
+    pub num_waiting: u64,
+    pub num_pending: u64,
+    pub paused: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Position {
+    pub consumer_seq: u64,
+    pub stream_seq: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ConsumerConfig {
+    pub description: String,
+    pub deliver_subject: Option<String>,
+    pub ack_policy: String,
+    #[serde(deserialize_with = "nanos")]
+    pub ack_wait: Duration,
+    pub max_deliver: i64,
+    pub backoff: Vec<i64>,
+    pub filter_subject: String,
+    pub filter_subjects: Vec<String>,
+    pub max_ack_pending: i64,
+    pub headers_only: bool,
+    pub max_batch: i64,
+    #[serde(deserialize_with = "nanos")]
+    pub max_expires: Duration,
+    pub max_bytes: i64,
+    #[serde(deserialize_with = "nanos")]
+    pub inactive_threshold: Duration,
+    pub priority_groups: Vec<String>,
+}
+
+impl ConsumerConfig {
+    pub fn delivery_limit(&self) -> Option<u32> {
+        limit(self.max_deliver).map(|limit| u32::try_from(limit).unwrap_or(u32::MAX))
+    }
+
+    /// The least time that the server waits for an ack. With `backoff`, each step is such a wait.
+    pub fn shortest_ack_wait(&self) -> Duration {
+        let steps = self.backoff.iter().filter_map(|step| limit(*step)).map(Duration::from_nanos);
+        steps.chain([self.ack_wait]).filter(|wait| !wait.is_zero()).min().unwrap_or(Duration::from_secs(30))
+    }
+
+    /// The subjects that it takes; `>` when it has no filter.
+    pub fn filters(&self) -> Vec<&str> {
+        let filters = self.filter_subjects.iter().chain([&self.filter_subject]).map(String::as_str);
+        let filters: Vec<&str> = filters.filter(|filter| !filter.is_empty()).collect();
+        if filters.is_empty() { vec![">"] } else { filters }
+    }
+}
+
+impl ConsumerInfo {
+    /// Whether the server holds new messages back until some are acknowledged.
+    pub fn at_ack_cap(&self) -> bool {
+        limit(self.config.max_ack_pending).is_some_and(|cap| self.num_ack_pending >= cap)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct AccountInfo {
+    pub domain: String,
+}
+
+/// The server writes "no limit" as 0 or -1.
+pub fn limit(value: i64) -> Option<u64> {
+    u64::try_from(value).ok().filter(|limit| *limit > 0)
+}
+
+fn nanos<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    i64::deserialize(deserializer).map(|nanos| Duration::from_nanos(limit(nanos).unwrap_or(0)))
+}

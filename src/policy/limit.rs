@@ -1,0 +1,128 @@
+//! How many requests may be in flight.
+//!
+//! The limit follows overload, not errors or latency: a rule that cuts on
+//! those collapses when a few messages are bad, or when handler times vary.
+//! It starts small and doubles each round, a round being one limit's worth of
+//! answers. After the first cut it gains one a round, and waits longer before
+//! it tries the level that was last refused.
+
+use std::time::{Duration, Instant};
+
+use super::pace::Pace;
+
+const START: usize = 4;
+/// Accepted answers between two tries of a refused level, beyond four rounds. It keeps refusals near 2%.
+const PATIENCE: usize = 40;
+/// A level accepted this often is not beyond the app's workers.
+const PROOF: usize = 4;
+
+/// When a request was sent, and how many were then in flight, itself included.
+#[derive(Clone, Copy, Debug)]
+pub struct Sent {
+    pub at: Instant,
+    pub level: usize,
+}
+
+#[derive(Debug)]
+pub struct Limit {
+    most: usize,
+    slow: Duration,
+    current: usize,
+    /// The level that was last too much. Until there is one, the limit doubles.
+    ceiling: Option<usize>,
+    /// The last cut: its time, and the limit before it.
+    cut: Option<(Instant, usize)>,
+    earned: usize,
+    /// The highest level accepted since the last cut, and how often.
+    proven: (usize, usize),
+    pub pace: Pace,
+}
+
+impl Limit {
+    pub fn new(now: Instant, most: usize, timeout: Duration) -> Self {
+        let current = most.min(START);
+        Self {
+            most,
+            slow: timeout / 2,
+            current,
+            ceiling: None,
+            cut: None,
+            earned: 0,
+            proven: (0, 0),
+            pace: Pace::new(now),
+        }
+    }
+
+    pub fn current(&self) -> usize {
+        self.current
+    }
+
+    /// After an outage, what was learned during it says nothing of the app.
+    pub fn restart(&mut self, now: Instant) {
+        *self = Self { cut: Some((now, 0)), ..Self::new(now, self.most, self.slow * 2) };
+    }
+
+    pub fn accepted(&mut self, now: Instant, sent: Sent) {
+        self.pace.accepted(now);
+        if self.is_stale(sent) {
+            return;
+        }
+        if sent.level >= self.proven.0 {
+            self.proven = (sent.level, if sent.level == self.proven.0 { self.proven.1 + 1 } else { 1 });
+        }
+        let in_use = sent.level * 2 >= self.current;
+        if !in_use || now - sent.at > self.slow {
+            return;
+        }
+        self.earned += 1;
+        let price = match self.ceiling {
+            None => 1,
+            Some(ceiling) if self.current + 1 == ceiling => PATIENCE + 4 * self.current,
+            Some(_) => self.current.div_ceil(2),
+        };
+        if self.earned >= price {
+            self.earned = 0;
+            self.current = self.most.min(self.current + 1);
+        }
+    }
+
+    pub fn refused(&mut self, now: Instant, sent: Sent) {
+        if self.is_stale(sent) {
+            return;
+        }
+        // An app that refuses a level that it has been taking is counting requests, not workers.
+        if sent.level == 1 || (sent.level + 1, 0) < self.proven || (sent.level, PROOF) <= self.proven {
+            self.pace.refused(now);
+        } else {
+            let below = (sent.level - 1).max(self.current / 2);
+            self.cut_to(now, sent, (self.current * 4 / 5).min(below));
+        }
+    }
+
+    pub fn timed_out(&mut self, now: Instant, sent: Sent) {
+        if !self.is_stale(sent) {
+            self.cut_to(now, sent, self.current / 2);
+        }
+    }
+
+    /// The refusals were one message's own, so the app was not overloaded after all.
+    pub fn forgive(&mut self) {
+        self.pace.lift();
+        if let Some((_, before)) = &mut self.cut {
+            self.current = self.current.max(std::mem::take(before));
+        }
+    }
+
+    /// A request sent before the last cut tells of the old limit. That makes it one cut a round.
+    fn is_stale(&self, sent: Sent) -> bool {
+        self.cut.is_some_and(|(at, _)| sent.at < at)
+    }
+
+    fn cut_to(&mut self, now: Instant, sent: Sent, limit: usize) {
+        self.cut = Some((now, self.current));
+        self.current = limit.max(1);
+        self.ceiling = Some(sent.level);
+        self.earned = 0;
+        self.proven = (0, 0);
+    }
+}

@@ -1,0 +1,33 @@
+//! Decisions, with no I/O and no clock.
+//!
+//! The [`Dispatcher`] is handed `now` with every event, and gives back requests
+//! to send, actions to take and its next deadline. So an hour's outage can be
+//! tested in a moment.
+
+mod answer;
+mod attempts;
+mod dispatcher;
+mod health;
+mod limit;
+mod pace;
+mod rate;
+
+use std::time::Duration;
+
+pub use answer::{Outcome, Reason, retry_after};
+pub use attempts::{Arrival, Key};
+pub use dispatcher::{Action, Dispatcher, Reply, Request, Source};
+pub use health::State;
+
+/// The settings that decisions depend on.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub concurrency: usize,
+    pub batch: usize,
+    /// The time between two messages at the configured rate.
+    pub rate: Option<Duration>,
+    pub timeout: Duration,
+    pub backoff: Vec<Duration>,
+    pub outage_grace: Duration,
+    pub has_health_check: bool,
+}

@@ -1,0 +1,90 @@
+//! A learned rate, for an app that refuses by requests a second.
+//!
+//! A limit on requests in flight cannot serve such an app: with a quick
+//! handler, even one at a time is far too fast.
+
+use std::time::{Duration, Instant};
+
+const SLOWEST: f64 = 1.0;
+const CUT: f64 = 0.95;
+/// Refusals this close together are one piece of news.
+const BETWEEN_CUTS: Duration = Duration::from_millis(200);
+/// A timer that fires this late costs no throughput.
+const SLACK: Duration = Duration::from_millis(10);
+const TENTH: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub struct Pace {
+    /// Accepted requests in each tenth of the last second, and the number of the newest tenth.
+    accepted: [u32; 10],
+    tenth: u64,
+    start: Instant,
+    cut: Option<Cut>,
+    next: Instant,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Cut {
+    at: Instant,
+    rate: f64,
+    /// One refusal may be an accident, so the first cut is undone within moments.
+    first: bool,
+}
+
+impl Pace {
+    pub fn new(now: Instant) -> Self {
+        Self { accepted: [0; 10], tenth: 0, start: now, cut: None, next: now }
+    }
+
+    /// Requests a second: creeping up past the rate that was refused, then ever faster.
+    pub fn rate(&self, now: Instant) -> Option<f64> {
+        let cut = self.cut?;
+        let age = now.saturating_duration_since(cut.at).as_secs_f64().min(60.0);
+        Some(cut.rate * if cut.first { (4.0 * age).exp2() } else { 1.0 + 0.05 * age + 0.03 * age.powi(3) })
+    }
+
+    pub fn next_send(&self) -> Option<Instant> {
+        self.cut.map(|_| self.next)
+    }
+
+    pub fn sent(&mut self, now: Instant) {
+        let Some(rate) = self.rate(now) else { return };
+        self.next = self.next.max(now.checked_sub(SLACK).unwrap_or(now)) + Duration::from_secs_f64(1.0 / rate);
+        if rate > 4.0 * self.last_second(now).max(25.0) {
+            self.lift();
+        }
+    }
+
+    pub fn accepted(&mut self, now: Instant) {
+        self.roll(now);
+        self.accepted[(self.tenth % 10) as usize] += 1;
+    }
+
+    pub fn refused(&mut self, now: Instant) {
+        if self.cut.is_some_and(|cut| now < cut.at + BETWEEN_CUTS) {
+            return;
+        }
+        let measured = self.last_second(now);
+        let rate = self.rate(now).map_or(measured, |rate| measured.clamp(rate / 2.0, rate));
+        self.cut = Some(Cut { at: now, rate: (rate * CUT).max(SLOWEST), first: self.cut.is_none() });
+    }
+
+    pub fn lift(&mut self) {
+        self.cut = None;
+    }
+
+    /// Accepted requests a second, lately.
+    pub fn last_second(&mut self, now: Instant) -> f64 {
+        self.roll(now);
+        let window = 0.9 + 0.1 * (now - self.start).div_duration_f64(TENTH).fract();
+        f64::from(self.accepted.iter().sum::<u32>()) / window
+    }
+
+    fn roll(&mut self, now: Instant) {
+        let tenth = ((now - self.start).as_millis() / TENTH.as_millis()) as u64;
+        for stale in (self.tenth + 1..=tenth).take(10) {
+            self.accepted[(stale % 10) as usize] = 0;
+        }
+        self.tenth = self.tenth.max(tenth);
+    }
+}

@@ -1,0 +1,263 @@
+//! Keeps an eye on the app and the consumer, and says when either changes.
+
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+use tracing::{error, info, warn};
+
+use super::{Event, Sidecar, bind, lane};
+use crate::jetstream::info::ConsumerInfo;
+use crate::jetstream::wire::Subscription;
+use crate::jetstream::{Delivery, Error, JetStream};
+use crate::logging::Reminder;
+use crate::policy::{Source, State};
+use crate::text;
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const CHECK_WHILE_DOWN: Duration = Duration::from_millis(250);
+const DESCRIBE_EVERY: Duration = Duration::from_secs(5);
+const DESCRIBE_UNBOUND: Duration = Duration::from_secs(1);
+/// While a death waits on knowing whether new messages can be had.
+const DESCRIBE_IN_DOUBT: Duration = Duration::from_millis(100);
+
+/// A question that is asked again and again, but never twice at once.
+struct Poll {
+    /// `None` while it is being asked.
+    answered: Option<Instant>,
+    urgent: bool,
+}
+
+impl Poll {
+    fn due(&self, period: Duration) -> Option<Instant> {
+        self.answered.map(|answered| if self.urgent { answered } else { answered + period })
+    }
+
+    fn start(&mut self, now: Instant, period: Duration) -> bool {
+        let due = self.due(period).is_some_and(|due| due <= now);
+        if due {
+            *self = Self { answered: None, urgent: false };
+        }
+        due
+    }
+}
+
+pub struct Monitor {
+    check: Poll,
+    describe: Poll,
+    lane: Poll,
+    /// Why the consumer cannot be served, while that is so.
+    unbound: Option<String>,
+    /// The state last logged, and whether the outage grace was then spent.
+    reported: Option<(State, bool)>,
+    /// The last thing that went wrong with the app.
+    pub cause: String,
+    /// There is no room for another message.
+    pub starved: bool,
+    received: u64,
+    last_delivery: u64,
+    /// Deliveries that had gone to others when the consumer was last described.
+    elsewhere: u64,
+    refused: Reminder,
+    capped: Reminder,
+    full: Reminder,
+    _deletions: Subscription,
+}
+
+impl Monitor {
+    pub(super) fn new(
+        now: Instant,
+        js: &JetStream,
+        consumer: &ConsumerInfo,
+        events: &mpsc::UnboundedSender<Event>,
+    ) -> Self {
+        let poll = |urgent| Poll { answered: Some(now), urgent };
+        let events = events.clone();
+        let deletions = format!("$JS.EVENT.ADVISORY.CONSUMER.DELETED.{}.{}", consumer.stream_name, consumer.name);
+        Self {
+            check: poll(true),
+            describe: poll(false),
+            lane: poll(false),
+            unbound: None,
+            reported: None,
+            cause: String::new(),
+            starved: false,
+            received: 0,
+            last_delivery: 0,
+            elsewhere: consumer.delivered.consumer_seq,
+            refused: Reminder::default(),
+            capped: Reminder::default(),
+            full: Reminder::default(),
+            _deletions: js.client.subscribe(&deletions, move |_| drop(events.send(Event::Deleted))),
+        }
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.unbound.is_none()
+    }
+
+    pub fn describe_soon(&mut self) {
+        self.describe.urgent = true;
+    }
+
+    pub fn lane_checked(&mut self, now: Instant) {
+        self.lane.answered = Some(now);
+    }
+
+    /// Counts a delivery. A consumer whose deliveries start again is a new one.
+    pub fn follows_on(&mut self, delivery: &Delivery) -> bool {
+        self.received += 1;
+        std::mem::replace(&mut self.last_delivery, delivery.consumer_sequence) < delivery.consumer_sequence
+    }
+}
+
+impl Sidecar {
+    /// Starts the checks that are due, and returns when the next one is.
+    pub(super) fn look_around(&mut self, now: Instant) -> Instant {
+        self.report_state();
+        let down = self.dispatcher.state() == State::Down;
+        let check = (down || self.app.has_health_check()).then_some(if down { CHECK_WHILE_DOWN } else { CHECK_EVERY });
+        if check.is_some_and(|period| self.monitor.check.start(now, period)) {
+            let app = self.app.clone();
+            self.spawn(async move { Event::Checked { started: now, result: app.check().await } });
+        }
+        let describe = match () {
+            () if !self.monitor.is_bound() => DESCRIBE_UNBOUND,
+            () if self.dispatcher.has_doubts() => DESCRIBE_IN_DOUBT,
+            () => DESCRIBE_EVERY,
+        };
+        if self.monitor.describe.start(now, describe) {
+            let (js, stream, name) = (self.js.clone(), self.stream.clone(), self.name.clone());
+            self.spawn(async move {
+                Event::Described {
+                    asked: now,
+                    result: js.consumer(&stream, &name).await.map(|info| info.map(Box::new)),
+                }
+            });
+        }
+        let next = [check.and_then(|period| self.monitor.check.due(period)), self.monitor.describe.due(describe)];
+        next.into_iter().flatten().fold(now + DESCRIBE_EVERY, Instant::min)
+    }
+
+    pub(super) fn checked(&mut self, now: Instant, started: Instant, result: Result<(), String>) {
+        self.monitor.check.answered = Some(now);
+        self.dispatcher.checked(now, started, result.is_ok());
+        // The first check decides the first state. Only a bad one is news.
+        self.monitor.reported.get_or_insert((State::Healthy, false));
+        if let Err(cause) = result {
+            self.monitor.cause = cause;
+        }
+        self.report_state();
+    }
+
+    pub(super) fn report_state(&mut self) {
+        let current = (self.dispatcher.state(), self.dispatcher.grace_is_spent());
+        let Some(reported) = self.monitor.reported.as_mut().filter(|reported| **reported != current) else { return };
+        *reported = current;
+        let (state, cause) = (current.0.name(), &self.monitor.cause);
+        let grace = text::duration(self.settings.outage_grace);
+        match current {
+            (State::Healthy, _) => info!(state, "the app is healthy again; ramping up"),
+            (State::Down, _) => {
+                warn!(state, cause, "the app is down; nothing is pulled until it is back, and no attempt is spent")
+            }
+            (State::Busy, _) => {
+                warn!(state, cause, "the app is busy; trying one message at a time, and no attempt is spent")
+            }
+            (State::Failing, false) => warn!(
+                state,
+                cause,
+                "everything is failing, which looks like an outage; trying one message at a time, and no attempt is spent for up to {grace}"
+            ),
+            (State::Failing, true) => {
+                error!(
+                    state,
+                    cause, "everything has been failing for {grace} (REDRIVE_OUTAGE_GRACE); failures count again"
+                );
+            }
+        }
+    }
+
+    /// The stream or the consumer may have been replaced.
+    pub(super) fn doubt_binding(&mut self) {
+        self.epoch += 1;
+        self.monitor.describe_soon();
+    }
+
+    pub(super) fn pull_refused(&mut self, status: &str) {
+        if status.contains("Consumer Deleted") {
+            self.epoch += 1;
+        } else if status.contains("Exceeded") && self.monitor.refused.is_due() {
+            warn!("the server refused a pull: {status}; trying again within the consumer's limits");
+        }
+        self.monitor.describe_soon();
+    }
+
+    pub(super) fn check_lane(&mut self, now: Instant) {
+        if self.monitor.lane.start(now, DESCRIBE_UNBOUND) {
+            let (lanes, scope, writer) = (self.lanes.clone(), self.scope.clone(), self.writer.clone());
+            self.spawn(async move {
+                writer.persist("open the replay lane", || lane::ensure(&lanes, &scope)).await;
+                Event::LaneChecked
+            });
+        }
+    }
+
+    pub(super) fn described(&mut self, now: Instant, asked: Instant, result: Result<Option<Box<ConsumerInfo>>, Error>) {
+        self.monitor.describe.answered = Some(now);
+        let Ok(info) = result else { return };
+        let unbound = match &info {
+            None => Some("no longer exists; redrive waits for it, and does not re-create it".to_owned()),
+            Some(info) => bind::unfit(&info.config),
+        };
+        if unbound != self.monitor.unbound {
+            match &unbound {
+                Some(why) => error!("the consumer {} of stream {} {why}", self.name, self.stream),
+                None => info!("the consumer is back"),
+            }
+            self.epoch += 1;
+            self.monitor.unbound = unbound;
+        }
+        let Some(info) = info.filter(|_| self.monitor.is_bound()) else { return };
+        if info.created != self.consumer.created {
+            self.epoch += 1;
+        }
+
+        let elsewhere = info.delivered.consumer_seq.saturating_sub(self.monitor.received);
+        let shared = elsewhere > self.monitor.elsewhere || info.num_waiting > self.live.open_pulls() as u64;
+        self.monitor.elsewhere = elsewhere;
+        // The answer follows the deliveries that it counts, so none of those is still on its way.
+        let dry = info.num_pending == 0 || info.at_ack_cap() || (self.monitor.starved && self.settling.is_empty());
+        self.dispatcher.source(now, Source { asked, dry, shared });
+        self.explain_standstill(&info);
+        self.live.limits = (&info.config).into();
+        self.consumer = *info;
+    }
+
+    fn explain_standstill(&mut self, info: &ConsumerInfo) {
+        if info.paused != self.consumer.paused {
+            match info.paused {
+                true => warn!(
+                    "the consumer is paused on the server; to resume: nats consumer resume {} {}",
+                    self.stream, self.name
+                ),
+                false => info!("the consumer is no longer paused"),
+            }
+        }
+        let idle =
+            self.dispatcher.state() == State::Healthy && self.dispatcher.in_flight() == 0 && info.num_pending > 0;
+        if idle && info.at_ack_cap() && self.monitor.capped.is_due() {
+            warn!(
+                "nothing new can be pulled: messages that wait for a retry, or are with other workers, fill max_ack_pending ({}). \
+                 Unless that is meant to keep their order, make room: nats consumer edit {} {} --max-pending={}",
+                info.num_ack_pending,
+                self.stream,
+                self.name,
+                (info.num_ack_pending * 10).max(1000),
+            );
+        } else if idle && self.monitor.starved && self.settling.is_empty() && self.monitor.full.is_due() {
+            warn!(
+                "nothing new can be pulled: messages that wait for a retry fill REDRIVE_MEMORY; raise it to let others pass"
+            );
+        }
+    }
+}
