@@ -1,0 +1,28 @@
+# SERVER picks a nats-server version: `make test SERVER=2.10`. Unset, it is
+# NATS_SERVER_BIN, one on PATH, or a pinned release put in the build folder.
+SERVER ?=
+# Most tests wait on a server rather than compute, so more run than there are cores.
+THREADS ?= 6
+# Runs only the tests whose names contain it: `make test TEST=shutdown`.
+TEST ?=
+
+WITH_SERVER = NATS_SERVER_BIN="$$(scripts/nats-server.sh $(SERVER))" && export NATS_SERVER_BIN &&
+
+.PHONY: help demo test lint
+
+help:
+	@echo "make demo   see redrive work, on a throwaway server"
+	@echo "make test   run the tests (SERVER=2.9|2.10|2.11|2.12|2.15, TEST=name)"
+	@echo "make lint   rustfmt, clippy and shellcheck"
+
+demo:
+	@$(WITH_SERVER) cargo run --locked -- demo
+
+test:
+	@$(WITH_SERVER) "$$NATS_SERVER_BIN" --version && \
+		cargo test --locked --no-fail-fast -- --test-threads=$(THREADS) $(TEST)
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --all-targets -- -D warnings
+	shellcheck .ci/run scripts/*.sh
