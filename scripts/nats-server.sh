@@ -62,7 +62,7 @@ sha256() {
 from_debian() {
     have apt-get && have dpkg-deb || return 1
     say "unpacking Debian's nats-server package"
-    if ! (cd "$work" && apt-get -qq download nats-server) >&2; then
+    if ! (cd "$work" && apt-get -qq download nats-server) >/dev/null 2>&1; then
         # A fresh machine has no package lists, and the system's need root.
         mkdir -p "$work/lists/partial" "$work/cache" || return 1
         set -- -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache"

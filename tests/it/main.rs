@@ -1,0 +1,18 @@
+//! Black-box tests: the real `redrive` binary, a real nats-server for each test, and
+//! a scripted app. They share one binary so that it is linked once. Run `make test`.
+
+mod support;
+
+mod answers;
+mod binding;
+mod catcher;
+mod demo;
+mod dlq;
+mod identity;
+mod pulling;
+mod reconnect;
+mod request;
+mod retention;
+mod retries;
+mod settings;
+mod shutdown;

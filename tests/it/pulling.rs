@@ -1,0 +1,138 @@
+//! Pulling only what there is room for, and keeping it alive.
+
+use std::time::Duration;
+
+use crate::support::*;
+
+async fn publish_distinct(rig: &Rig, count: usize, size: usize) {
+    for number in 0..count {
+        let mut body = number.to_string().into_bytes();
+        body.resize(size, b' ');
+        rig.publish(body).await;
+    }
+}
+
+async fn expect_each_delivered_once(rig: &Rig, count: usize) {
+    rig.expect_all_processed().await;
+    assert_eq!(rig.app.requests().len(), count);
+    assert!(rig.app.requests().iter().all(|request| request.nth == 1));
+    assert_eq!(rig.deliveries().await, count as u64);
+}
+
+#[tokio::test]
+async fn a_handler_slower_than_ack_wait_gets_each_message_once() {
+    let rig = Rig::with_consumer(json!({"ack_wait": nanos(1000)})).await;
+    rig.app
+        .answer(|_| Reply::ok().after(Duration::from_secs(3)));
+    publish_distinct(&rig, 3, 10).await;
+    let _sidecar = rig.sidecar().start().await;
+    expect_each_delivered_once(&rig, 3).await;
+}
+
+#[tokio::test]
+async fn only_free_slots_are_pulled_for() {
+    let rig = Rig::with_consumer(json!({"ack_wait": nanos(2000)})).await;
+    let gate = Gate::default();
+    let reply = Reply::ok().when(&gate);
+    rig.app.answer(move |_| reply.clone());
+    publish_distinct(&rig, 50, 10).await;
+    let _sidecar = rig.sidecar().env("REDRIVE_CONCURRENCY", "3").start().await;
+    rig.app.wait_for_requests(3).await;
+    rig.js.wait_for_progress_acks(2).await;
+    assert_eq!(rig.deliveries().await, 3);
+
+    gate.open();
+    expect_each_delivered_once(&rig, 50).await;
+    assert_eq!(rig.app.counts().most_in_flight, 3);
+}
+
+#[tokio::test]
+async fn no_more_bytes_are_held_than_redrive_memory() {
+    const SIZE: usize = 900 << 10;
+    let rig = Rig::with_consumer(json!({"ack_wait": nanos(2000)})).await;
+    let gate = Gate::default();
+    let reply = Reply::ok().when(&gate).after(Duration::from_millis(30));
+    rig.app.answer(move |_| reply.clone());
+    publish_distinct(&rig, 12, SIZE).await;
+    let _sidecar = rig.sidecar().env("REDRIVE_MEMORY", "2MiB").start().await;
+    rig.js.wait_for_progress_acks(2).await;
+    let held = rig.deliveries().await;
+    assert!(held <= 2, "{held} messages of {SIZE} bytes are held");
+
+    gate.open();
+    expect_each_delivered_once(&rig, 12).await;
+    assert!(rig.app.counts().most_in_flight <= 2);
+}
+
+#[tokio::test]
+async fn a_message_larger_than_redrive_memory_still_gets_through() {
+    let rig = Rig::empty("max_payload: 4MB", Default::default()).await;
+    rig.create(json!({}), json!({})).await;
+    publish_distinct(&rig, 2, 3 << 20).await;
+    let _sidecar = rig.sidecar().env("REDRIVE_MEMORY", "2MiB").start().await;
+    expect_each_delivered_once(&rig, 2).await;
+}
+
+#[tokio::test]
+async fn the_rate_holds_from_the_first_second() {
+    let rig = Rig::new().await;
+    publish_distinct(&rig, 40, 10).await;
+    // Timed from before the start, so that a slow machine can only add to it.
+    let start = std::time::Instant::now();
+    let _sidecar = rig.sidecar().env("REDRIVE_RATE", "20/s").start().await;
+    expect_each_delivered_once(&rig, 40).await;
+    let requests = rig.app.requests();
+    let early = requests
+        .iter()
+        .filter(|request| request.at - start < Duration::from_secs(1));
+    let early = early.count();
+    assert!(early <= 22, "{early} requests in the first second");
+}
+
+async fn work_flows_within(limits: Value) {
+    let rig = Rig::with_consumer(limits).await;
+    publish_distinct(&rig, 30, 300).await;
+    let sidecar = rig.sidecar().start().await;
+    expect_each_delivered_once(&rig, 30).await;
+    let logs = sidecar.logs();
+    assert!(logs.iter().all(|log| log["level"] == "INFO"), "{logs:#?}");
+}
+
+#[tokio::test]
+async fn the_consumers_max_batch_is_respected() {
+    work_flows_within(json!({"max_batch": 2})).await;
+}
+
+#[tokio::test]
+async fn the_consumers_max_expires_is_respected() {
+    work_flows_within(json!({"max_expires": nanos(200)})).await;
+}
+
+#[tokio::test]
+async fn the_consumers_max_bytes_is_respected() {
+    work_flows_within(json!({"max_bytes": 1024})).await;
+}
+
+#[tokio::test]
+async fn the_consumers_max_waiting_is_respected() {
+    work_flows_within(json!({"max_waiting": 1})).await;
+}
+
+#[tokio::test]
+async fn the_consumers_max_ack_pending_is_respected() {
+    work_flows_within(json!({"max_ack_pending": 1})).await;
+}
+
+#[tokio::test]
+async fn two_sidecars_share_a_consumer() {
+    let rig = Rig::new().await;
+    let gate = Gate::default();
+    let reply = Reply::ok().when(&gate);
+    rig.app.answer(move |_| reply.clone());
+    publish_distinct(&rig, 100, 10).await;
+    let _first = rig.sidecar().env("REDRIVE_CONCURRENCY", "1").start().await;
+    let _second = rig.sidecar().env("REDRIVE_CONCURRENCY", "1").start().await;
+    rig.app.wait_for_requests(2).await;
+    gate.open();
+    expect_each_delivered_once(&rig, 100).await;
+}

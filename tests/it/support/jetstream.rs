@@ -1,0 +1,192 @@
+//! The tests' own view of JetStream, through a client that shares no code with the
+//! product. Configuration is raw JSON, so that any field of any server can be set.
+
+use std::time::Duration;
+
+use async_nats::{Client, ConnectOptions, HeaderMap, Message, Subscriber};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+
+use super::wait::{eventually, within};
+
+/// Milliseconds as the JetStream API wants durations.
+pub fn nanos(millis: u64) -> u128 {
+    Duration::from_millis(millis).as_nanos()
+}
+
+pub struct JetStream {
+    pub client: Client,
+}
+
+impl JetStream {
+    pub async fn connect(url: &str, options: ConnectOptions) -> Self {
+        let client = options.request_timeout(None).connect(url).await.unwrap();
+        Self { client }
+    }
+
+    /// Calls `$JS.API.<endpoint>`, and fails the test on an error.
+    pub async fn api(&self, endpoint: &str, body: Value) -> Value {
+        let body = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
+        self.request(
+            &format!("$JS.API.{endpoint}"),
+            HeaderMap::new(),
+            body.into(),
+        )
+        .await
+    }
+
+    async fn request(&self, subject: &str, headers: HeaderMap, body: Bytes) -> Value {
+        let request = async_nats::Request::new().payload(body);
+        let request = if headers.is_empty() {
+            request
+        } else {
+            request.headers(headers)
+        };
+        let reply = within(
+            subject,
+            self.client.send_request(subject.to_owned(), request),
+        )
+        .await;
+        let reply: Value = serde_json::from_slice(&reply.expect(subject).payload).unwrap();
+        assert!(reply["error"].is_null(), "{subject}: {reply}");
+        reply
+    }
+
+    pub async fn add_stream(&self, name: &str, subjects: &str, overrides: Value) {
+        let config = merged(json!({"name": name, "subjects": [subjects]}), overrides);
+        self.api(&format!("STREAM.CREATE.{name}"), config).await;
+    }
+
+    pub async fn update_stream(&self, name: &str, overrides: Value) {
+        let config = merged(self.stream(name).await["config"].take(), overrides);
+        self.api(&format!("STREAM.UPDATE.{name}"), config).await;
+    }
+
+    pub async fn stream(&self, name: &str) -> Value {
+        self.api(&format!("STREAM.INFO.{name}"), Value::Null).await
+    }
+
+    pub async fn message_count(&self, stream: &str) -> u64 {
+        self.stream(stream).await["state"]["messages"]
+            .as_u64()
+            .unwrap()
+    }
+
+    /// A durable pull consumer with explicit acks, unless `overrides` says otherwise.
+    pub async fn add_consumer(&self, stream: &str, name: &str, overrides: Value) {
+        let config = merged(
+            json!({"durable_name": name, "ack_policy": "explicit"}),
+            overrides,
+        );
+        let request = json!({"stream_name": stream, "config": config});
+        self.api(&format!("CONSUMER.DURABLE.CREATE.{stream}.{name}"), request)
+            .await;
+    }
+
+    pub async fn consumer(&self, stream: &str, name: &str) -> Value {
+        self.api(&format!("CONSUMER.INFO.{stream}.{name}"), Value::Null)
+            .await
+    }
+
+    /// Waits until the consumer has nothing left to deliver and nothing unacknowledged.
+    pub async fn wait_until_drained(&self, stream: &str, name: &str) {
+        eventually(&format!("{stream}/{name} to drain"), async || {
+            let info = self.consumer(stream, name).await;
+            info["num_pending"] == 0 && info["num_ack_pending"] == 0
+        })
+        .await;
+    }
+
+    /// Publishes, and returns the sequence that the stream gave the message.
+    pub async fn publish(
+        &self,
+        subject: &str,
+        headers: &[(&str, &str)],
+        body: impl Into<Bytes>,
+    ) -> u64 {
+        let mut map = HeaderMap::new();
+        for (name, value) in headers {
+            map.append(*name, *value);
+        }
+        self.request(subject, map, body.into()).await["seq"]
+            .as_u64()
+            .unwrap()
+    }
+
+    /// Takes one message, as a native worker would.
+    pub async fn pull(&self, stream: &str, consumer: &str) -> Message {
+        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}");
+        // The shared inbox matches by subject, and a pulled message keeps its own.
+        let pull = async_nats::Request::new().inbox(self.client.new_inbox());
+        let pull = self.client.send_request(subject, pull.payload("1".into()));
+        within("a pulled message", pull).await.unwrap()
+    }
+
+    /// Sends `+ACK`, `-NAK` or the like for a pulled message, and waits for the server.
+    pub async fn respond(&self, message: &Message, verdict: &'static str) {
+        let request = self
+            .client
+            .request(message.reply.clone().unwrap(), verdict.into());
+        within(verdict, request).await.unwrap();
+    }
+
+    /// Fails the next message of a consumer whose `max_deliver` is 1, as a native worker
+    /// would, and waits for the server's advisory.
+    pub async fn exhaust(&self, stream: &str, consumer: &str) {
+        let advisory = format!("$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.{stream}.{consumer}");
+        let mut advisories = self.tap(&advisory).await;
+        let message = self.pull(stream, consumer).await;
+        self.respond(&message, "-NAK").await;
+        // The server notices only when a pull is waiting.
+        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}");
+        let pull = json!({"batch": 1, "expires": nanos(300)}).to_string();
+        within("an empty pull", self.client.request(subject, pull.into()))
+            .await
+            .unwrap();
+        advisories.next().await;
+    }
+
+    /// Listens in on a subject, from the moment that this returns.
+    pub async fn tap(&self, subject: &str) -> Tap {
+        let subscriber = self.client.subscribe(subject.to_owned()).await.unwrap();
+        // `flush` makes no round trip.
+        self.api("INFO", Value::Null).await;
+        Tap(subscriber)
+    }
+
+    /// Waits for `count` progress acks of one message. This is how a test lets time
+    /// pass while work is held, before it checks that nothing else has happened.
+    pub async fn wait_for_progress_acks(&self, count: usize) {
+        let mut acks = self.tap("$JS.ACK.>").await;
+        let mut seen = std::collections::HashMap::new();
+        within("progress acks", async {
+            while !seen.values().any(|times| *times >= count) {
+                let ack = acks.next().await;
+                if ack.payload == "+WPI" {
+                    *seen.entry(ack.subject.to_string()).or_insert(0) += 1;
+                }
+            }
+        })
+        .await;
+    }
+}
+
+pub struct Tap(Subscriber);
+
+impl Tap {
+    pub async fn next(&mut self) -> Message {
+        within("a message on a tap", self.0.next()).await.unwrap()
+    }
+}
+
+fn merged(mut base: Value, overrides: Value) -> Value {
+    for (name, value) in overrides.as_object().expect("an object") {
+        base[name] = value.clone();
+    }
+    base
+}

@@ -1,0 +1,46 @@
+//! The `redrive` binary, run with only the environment that the test gives it.
+
+use std::ffi::OsStr;
+use std::process::Command;
+
+use super::process::Process;
+
+#[must_use]
+pub struct Redrive(Command);
+
+impl Redrive {
+    pub fn new(args: &[&str]) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_redrive"));
+        command.env_clear().args(args);
+        Self(command)
+    }
+
+    pub fn args(mut self, args: &[&str]) -> Self {
+        self.0.args(args);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.0.env(name, value);
+        self
+    }
+
+    pub fn spawn(mut self) -> Process {
+        let args: Vec<_> = self.0.get_args().map(OsStr::to_string_lossy).collect();
+        Process::spawn(format!("redrive {}", args.join(" ")), &mut self.0)
+    }
+
+    /// Spawns a sidecar, and waits until it is bound.
+    pub async fn start(self) -> Process {
+        let mut process = self.spawn();
+        process.wait_for_log(r#""message":"running"#).await;
+        process
+    }
+
+    /// Runs to the end, and expects the exit code.
+    pub async fn exits(self, code: i32) -> Process {
+        let mut process = self.spawn();
+        process.expect_exit(code).await;
+        process
+    }
+}
