@@ -7,9 +7,7 @@ use crate::support::*;
 /// Answers with the status that is the message's body.
 async fn rig_echoing(statuses: &[u16]) -> Rig {
     let rig = Rig::new().await;
-    rig.app.answer(|request| {
-        Reply::status(request.text().parse().unwrap()).header("location", "/elsewhere")
-    });
+    rig.app.answer(|request| Reply::status(request.text().parse().unwrap()).header("location", "/elsewhere"));
     for status in statuses {
         rig.publish(status.to_string()).await;
     }
@@ -21,10 +19,7 @@ async fn expect_deaths(rig: &Rig, statuses: &[u16], reason: &str, attempts: usiz
     let mut dead = rig.wait_for_dead_letters(statuses.len()).await;
     dead.sort_by_key(|entry| entry["sequence"].as_u64());
     for (entry, status) in dead.iter().zip(statuses) {
-        assert_fields(
-            entry,
-            json!({"status": status, "reason": reason, "attempts": attempts}),
-        );
+        assert_fields(entry, json!({"status": status, "reason": reason, "attempts": attempts}));
     }
     assert_eq!(rig.app.requests().len(), statuses.len() * attempts);
 }
@@ -62,11 +57,7 @@ async fn any_other_status_is_retried_and_no_redirect_is_followed() {
 #[tokio::test]
 async fn the_rejecting_statuses_can_be_changed() {
     let rig = rig_echoing(&[409, 422]).await;
-    let _sidecar = rig
-        .sidecar()
-        .env("REDRIVE_REJECT_STATUS", "409")
-        .start()
-        .await;
+    let _sidecar = rig.sidecar().env("REDRIVE_REJECT_STATUS", "409").start().await;
     let mut dead = rig.wait_for_dead_letters(2).await;
     dead.sort_by_key(|entry| entry["sequence"].as_u64());
     assert_fields(&dead[0], json!({"reason": "rejected", "attempts": 1}));
@@ -75,13 +66,7 @@ async fn the_rejecting_statuses_can_be_changed() {
 
 async fn costs_no_attempt(reply: Reply, times: usize) -> Rig {
     let rig = Rig::with_consumer(json!({"max_deliver": 1})).await;
-    rig.app.answer(move |request| {
-        if request.nth <= times {
-            reply.clone()
-        } else {
-            Reply::ok()
-        }
-    });
+    rig.app.answer(move |request| if request.nth <= times { reply.clone() } else { Reply::ok() });
     rig.publish("order").await;
     let _sidecar = rig.sidecar().start().await;
     rig.app.wait_for_requests(times + 1).await;
@@ -144,13 +129,7 @@ async fn an_absent_app_on_a_tcp_port_costs_no_attempt() {
 /// shown that the only slot is free again.
 async fn death_by(reply: Reply) -> Value {
     let rig = Rig::new().await;
-    rig.app.answer(move |request| {
-        if request.body == "odd" {
-            reply.clone()
-        } else {
-            Reply::ok()
-        }
-    });
+    rig.app.answer(move |request| if request.body == "odd" { reply.clone() } else { Reply::ok() });
     rig.publish("odd").await;
     let _sidecar = rig
         .sidecar()
@@ -163,10 +142,7 @@ async fn death_by(reply: Reply) -> Value {
     rig.publish("good").await;
     let dead = rig.only_dead_letter().await;
     assert_eq!(rig.app.attempts("good"), [1]);
-    eventually("abandoned requests to be closed", async || {
-        rig.app.counts().in_flight == 0
-    })
-    .await;
+    eventually("abandoned requests to be closed", async || rig.app.counts().in_flight == 0).await;
     // Socket buffers take some; a reader with no bound would take many times this.
     assert!(rig.app.counts().endless_bytes < 16 << 20);
     assert!(dead["error"].as_str().unwrap().len() <= 1024, "{dead}");
@@ -177,18 +153,12 @@ const FAILURE_HEAD: &str = "HTTP/1.1 500 Oops\r\n\r\n";
 
 #[tokio::test]
 async fn an_app_that_hangs_times_out() {
-    assert_fields(
-        &death_by(Reply::hang()).await,
-        json!({"reason": "timeout", "attempts": 2}),
-    );
+    assert_fields(&death_by(Reply::hang()).await, json!({"reason": "timeout", "attempts": 2}));
 }
 
 #[tokio::test]
 async fn an_app_that_always_drops_the_connection_has_crashed() {
-    assert_fields(
-        &death_by(Reply::disconnect()).await,
-        json!({"reason": "crashed"}),
-    );
+    assert_fields(&death_by(Reply::disconnect()).await, json!({"reason": "crashed"}));
 }
 
 #[tokio::test]
@@ -200,19 +170,13 @@ async fn garbage_is_a_failure() {
 #[tokio::test]
 async fn endless_headers_are_a_failure() {
     let reply = Reply::endless("HTTP/1.1 200 OK\r\nX-Long: ", 1 << 16, Duration::ZERO);
-    assert_fields(
-        &death_by(reply).await,
-        json!({"reason": "failed", "attempts": 2}),
-    );
+    assert_fields(&death_by(reply).await, json!({"reason": "failed", "attempts": 2}));
 }
 
 #[tokio::test]
 async fn only_the_first_kib_of_an_endless_error_is_read() {
     let dead = death_by(Reply::endless(FAILURE_HEAD, 1 << 16, Duration::ZERO)).await;
-    assert_fields(
-        &dead,
-        json!({"reason": "failed", "status": 500, "error": "x".repeat(1024)}),
-    );
+    assert_fields(&dead, json!({"reason": "failed", "status": 500, "error": "x".repeat(1024)}));
 }
 
 #[tokio::test]
@@ -224,8 +188,7 @@ async fn an_error_that_trickles_for_ever_keeps_its_status() {
 #[tokio::test]
 async fn a_success_with_an_endless_body_is_acknowledged() {
     let rig = Rig::new().await;
-    rig.app
-        .answer(|_| Reply::endless("HTTP/1.1 200 OK\r\n\r\n", 1 << 16, Duration::ZERO));
+    rig.app.answer(|_| Reply::endless("HTTP/1.1 200 OK\r\n\r\n", 1 << 16, Duration::ZERO));
     rig.publish("first").await;
     rig.publish("second").await;
     let _sidecar = rig.sidecar().env("REDRIVE_CONCURRENCY", "1").start().await;

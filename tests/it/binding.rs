@@ -6,10 +6,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn one_line_says_what_is_bound_and_the_consumer_is_not_edited() {
-    let rig = Rig::with_consumer(
-        json!({"max_deliver": 3, "max_ack_pending": 77, "description": "theirs"}),
-    )
-    .await;
+    let rig = Rig::with_consumer(json!({"max_deliver": 3, "max_ack_pending": 77, "description": "theirs"})).await;
     let before = rig.consumer().await;
     rig.publish("order").await;
     let mut sidecar = rig
@@ -22,10 +19,7 @@ async fn one_line_says_what_is_bound_and_the_consumer_is_not_edited() {
     rig.expect_all_processed().await;
     sidecar.stop().await;
 
-    assert_fields(
-        &rig.consumer().await,
-        json!({"config": before["config"], "created": before["created"]}),
-    );
+    assert_fields(&rig.consumer().await, json!({"config": before["config"], "created": before["created"]}));
     let running = sidecar.logged("running");
     assert_eq!(running.len(), 1);
     let mut running = running[0].clone();
@@ -51,10 +45,7 @@ async fn a_consumer_is_created_when_asked() {
     rig.js.wait_until_drained(STREAM, "fresh").await;
 
     let requests = rig.app.requests();
-    assert_eq!(
-        Vec::from_iter(requests.iter().map(|request| request.text())),
-        ["wanted"]
-    );
+    assert_eq!(Vec::from_iter(requests.iter().map(|request| request.text())), ["wanted"]);
     assert_fields(
         &rig.js.consumer(STREAM, "fresh").await["config"],
         json!({"durable_name": "fresh", "ack_policy": "explicit", "max_deliver": -1, "backoff": null}),
@@ -64,15 +55,8 @@ async fn a_consumer_is_created_when_asked() {
 #[tokio::test]
 async fn a_missing_consumer_is_not_created_and_the_others_are_listed() {
     let rig = Rig::new().await;
-    let failed = rig
-        .sidecar()
-        .env("REDRIVE_CONSUMER", "biling")
-        .exits(1)
-        .await;
-    assert_contains(
-        &failed.stderr(),
-        &["biling", CONSUMER, "REDRIVE_CREATE_CONSUMER"],
-    );
+    let failed = rig.sidecar().env("REDRIVE_CONSUMER", "biling").exits(1).await;
+    assert_contains(&failed.stderr(), &["biling", CONSUMER, "REDRIVE_CREATE_CONSUMER"]);
     assert_eq!(rig.js.stream(STREAM).await["state"]["consumer_count"], 1);
 }
 

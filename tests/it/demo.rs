@@ -40,20 +40,14 @@ impl Stage {
     fn assert_clean(&self) {
         let server = self.server().expect("a server to have been started");
         assert!(kill(server, None).is_err(), "the server is still running");
-        assert_eq!(
-            fs::read_dir(&self.tmp).unwrap().count(),
-            0,
-            "files are left"
-        );
+        assert_eq!(fs::read_dir(&self.tmp).unwrap().count(), 0, "files are left");
     }
 }
 
 #[tokio::test]
 async fn it_shows_dead_letters_and_cleans_up() {
     let stage = Stage::new();
-    let demo = stage
-        .demo()
-        .env("NATS_SERVER_BIN", stage.bin.path().join("nats-server"));
+    let demo = stage.demo().env("NATS_SERVER_BIN", stage.bin.path().join("nats-server"));
     let demo = demo.exits(0).await;
     assert_contains(&demo.stdout(), &["rejected", "failed"]);
     stage.assert_clean();
@@ -63,10 +57,7 @@ async fn it_shows_dead_letters_and_cleans_up() {
 async fn it_finds_a_server_on_the_path_and_cleans_up_when_interrupted() {
     let stage = Stage::new();
     let mut demo = stage.demo().env("PATH", stage.bin.path()).spawn();
-    eventually("the demo to start its server", async || {
-        stage.server().is_some()
-    })
-    .await;
+    eventually("the demo to start its server", async || stage.server().is_some()).await;
     demo.signal(Signal::SIGINT);
     demo.wait().await;
     stage.assert_clean();

@@ -7,8 +7,7 @@ use crate::support::*;
 #[tokio::test]
 async fn ls_and_show_give_back_the_message_and_its_cause() {
     let rig = Rig::new().await;
-    rig.app
-        .answer(|_| Reply::status(422).body("no such\r\ncurrency: \u{20ac}"));
+    rig.app.answer(|_| Reply::status(422).body("no such\r\ncurrency: \u{20ac}"));
     let headers = [("Tag", "one"), ("Tag", "two"), ("Nats-Msg-Id", "order-7")];
     rig.js.publish(SUBJECT, &headers, r#"{"id":7}"#).await;
     let _sidecar = rig.sidecar().start().await;
@@ -24,13 +23,7 @@ async fn ls_and_show_give_back_the_message_and_its_cause() {
             "attempts": 1, "replays": 0, "size": 8, "payload_missing": false,
         }),
     );
-    let time = |field: &str| {
-        entry[field]
-            .as_str()
-            .unwrap()
-            .parse::<jiff::Timestamp>()
-            .unwrap()
-    };
+    let time = |field: &str| entry[field].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     assert!(time("died") >= time("published"));
     assert!(entry["group"].is_string());
 
@@ -45,10 +38,7 @@ async fn ls_and_show_give_back_the_message_and_its_cause() {
     let table = rig.redrive(&["dlq", "ls"]).exits(0).await;
     assert_contains(&table.stdout(), &[SUBJECT, "no such"]);
     let page = rig.redrive(&["dlq", "show", "1"]).exits(0).await;
-    assert_contains(
-        &page.stdout(),
-        &[SUBJECT, "rejected", "422", "currency", "order-7"],
-    );
+    assert_contains(&page.stdout(), &[SUBJECT, "rejected", "422", "currency", "order-7"]);
 }
 
 #[tokio::test]
@@ -58,20 +48,11 @@ async fn an_entry_is_the_original_body_under_its_consumers_subject() {
     rig.publish(&b"\x00\xff\r\n"[..]).await;
     let _sidecar = rig.sidecar().start().await;
     let entry = rig.only_dead_letter().await;
-    assert_fields(
-        &rig.show(&entry).await,
-        json!({"data": null, "data_base64": "AP8NCg=="}),
-    );
+    assert_fields(&rig.show(&entry).await, json!({"data": null, "data_base64": "AP8NCg=="}));
 
-    let stream = async_nats::jetstream::new(rig.js.client.clone())
-        .get_stream(DLQ)
-        .await;
+    let stream = async_nats::jetstream::new(rig.js.client.clone()).get_stream(DLQ).await;
     let stored = stream.unwrap().get_raw_message(1).await.unwrap();
-    assert!(
-        stored.subject.starts_with("redrive.dlq.ORDERS.billing."),
-        "{}",
-        stored.subject
-    );
+    assert!(stored.subject.starts_with("redrive.dlq.ORDERS.billing."), "{}", stored.subject);
     assert_eq!(stored.payload, &b"\x00\xff\r\n"[..]);
     assert_eq!(stored.headers.get("Redrive-Format").unwrap().as_str(), "1");
 }
@@ -95,17 +76,12 @@ async fn a_message_of_max_payload_is_one_whole_entry() {
 async fn control_characters_never_reach_the_terminal() {
     let rig = Rig::new().await;
     rig.app.answer(|_| Reply::status(422).body("\x1b[2Jerror"));
-    rig.js
-        .publish(SUBJECT, &[("Tag", "\x1b[2Jheader")], "\x1b[2Jbody")
-        .await;
+    rig.js.publish(SUBJECT, &[("Tag", "\x1b[2Jheader")], "\x1b[2Jbody").await;
     let sidecar = rig.sidecar().start().await;
     rig.only_dead_letter().await;
     for args in [&["dlq", "ls"][..], &["dlq", "show", "1"]] {
         let output = rig.redrive(args).exits(0).await.stdout();
-        assert!(
-            output.contains("error") && !output.contains('\x1b'),
-            "{output:?}"
-        );
+        assert!(output.contains("error") && !output.contains('\x1b'), "{output:?}");
     }
     assert!(!sidecar.stderr().contains('\x1b'));
 }
@@ -114,10 +90,7 @@ async fn control_characters_never_reach_the_terminal() {
 async fn reading_creates_nothing_and_a_missing_entry_is_named() {
     let rig = Rig::new().await;
     assert!(rig.dead_letters().await.is_empty());
-    assert_eq!(
-        rig.js.api("STREAM.NAMES", Value::Null).await["streams"],
-        json!([STREAM])
-    );
+    assert_eq!(rig.js.api("STREAM.NAMES", Value::Null).await["streams"], json!([STREAM]));
 
     let _sidecar = rig.sidecar().start().await;
     let failed = rig.redrive(&["dlq", "show", "4711"]).exits(1).await;
@@ -148,10 +121,7 @@ async fn rig_with_small_dlq() -> (Rig, Redrive) {
     });
     rig.publish("a".repeat(10_000)).await;
     rig.publish("b".repeat(10_000)).await;
-    let sidecar = rig
-        .sidecar()
-        .env("REDRIVE_DLQ_MAX_BYTES", "16KiB")
-        .env("REDRIVE_CONCURRENCY", "1");
+    let sidecar = rig.sidecar().env("REDRIVE_DLQ_MAX_BYTES", "16KiB").env("REDRIVE_CONCURRENCY", "1");
     (rig, sidecar)
 }
 
@@ -164,10 +134,7 @@ async fn a_full_dlq_stops_work_until_there_is_room_and_loses_nothing() {
     rig.js.wait_for_progress_acks(5).await;
     assert_eq!(rig.js.message_count(STREAM).await, 1);
     assert_eq!(rig.consumer().await["num_ack_pending"], 1);
-    assert_fields(
-        &rig.wait_for_dead_letters(1).await[0],
-        json!({"sequence": 1}),
-    );
+    assert_fields(&rig.wait_for_dead_letters(1).await[0], json!({"sequence": 1}));
     assert_eq!(sidecar.logged("cannot write to the DLQ").len(), 1);
 
     rig.publish("good").await;
@@ -180,10 +147,7 @@ async fn a_full_dlq_stops_work_until_there_is_room_and_loses_nothing() {
     );
     assert_eq!(rig.app.attempts("good"), [1]);
     assert_eq!(rig.app.requests().len(), 3);
-    eventually("the queue to empty", async || {
-        rig.js.message_count(STREAM).await == 0
-    })
-    .await;
+    eventually("the queue to empty", async || rig.js.message_count(STREAM).await == 0).await;
 }
 
 #[tokio::test]
@@ -197,10 +161,7 @@ async fn a_shutdown_with_the_dlq_full_leaves_the_message_for_the_next_sidecar() 
     rig.js.update_stream(DLQ, json!({"max_bytes": -1})).await;
     let _second = rig.sidecar().start().await;
     let dead = rig.wait_for_dead_letters(2).await;
-    assert_fields(
-        &rig.show(&dead[1]).await,
-        json!({"data": "b".repeat(10_000)}),
-    );
+    assert_fields(&rig.show(&dead[1]).await, json!({"data": "b".repeat(10_000)}));
 }
 
 #[tokio::test]
@@ -208,14 +169,9 @@ async fn a_dlq_deleted_under_the_sidecar_loses_no_later_death() {
     let rig = Rig::new().await;
     rig.app.answer(|_| Reply::status(422));
     let _sidecar = rig.sidecar().start().await;
-    rig.js
-        .api(&format!("STREAM.DELETE.{DLQ}"), Value::Null)
-        .await;
+    rig.js.api(&format!("STREAM.DELETE.{DLQ}"), Value::Null).await;
     rig.publish("bad").await;
-    assert_fields(
-        &rig.show(&rig.only_dead_letter().await).await,
-        json!({"data": "bad"}),
-    );
+    assert_fields(&rig.show(&rig.only_dead_letter().await).await, json!({"data": "bad"}));
 }
 
 /// The first sidecar's user may not acknowledge, which holds it between the copy and
@@ -228,16 +184,9 @@ async fn killed_between_the_copy_and_the_ack(max_deliver: i64) {
         ] }
         no_auth_user: anyone"#;
     let rig = Rig::empty(users, ConnectOptions::new()).await;
-    rig.create(
-        json!({}),
-        json!({"ack_wait": nanos(1500), "max_deliver": max_deliver}),
-    )
-    .await;
+    rig.create(json!({}), json!({"ack_wait": nanos(1500), "max_deliver": max_deliver})).await;
     rig.app.answer(|_| Reply::status(422).body("invalid"));
-    let mute = rig
-        .sidecar()
-        .env("NATS_USER", "mute")
-        .env("NATS_PASSWORD", "x");
+    let mute = rig.sidecar().env("NATS_USER", "mute").env("NATS_PASSWORD", "x");
     let mut first = mute.start().await;
     rig.publish("bad").await;
     let before = rig.wait_for_dead_letters(1).await;

@@ -3,27 +3,21 @@
 use crate::support::*;
 
 async fn recreate_stream(rig: &Rig, consumer: Value) {
-    rig.js
-        .api(&format!("STREAM.DELETE.{STREAM}"), Value::Null)
-        .await;
+    rig.js.api(&format!("STREAM.DELETE.{STREAM}"), Value::Null).await;
     rig.create(json!({}), consumer).await;
 }
 
 #[tokio::test]
 async fn the_id_is_the_same_on_every_attempt_and_differs_between_messages() {
     let rig = Rig::new().await;
-    rig.app
-        .answer(|request| Reply::status(if request.nth < 3 { 500 } else { 200 }));
+    rig.app.answer(|request| Reply::status(if request.nth < 3 { 500 } else { 200 }));
     rig.publish("one").await;
     rig.publish("two").await;
     let _sidecar = rig.sidecar().start().await;
     let requests = rig.app.wait_for_requests(6).await;
     for a in &requests {
         for b in &requests {
-            assert_eq!(
-                a.header("redrive-id") == b.header("redrive-id"),
-                a.body == b.body
-            );
+            assert_eq!(a.header("redrive-id") == b.header("redrive-id"), a.body == b.body);
         }
     }
 }
@@ -39,14 +33,8 @@ async fn a_new_message_1_gets_an_id_and_an_entry_of_its_own() {
     recreate_stream(&rig, json!({})).await;
     rig.publish("new").await;
     let dead = rig.wait_for_dead_letters(2).await;
-    assert_fields(
-        &rig.show(&dead[0]).await,
-        json!({"sequence": 1, "data": "old"}),
-    );
-    assert_fields(
-        &rig.show(&dead[1]).await,
-        json!({"sequence": 1, "data": "new"}),
-    );
+    assert_fields(&rig.show(&dead[0]).await, json!({"sequence": 1, "data": "old"}));
+    assert_fields(&rig.show(&dead[1]).await, json!({"sequence": 1, "data": "new"}));
     assert_ne!(dead[0]["id"], dead[1]["id"]);
 }
 
@@ -55,12 +43,11 @@ async fn finishing_the_old_message_1_does_not_acknowledge_the_new_one() {
     let rig = Rig::new().await;
     let gate = Gate::default();
     let held = Reply::ok().when(&gate);
-    rig.app
-        .answer(move |request| match (request.text(), request.nth) {
-            ("old", _) => held.clone(),
-            (_, 1) => Reply::status(500),
-            _ => Reply::ok(),
-        });
+    rig.app.answer(move |request| match (request.text(), request.nth) {
+        ("old", _) => held.clone(),
+        (_, 1) => Reply::status(500),
+        _ => Reply::ok(),
+    });
     rig.publish("old").await;
     let _sidecar = rig.sidecar().env("REDRIVE_BACKOFF", "2s").start().await;
     rig.app.wait_for_requests(1).await;

@@ -22,8 +22,7 @@ async fn expect_each_delivered_once(rig: &Rig, count: usize) {
 #[tokio::test]
 async fn a_handler_slower_than_ack_wait_gets_each_message_once() {
     let rig = Rig::with_consumer(json!({"ack_wait": nanos(1000)})).await;
-    rig.app
-        .answer(|_| Reply::ok().after(Duration::from_secs(3)));
+    rig.app.answer(|_| Reply::ok().after(Duration::from_secs(3)));
     publish_distinct(&rig, 3, 10).await;
     let _sidecar = rig.sidecar().start().await;
     expect_each_delivered_once(&rig, 3).await;
@@ -82,9 +81,7 @@ async fn the_rate_holds_from_the_first_second() {
     let _sidecar = rig.sidecar().env("REDRIVE_RATE", "20/s").start().await;
     expect_each_delivered_once(&rig, 40).await;
     let requests = rig.app.requests();
-    let early = requests
-        .iter()
-        .filter(|request| request.at - start < Duration::from_secs(1));
+    let early = requests.iter().filter(|request| request.at - start < Duration::from_secs(1));
     let early = early.count();
     assert!(early <= 22, "{early} requests in the first second");
 }

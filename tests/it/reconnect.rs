@@ -5,8 +5,7 @@ use crate::support::*;
 #[tokio::test]
 async fn work_resumes_after_each_restart_of_the_server() {
     let mut rig = Rig::new().await;
-    rig.app
-        .answer(|request| Reply::status(if request.body == "bad" { 422 } else { 200 }));
+    rig.app.answer(|request| Reply::status(if request.body == "bad" { 422 } else { 200 }));
     let mut sidecar = rig.sidecar().start().await;
     for round in 1..=2 {
         rig.server.stop().await;
@@ -28,9 +27,7 @@ async fn answers_given_while_the_server_is_away_are_settled_when_it_returns() {
     let mut rig = Rig::with_consumer(json!({"ack_wait": nanos(3_600_000)})).await;
     let gate = Gate::default();
     let held = gate.clone();
-    rig.app.answer(move |request| {
-        Reply::status(if request.body == "bad" { 422 } else { 200 }).when(&held)
-    });
+    rig.app.answer(move |request| Reply::status(if request.body == "bad" { 422 } else { 200 }).when(&held));
     rig.publish("good").await;
     rig.publish("bad").await;
     let mut sidecar = rig.sidecar().start().await;
@@ -39,16 +36,10 @@ async fn answers_given_while_the_server_is_away_are_settled_when_it_returns() {
     rig.server.stop().await;
     sidecar.wait_for_log("WARN").await;
     gate.open();
-    eventually("the app to answer", async || {
-        rig.app.counts().in_flight == 0
-    })
-    .await;
+    eventually("the app to answer", async || rig.app.counts().in_flight == 0).await;
     rig.start_server().await;
 
-    assert_fields(
-        &rig.only_dead_letter().await,
-        json!({"sequence": 2, "reason": "rejected"}),
-    );
+    assert_fields(&rig.only_dead_letter().await, json!({"sequence": 2, "reason": "rejected"}));
     assert_eq!(rig.app.requests().len(), 2);
 }
 
@@ -61,10 +52,7 @@ async fn advisories_are_still_caught_after_a_restart_of_the_server() {
     rig.server.stop().await;
     rig.start_server().await;
     rig.js.respond(&message, "-NAK").await;
-    assert_fields(
-        &rig.only_dead_letter().await,
-        json!({"reason": "max-deliveries"}),
-    );
+    assert_fields(&rig.only_dead_letter().await, json!({"reason": "max-deliveries"}));
 }
 
 #[tokio::test]
@@ -72,17 +60,10 @@ async fn a_deleted_consumer_is_reported_and_its_successors_limits_are_used() {
     let rig = Rig::new().await;
     rig.app.answer(|_| Reply::status(500));
     let mut sidecar = rig.sidecar().start().await;
-    rig.js
-        .api(&format!("CONSUMER.DELETE.{STREAM}.{CONSUMER}"), Value::Null)
-        .await;
+    rig.js.api(&format!("CONSUMER.DELETE.{STREAM}.{CONSUMER}"), Value::Null).await;
     assert_contains(&sidecar.wait_for_log("WARN").await, &["consumer"]);
 
-    rig.js
-        .add_consumer(STREAM, CONSUMER, json!({"max_deliver": 2, "max_batch": 1}))
-        .await;
+    rig.js.add_consumer(STREAM, CONSUMER, json!({"max_deliver": 2, "max_batch": 1})).await;
     rig.publish("bad").await;
-    assert_fields(
-        &rig.only_dead_letter().await,
-        json!({"reason": "failed", "attempts": 2}),
-    );
+    assert_fields(&rig.only_dead_letter().await, json!({"reason": "failed", "attempts": 2}));
 }

@@ -7,20 +7,11 @@ async fn it_carries_the_message_and_where_it_came_from() {
     let rig = Rig::new().await;
     let body: Vec<u8> = (0..=255).collect();
     let headers = [("Trace", "abc"), ("Tag", "one"), ("Tag", "two")];
-    rig.js
-        .publish("orders.eu.paid", &headers, body.clone())
-        .await;
-    let _sidecar = rig
-        .sidecar()
-        .env("REDRIVE_APP_TOKEN", "sesame")
-        .start()
-        .await;
+    rig.js.publish("orders.eu.paid", &headers, body.clone()).await;
+    let _sidecar = rig.sidecar().env("REDRIVE_APP_TOKEN", "sesame").start().await;
 
     let request = rig.app.wait_for_requests(1).await.remove(0);
-    assert_eq!(
-        (request.method.as_str(), request.path.as_str()),
-        ("POST", "/")
-    );
+    assert_eq!((request.method.as_str(), request.path.as_str()), ("POST", "/"));
     assert_eq!(request.body, body);
     for (name, value) in [
         ("redrive-subject", "orders.eu.paid"),
@@ -35,20 +26,11 @@ async fn it_carries_the_message_and_where_it_came_from() {
     ] {
         assert_eq!(request.header(name), value, "{name}");
     }
-    assert_eq!(
-        Vec::from_iter(request.headers.get_all("tag")),
-        ["one", "two"]
-    );
+    assert_eq!(Vec::from_iter(request.headers.get_all("tag")), ["one", "two"]);
 
-    let stored = rig
-        .js
-        .api(&format!("STREAM.MSG.GET.{STREAM}"), json!({"seq": 1}))
-        .await;
+    let stored = rig.js.api(&format!("STREAM.MSG.GET.{STREAM}"), json!({"seq": 1})).await;
     let time = |text: &str| text.parse::<jiff::Timestamp>().unwrap();
-    assert_eq!(
-        time(request.header("redrive-published")),
-        time(stored["message"]["time"].as_str().unwrap())
-    );
+    assert_eq!(time(request.header("redrive-published")), time(stored["message"]["time"].as_str().unwrap()));
 }
 
 #[tokio::test]
@@ -65,23 +47,12 @@ async fn a_publisher_can_neither_frame_it_nor_pose_as_redrive() {
         ("Authorization", "Bearer forged"),
     ];
     rig.js.publish(SUBJECT, &forged, "the whole body").await;
-    let _sidecar = rig
-        .sidecar()
-        .env("REDRIVE_APP_TOKEN", "sesame")
-        .start()
-        .await;
+    let _sidecar = rig.sidecar().env("REDRIVE_APP_TOKEN", "sesame").start().await;
 
     let request = rig.app.wait_for_requests(1).await.remove(0);
     assert_eq!(request.text(), "the whole body");
     for (name, value) in forged {
-        assert!(
-            request
-                .headers
-                .get_all(name)
-                .iter()
-                .all(|sent| sent != value),
-            "{name}"
-        );
+        assert!(request.headers.get_all(name).iter().all(|sent| sent != value), "{name}");
     }
 }
 
@@ -90,36 +61,20 @@ async fn the_content_type_is_the_publishers_or_else_guessed() {
     let rig = Rig::new().await;
     rig.publish(r#"{"id": 1}"#).await;
     rig.publish("plain").await;
-    rig.js
-        .publish(SUBJECT, &[("Content-Type", "text/csv")], "[a],b")
-        .await;
+    rig.js.publish(SUBJECT, &[("Content-Type", "text/csv")], "[a],b").await;
     let _sidecar = rig.sidecar().env("REDRIVE_CONCURRENCY", "1").start().await;
 
     let requests = rig.app.wait_for_requests(3).await;
-    let types = Vec::from_iter(
-        requests
-            .iter()
-            .map(|request| request.header("content-type")),
-    );
-    assert_eq!(
-        types,
-        ["application/json", "application/octet-stream", "text/csv"]
-    );
+    let types = Vec::from_iter(requests.iter().map(|request| request.header("content-type")));
+    assert_eq!(types, ["application/json", "application/octet-stream", "text/csv"]);
 }
 
 #[tokio::test]
 async fn the_default_content_type_can_be_set() {
     let rig = Rig::new().await;
     rig.publish("{}").await;
-    let _sidecar = rig
-        .sidecar()
-        .env("REDRIVE_CONTENT_TYPE", "text/plain")
-        .start()
-        .await;
-    assert_eq!(
-        rig.app.wait_for_requests(1).await[0].header("content-type"),
-        "text/plain"
-    );
+    let _sidecar = rig.sidecar().env("REDRIVE_CONTENT_TYPE", "text/plain").start().await;
+    assert_eq!(rig.app.wait_for_requests(1).await[0].header("content-type"), "text/plain");
 }
 
 #[tokio::test]
@@ -150,10 +105,7 @@ async fn the_path_may_hold_the_subject_which_cannot_leave_its_segment() {
     rig.publish("plain").await;
     rig.js.publish("orders.a/b?c#d", &[], "odd").await;
     let sidecar = rig.sidecar().env("REDRIVE_CONCURRENCY", "1");
-    let _sidecar = sidecar
-        .env("REDRIVE_APP_PATH", "/on/{subject}")
-        .start()
-        .await;
+    let _sidecar = sidecar.env("REDRIVE_APP_PATH", "/on/{subject}").start().await;
 
     let requests = rig.app.wait_for_requests(2).await;
     assert_eq!(requests[0].path, "/on/orders.new");

@@ -4,11 +4,7 @@ use crate::support::*;
 
 /// `REDRIVE_MAX_ATTEMPTS` is 4; `attempts` is the limit that should be in force.
 async fn each_message_meets_its_fate(retention: &str, max_deliver: i64, attempts: u64) {
-    let rig = Rig::with(
-        json!({"retention": retention}),
-        json!({"max_deliver": max_deliver}),
-    )
-    .await;
+    let rig = Rig::with(json!({"retention": retention}), json!({"max_deliver": max_deliver})).await;
     rig.app.answer(|request| match request.text() {
         "invalid" => Reply::status(422).body("no such currency"),
         "broken" => Reply::status(500).body("division by zero"),
@@ -16,14 +12,7 @@ async fn each_message_meets_its_fate(retention: &str, max_deliver: i64, attempts
         "routed late" if request.nth == 1 => Reply::status(404),
         _ => Reply::ok(),
     });
-    for body in [
-        "invalid",
-        "broken",
-        "unrouted",
-        "routed late",
-        "good 1",
-        "good 2",
-    ] {
+    for body in ["invalid", "broken", "unrouted", "routed late", "good 1", "good 2"] {
         rig.publish(body).await;
     }
     let mut sidecar = rig.sidecar().env("REDRIVE_MAX_ATTEMPTS", "4").start().await;
@@ -59,11 +48,8 @@ async fn each_message_meets_its_fate(retention: &str, max_deliver: i64, attempts
     assert_eq!(sidecar.logged("dead letter").len(), 3);
 
     let kept = if retention == "limits" { 6 } else { 0 };
-    eventually(
-        "the stream to keep only what its retention says",
-        async || rig.js.message_count(STREAM).await == kept,
-    )
-    .await;
+    eventually("the stream to keep only what its retention says", async || rig.js.message_count(STREAM).await == kept)
+        .await;
 }
 
 #[tokio::test]
@@ -119,32 +105,14 @@ async fn two_consumers_of_one_stream_fail_independently() {
     let _shipping = second.env("REDRIVE_APP", shipping.url()).start().await;
 
     let dead = rig.wait_for_dead_letters(4).await;
-    let mut deaths: Vec<_> = dead
-        .iter()
-        .map(|entry| {
-            (
-                entry["consumer"].as_str().unwrap(),
-                entry["sequence"].as_u64().unwrap(),
-            )
-        })
-        .collect();
+    let mut deaths: Vec<_> =
+        dead.iter().map(|entry| (entry["consumer"].as_str().unwrap(), entry["sequence"].as_u64().unwrap())).collect();
     deaths.sort();
-    assert_eq!(
-        deaths,
-        [
-            ("billing", 2),
-            ("billing", 3),
-            ("shipping", 1),
-            ("shipping", 3)
-        ]
-    );
+    assert_eq!(deaths, [("billing", 2), ("billing", 3), ("shipping", 1), ("shipping", 3)]);
     let ids: std::collections::HashSet<_> = dead.iter().map(|entry| &entry["id"]).collect();
     assert_eq!(ids.len(), 4);
 
     rig.wait_until_drained().await;
     rig.js.wait_until_drained(STREAM, "shipping").await;
-    assert_eq!(
-        (rig.app.requests().len(), shipping.requests().len()),
-        (3, 3)
-    );
+    assert_eq!((rig.app.requests().len(), shipping.requests().len()), (3, 3));
 }

@@ -8,11 +8,7 @@ async fn attempts_until_death(max_deliver: i64, max_attempts: &str) -> usize {
     let rig = Rig::with_consumer(json!({"max_deliver": max_deliver})).await;
     rig.app.answer(|_| Reply::status(500));
     rig.publish("bad").await;
-    let _sidecar = rig
-        .sidecar()
-        .env("REDRIVE_MAX_ATTEMPTS", max_attempts)
-        .start()
-        .await;
+    let _sidecar = rig.sidecar().env("REDRIVE_MAX_ATTEMPTS", max_attempts).start().await;
     let dead = rig.only_dead_letter().await;
     let attempts = rig.app.requests().len();
     assert_fields(&dead, json!({"reason": "failed", "attempts": attempts}));
@@ -42,8 +38,7 @@ async fn max_attempts_0_leaves_the_limit_to_the_consumer() {
 #[tokio::test]
 async fn with_no_limit_anywhere_a_message_is_retried_until_it_succeeds() {
     let rig = Rig::new().await;
-    rig.app
-        .answer(|request| Reply::status(if request.nth < 12 { 500 } else { 200 }));
+    rig.app.answer(|request| Reply::status(if request.nth < 12 { 500 } else { 200 }));
     rig.publish("stubborn").await;
     let _sidecar = rig.sidecar().env("REDRIVE_MAX_ATTEMPTS", "0").start().await;
     rig.expect_all_processed().await;
@@ -55,11 +50,7 @@ async fn attempts_survive_a_restart_of_the_sidecar() {
     let rig = Rig::new().await;
     rig.app.answer(|_| Reply::status(500));
     rig.publish("bad").await;
-    let sidecar = || {
-        rig.sidecar()
-            .env("REDRIVE_MAX_ATTEMPTS", "2")
-            .env("REDRIVE_BACKOFF", "3s")
-    };
+    let sidecar = || rig.sidecar().env("REDRIVE_MAX_ATTEMPTS", "2").env("REDRIVE_BACKOFF", "3s");
     let mut first = sidecar().start().await;
     rig.app.wait_for_requests(1).await;
     first.stop().await;
@@ -76,19 +67,13 @@ async fn waits_are_the_configured_ones(consumer: Value) {
     rig.publish("bad").await;
     let sidecar = rig.sidecar().env("REDRIVE_MAX_ATTEMPTS", "4");
     let _sidecar = sidecar.env("REDRIVE_BACKOFF", "200ms,600ms").start().await;
-    assert_fields(
-        &rig.only_dead_letter().await,
-        json!({"reason": "failed", "attempts": 4}),
-    );
+    assert_fields(&rig.only_dead_letter().await, json!({"reason": "failed", "attempts": 4}));
     assert_eq!(rig.app.attempts("bad"), [1, 2, 3, 4]);
 
     for (pair, millis) in rig.app.requests().windows(2).zip([200, 600, 600]) {
         let waited = pair[1].at - pair[0].at;
         let least = Duration::from_millis(millis).mul_f64(0.8);
-        assert!(
-            waited >= least,
-            "waited {waited:?} for a step of {millis} ms"
-        );
+        assert!(waited >= least, "waited {waited:?} for a step of {millis} ms");
     }
 }
 
@@ -114,8 +99,7 @@ async fn a_consumers_falling_backoff_does_not_shorten_the_waits() {
 #[tokio::test]
 async fn a_waiting_retry_does_not_hold_up_other_messages() {
     let rig = Rig::new().await;
-    rig.app
-        .answer(|request| Reply::status(if request.body == "bad" { 500 } else { 200 }));
+    rig.app.answer(|request| Reply::status(if request.body == "bad" { 500 } else { 200 }));
     rig.publish("bad").await;
     rig.publish("good").await;
     let sidecar = rig.sidecar().env("REDRIVE_CONCURRENCY", "1");

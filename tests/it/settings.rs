@@ -41,16 +41,8 @@ async fn config_says_where_each_value_came_from() {
         .exits(0)
         .await;
     let output = config.stdout();
-    for (value, source) in [
-        ("FROM_TOML", "file"),
-        ("from-variable", "env"),
-        ("17s", "flag"),
-        ("64MiB", "default"),
-    ] {
-        let line = output
-            .lines()
-            .find(|line| line.contains(value))
-            .expect(value);
+    for (value, source) in [("FROM_TOML", "file"), ("from-variable", "env"), ("17s", "flag"), ("64MiB", "default")] {
+        let line = output.lines().find(|line| line.contains(value)).expect(value);
         assert_contains(line, &[source]);
     }
 }
@@ -58,9 +50,7 @@ async fn config_says_where_each_value_came_from() {
 #[tokio::test]
 async fn the_example_file_is_accepted_without_a_warning() {
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/config/redrive.toml");
-    let config = Redrive::new(&["config", "--config", example])
-        .exits(0)
-        .await;
+    let config = Redrive::new(&["config", "--config", example]).exits(0).await;
     assert_eq!(config.stderr(), "");
 }
 
@@ -70,19 +60,13 @@ async fn values_that_look_like_numbers_are_taken_as_typed() {
     rig.js.add_consumer(STREAM, "2031", json!({})).await;
     let secret = file("007700\n");
     let toml = file("consumer = 2031\nnats_password = \"007700\"\n");
-    let base = || {
-        rig.sidecar()
-            .env("NATS_USER", "worker")
-            .env("REDRIVE_CONSUMER", "2031")
-    };
+    let base = || rig.sidecar().env("NATS_USER", "worker").env("REDRIVE_CONSUMER", "2031");
     let url = rig.server.url().replace("//", "//worker:007700@");
     let ways = [
         base().env("NATS_PASSWORD", "007700"),
         base().env("NATS_PASSWORD_FILE", secret.path()),
         base().env("NATS_USER", "").env("NATS_URL", url),
-        base()
-            .env("REDRIVE_CONSUMER", "")
-            .env("REDRIVE_CONFIG", toml.path()),
+        base().env("REDRIVE_CONSUMER", "").env("REDRIVE_CONFIG", toml.path()),
     ];
     for (done, sidecar) in ways.into_iter().enumerate() {
         rig.publish("order").await;
@@ -95,10 +79,7 @@ async fn values_that_look_like_numbers_are_taken_as_typed() {
 
 #[tokio::test]
 async fn a_duration_without_a_unit_is_refused_with_an_example() {
-    let failed = Redrive::new(&["config"])
-        .env("REDRIVE_TIMEOUT", "30")
-        .exits(2)
-        .await;
+    let failed = Redrive::new(&["config"]).env("REDRIVE_TIMEOUT", "30").exits(2).await;
     assert_contains(&failed.stderr(), &["REDRIVE_TIMEOUT", "unit", "0s"]);
 }
 
@@ -116,9 +97,7 @@ async fn every_bad_setting_is_reported_at_once() {
         ("REDRIVE_BACKOFF", "1s,5"),
         ("REDRIVE_REJECT_STATUS", "4000"),
     ];
-    let sidecar = bad.iter().fold(rig.sidecar(), |sidecar, (name, value)| {
-        sidecar.env(name, value)
-    });
+    let sidecar = bad.iter().fold(rig.sidecar(), |sidecar, (name, value)| sidecar.env(name, value));
     assert_contains(&sidecar.exits(2).await.stderr(), &bad.map(|(name, _)| name));
 }
 
@@ -127,10 +106,7 @@ async fn a_file_that_is_missing_or_malformed_is_named() {
     let broken = file("nats_password = \"hunter2\n");
     let missing = broken.path().with_extension("missing");
     for path in [broken.path(), &missing] {
-        let failed = Redrive::new(&["config"])
-            .env("REDRIVE_CONFIG", path)
-            .exits(2)
-            .await;
+        let failed = Redrive::new(&["config"]).env("REDRIVE_CONFIG", path).exits(2).await;
         assert_contains(&failed.stderr(), &[path.to_str().unwrap()]);
         assert!(!failed.stderr().contains("hunter2"));
     }
@@ -147,32 +123,17 @@ async fn an_unknown_name_gets_the_nearest_one_unless_kubernetes_set_it() {
         .exits(0)
         .await;
     let warnings = config.stderr();
-    assert_contains(
-        &warnings,
-        &[
-            "REDRIVE_MAX_ATEMPTS",
-            "REDRIVE_MAX_ATTEMPTS",
-            "concurency",
-            "concurrency",
-        ],
-    );
+    assert_contains(&warnings, &["REDRIVE_MAX_ATEMPTS", "REDRIVE_MAX_ATTEMPTS", "concurency", "concurrency"]);
     assert!(!warnings.contains("_PORT"), "{warnings}");
 }
 
 #[tokio::test]
 async fn no_secret_and_no_body_is_logged_at_any_level() {
     let mut rig = Rig::with_password("hush-password").await;
-    rig.app
-        .answer(|request| Reply::status(if request.nth == 1 { 500 } else { 422 }));
+    rig.app.answer(|request| Reply::status(if request.nth == 1 { 500 } else { 422 }));
     let url = rig.server.url().replace("//", "//worker:hush-password@");
-    let verbose = |command: Redrive| {
-        command
-            .env("REDRIVE_LOG", "trace")
-            .env("REDRIVE_APP_TOKEN", "hush-token")
-    };
-    let by_name = verbose(rig.sidecar())
-        .env("NATS_USER", "worker")
-        .env("NATS_PASSWORD", "hush-password");
+    let verbose = |command: Redrive| command.env("REDRIVE_LOG", "trace").env("REDRIVE_APP_TOKEN", "hush-token");
+    let by_name = verbose(rig.sidecar()).env("NATS_USER", "worker").env("NATS_PASSWORD", "hush-password");
     let by_url = verbose(rig.sidecar()).env("NATS_URL", &url);
     let mut processes = vec![by_name.start().await, by_url.start().await];
     rig.publish("hush-body").await;
@@ -189,12 +150,7 @@ async fn no_secret_and_no_body_is_logged_at_any_level() {
         (&["config"], format!("{url}:not-a-port"), 2),
         (&["dlq", "ls"], url, 1),
     ] {
-        processes.push(
-            verbose(Redrive::new(args))
-                .env("NATS_URL", url)
-                .exits(code)
-                .await,
-        );
+        processes.push(verbose(Redrive::new(args)).env("NATS_URL", url).exits(code).await);
     }
 
     for process in processes {

@@ -14,9 +14,7 @@ async fn running_requests_finish_and_nothing_more_is_pulled() {
     let rig = Rig::with_consumer(no_redelivery()).await;
     let gate = Gate::default();
     let held = gate.clone();
-    rig.app.answer(move |request| {
-        Reply::status(if request.body == "bad" { 422 } else { 200 }).when(&held)
-    });
+    rig.app.answer(move |request| Reply::status(if request.body == "bad" { 422 } else { 200 }).when(&held));
     for body in ["good", "bad", "waiting 1", "waiting 2"] {
         rig.publish(body).await;
     }
@@ -24,17 +22,11 @@ async fn running_requests_finish_and_nothing_more_is_pulled() {
     rig.app.wait_for_requests(2).await;
     let lines = sidecar.logs().len();
     sidecar.signal(Signal::SIGTERM);
-    eventually("the shutdown to be logged", async || {
-        sidecar.logs().len() > lines
-    })
-    .await;
+    eventually("the shutdown to be logged", async || sidecar.logs().len() > lines).await;
     gate.open();
     sidecar.expect_exit(0).await;
 
-    assert_fields(
-        &rig.consumer().await,
-        json!({"num_ack_pending": 0, "num_pending": 2}),
-    );
+    assert_fields(&rig.consumer().await, json!({"num_ack_pending": 0, "num_pending": 2}));
     assert_eq!(rig.dead_letters().await.len(), 1);
     assert_eq!(rig.app.requests().len(), 2);
 }
@@ -42,26 +34,12 @@ async fn running_requests_finish_and_nothing_more_is_pulled() {
 #[tokio::test]
 async fn a_request_that_outlasts_the_grace_goes_to_the_next_sidecar() {
     let rig = Rig::with_consumer(no_redelivery()).await;
-    rig.app.answer(|request| {
-        if request.nth == 1 {
-            Reply::hang()
-        } else {
-            Reply::ok()
-        }
-    });
+    rig.app.answer(|request| if request.nth == 1 { Reply::hang() } else { Reply::ok() });
     rig.publish("slow").await;
-    let mut first = rig
-        .sidecar()
-        .env("REDRIVE_SHUTDOWN_GRACE", "100ms")
-        .start()
-        .await;
+    let mut first = rig.sidecar().env("REDRIVE_SHUTDOWN_GRACE", "100ms").start().await;
     rig.app.wait_for_requests(1).await;
     first.stop().await;
-    assert_eq!(
-        rig.deliveries().await,
-        1,
-        "it came back to the sidecar that was leaving"
-    );
+    assert_eq!(rig.deliveries().await, 1, "it came back to the sidecar that was leaving");
 
     let _second = rig.sidecar().start().await;
     rig.expect_all_processed().await;
@@ -76,11 +54,7 @@ async fn a_message_waiting_for_a_busy_app_is_handed_back_once() {
     let mut first = rig.sidecar().start().await;
     rig.app.wait_for_requests(1).await;
     first.stop().await;
-    assert_eq!(
-        rig.deliveries().await,
-        1,
-        "it came back to the sidecar that was leaving"
-    );
+    assert_eq!(rig.deliveries().await, 1, "it came back to the sidecar that was leaving");
 
     rig.app.answer(|_| Reply::ok());
     let _second = rig.sidecar().start().await;
@@ -92,8 +66,7 @@ async fn a_message_waiting_for_a_busy_app_is_handed_back_once() {
 async fn restarts_under_load_neither_lose_nor_repeat_a_message() {
     const COUNT: usize = 300;
     let rig = Rig::with_consumer(no_redelivery()).await;
-    rig.app
-        .answer(|_| Reply::ok().after(Duration::from_millis(20)));
+    rig.app.answer(|_| Reply::ok().after(Duration::from_millis(20)));
     for number in 0..COUNT {
         rig.publish(number.to_string()).await;
     }

@@ -90,11 +90,7 @@ impl App {
             requests: Vec::new(),
             counts: Counts::default(),
         }));
-        let mut app = Self {
-            address,
-            state,
-            listener: JoinSet::new(),
-        };
+        let mut app = Self { address, state, listener: JoinSet::new() };
         app.start().await;
         app
     }
@@ -155,8 +151,7 @@ impl App {
     pub fn attempts(&self, body: &str) -> Vec<u64> {
         let requests = self.requests();
         let same = requests.iter().filter(|request| request.body == body);
-        same.map(|request| request.header("redrive-attempt").parse().unwrap())
-            .collect()
+        same.map(|request| request.header("redrive-attempt").parse().unwrap()).collect()
     }
 
     /// Waits until at least `count` requests have arrived, and returns them all.
@@ -190,10 +185,7 @@ async fn serve(mut socket: impl AsyncRead + AsyncWrite + Unpin, state: Shared) {
     let _ = write_raw(socket, raw, state).await;
 }
 
-async fn record(
-    request: hyper::Request<Incoming>,
-    shared: Shared,
-) -> hyper::Result<(Reply, InFlight)> {
+async fn record(request: hyper::Request<Incoming>, shared: Shared) -> hyper::Result<(Reply, InFlight)> {
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
     let mut state = shared.lock().unwrap();
@@ -213,11 +205,7 @@ async fn record(
     Ok((reply, InFlight(shared.clone())))
 }
 
-async fn write_raw(
-    mut socket: impl AsyncWrite + Unpin,
-    raw: Raw,
-    state: Shared,
-) -> std::io::Result<()> {
+async fn write_raw(mut socket: impl AsyncWrite + Unpin, raw: Raw, state: Shared) -> std::io::Result<()> {
     socket.write_all(&raw.start).await?;
     let Some((chunk, pause)) = raw.repeat else {
         return Ok(());

@@ -27,31 +27,14 @@ impl JetStream {
 
     /// Calls `$JS.API.<endpoint>`, and fails the test on an error.
     pub async fn api(&self, endpoint: &str, body: Value) -> Value {
-        let body = if body.is_null() {
-            String::new()
-        } else {
-            body.to_string()
-        };
-        self.request(
-            &format!("$JS.API.{endpoint}"),
-            HeaderMap::new(),
-            body.into(),
-        )
-        .await
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        self.request(&format!("$JS.API.{endpoint}"), HeaderMap::new(), body.into()).await
     }
 
     async fn request(&self, subject: &str, headers: HeaderMap, body: Bytes) -> Value {
         let request = async_nats::Request::new().payload(body);
-        let request = if headers.is_empty() {
-            request
-        } else {
-            request.headers(headers)
-        };
-        let reply = within(
-            subject,
-            self.client.send_request(subject.to_owned(), request),
-        )
-        .await;
+        let request = if headers.is_empty() { request } else { request.headers(headers) };
+        let reply = within(subject, self.client.send_request(subject.to_owned(), request)).await;
         let reply: Value = serde_json::from_slice(&reply.expect(subject).payload).unwrap();
         assert!(reply["error"].is_null(), "{subject}: {reply}");
         reply
@@ -72,25 +55,18 @@ impl JetStream {
     }
 
     pub async fn message_count(&self, stream: &str) -> u64 {
-        self.stream(stream).await["state"]["messages"]
-            .as_u64()
-            .unwrap()
+        self.stream(stream).await["state"]["messages"].as_u64().unwrap()
     }
 
     /// A durable pull consumer with explicit acks, unless `overrides` says otherwise.
     pub async fn add_consumer(&self, stream: &str, name: &str, overrides: Value) {
-        let config = merged(
-            json!({"durable_name": name, "ack_policy": "explicit"}),
-            overrides,
-        );
+        let config = merged(json!({"durable_name": name, "ack_policy": "explicit"}), overrides);
         let request = json!({"stream_name": stream, "config": config});
-        self.api(&format!("CONSUMER.DURABLE.CREATE.{stream}.{name}"), request)
-            .await;
+        self.api(&format!("CONSUMER.DURABLE.CREATE.{stream}.{name}"), request).await;
     }
 
     pub async fn consumer(&self, stream: &str, name: &str) -> Value {
-        self.api(&format!("CONSUMER.INFO.{stream}.{name}"), Value::Null)
-            .await
+        self.api(&format!("CONSUMER.INFO.{stream}.{name}"), Value::Null).await
     }
 
     /// Waits until the consumer has nothing left to deliver and nothing unacknowledged.
@@ -103,19 +79,12 @@ impl JetStream {
     }
 
     /// Publishes, and returns the sequence that the stream gave the message.
-    pub async fn publish(
-        &self,
-        subject: &str,
-        headers: &[(&str, &str)],
-        body: impl Into<Bytes>,
-    ) -> u64 {
+    pub async fn publish(&self, subject: &str, headers: &[(&str, &str)], body: impl Into<Bytes>) -> u64 {
         let mut map = HeaderMap::new();
         for (name, value) in headers {
             map.append(*name, *value);
         }
-        self.request(subject, map, body.into()).await["seq"]
-            .as_u64()
-            .unwrap()
+        self.request(subject, map, body.into()).await["seq"].as_u64().unwrap()
     }
 
     /// Takes one message, as a native worker would.
@@ -129,9 +98,7 @@ impl JetStream {
 
     /// Sends `+ACK`, `-NAK` or the like for a pulled message, and waits for the server.
     pub async fn respond(&self, message: &Message, verdict: &'static str) {
-        let request = self
-            .client
-            .request(message.reply.clone().unwrap(), verdict.into());
+        let request = self.client.request(message.reply.clone().unwrap(), verdict.into());
         within(verdict, request).await.unwrap();
     }
 
@@ -145,9 +112,7 @@ impl JetStream {
         // The server notices only when a pull is waiting.
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}");
         let pull = json!({"batch": 1, "expires": nanos(300)}).to_string();
-        within("an empty pull", self.client.request(subject, pull.into()))
-            .await
-            .unwrap();
+        within("an empty pull", self.client.request(subject, pull.into())).await.unwrap();
         advisories.next().await;
     }
 

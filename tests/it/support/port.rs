@@ -15,9 +15,7 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> Self {
-        (0..1000)
-            .find_map(|_| Self::try_reserve(fastrand::u16(20_000..30_000)).ok())
-            .expect("a free loopback port")
+        (0..1000).find_map(|_| Self::try_reserve(fastrand::u16(20_000..30_000)).ok()).expect("a free loopback port")
     }
 
     fn try_reserve(number: u16) -> std::io::Result<Self> {

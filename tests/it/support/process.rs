@@ -27,11 +27,7 @@ impl Process {
             .stderr(File::create(output.path().join("stderr")).unwrap())
             .spawn()
             .unwrap_or_else(|error| panic!("cannot start {name}: {error}; try `make test`"));
-        Self {
-            name,
-            child,
-            output,
-        }
+        Self { name, child, output }
     }
 
     pub fn stdout_bytes(&self) -> Vec<u8> {

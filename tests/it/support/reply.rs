@@ -41,11 +41,7 @@ pub(super) struct Raw {
 
 impl Reply {
     fn new(kind: Kind) -> Self {
-        Self {
-            kind,
-            delay: Duration::ZERO,
-            gate: None,
-        }
+        Self { kind, delay: Duration::ZERO, gate: None }
     }
 
     pub fn ok() -> Self {
@@ -64,10 +60,7 @@ impl Reply {
 
     /// Writes `bytes` in place of a response, and closes the connection.
     pub fn raw(bytes: &'static [u8]) -> Self {
-        Self::new(Kind::Raw(Raw {
-            start: bytes.into(),
-            repeat: None,
-        }))
+        Self::new(Kind::Raw(Raw { start: bytes.into(), repeat: None }))
     }
 
     pub fn disconnect() -> Self {
@@ -77,10 +70,7 @@ impl Reply {
     /// Writes `start`, then `size` more bytes after every `pause`, without end.
     pub fn endless(start: &'static str, size: usize, pause: Duration) -> Self {
         let repeat = Some((vec![b'x'; size].into(), pause));
-        Self::new(Kind::Raw(Raw {
-            start: start.into(),
-            repeat,
-        }))
+        Self::new(Kind::Raw(Raw { start: start.into(), repeat }))
     }
 
     pub fn body(mut self, body: impl Into<Bytes>) -> Self {
@@ -99,10 +89,7 @@ impl Reply {
     }
 
     pub fn when(self, gate: &Gate) -> Self {
-        Self {
-            gate: Some(gate.clone()),
-            ..self
-        }
+        Self { gate: Some(gate.clone()), ..self }
     }
 
     fn response(&mut self) -> &mut Response<Full<Bytes>> {

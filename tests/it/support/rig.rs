@@ -37,11 +37,7 @@ impl Rig {
     pub async fn empty(config: &str, login: ConnectOptions) -> Self {
         let server = Server::with_config(config).await;
         let js = JetStream::connect(&server.url(), login).await;
-        Self {
-            js,
-            app: App::unix().await,
-            server,
-        }
+        Self { js, app: App::unix().await, server }
     }
 
     /// On a server that lets in only the user `worker`.
@@ -88,9 +84,7 @@ impl Rig {
 
     /// How many deliveries the server has made, redeliveries included.
     pub async fn deliveries(&self) -> u64 {
-        self.consumer().await["delivered"]["consumer_seq"]
-            .as_u64()
-            .unwrap()
+        self.consumer().await["delivered"]["consumer_seq"].as_u64().unwrap()
     }
 
     pub async fn wait_until_drained(&self) {
@@ -99,10 +93,7 @@ impl Rig {
 
     /// `dlq ls --json`.
     pub async fn dead_letters(&self) -> Vec<Value> {
-        self.redrive(&["dlq", "ls", "--json"])
-            .exits(0)
-            .await
-            .json_lines()
+        self.redrive(&["dlq", "ls", "--json"]).exits(0).await.json_lines()
     }
 
     /// `dlq show --json` of an entry that `ls` gave.

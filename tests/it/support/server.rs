@@ -18,9 +18,7 @@ pub struct Server {
 
 impl Server {
     pub fn binary() -> OsString {
-        std::env::var_os("NATS_SERVER_BIN")
-            .filter(|path| !path.is_empty())
-            .unwrap_or_else(|| "nats-server".into())
+        std::env::var_os("NATS_SERVER_BIN").filter(|path| !path.is_empty()).unwrap_or_else(|| "nats-server".into())
     }
 
     /// A running server with JetStream, and `config` added to its configuration file.
@@ -36,11 +34,7 @@ impl Server {
         let (port, home) = (Port::reserve(), tempfile::tempdir().unwrap());
         let config = format!("listen: \"{}\"\n{config}\n", port.address);
         std::fs::write(home.path().join("nats.conf"), config).unwrap();
-        let mut server = Self {
-            process: None,
-            port,
-            home,
-        };
+        let mut server = Self { process: None, port, home };
         server.start().await;
         server
     }
@@ -55,10 +49,7 @@ impl Server {
         let mut command = Command::new(Self::binary());
         command.args(["-c", "nats.conf"]).current_dir(&self.home);
         let process = Process::spawn("nats-server".into(), &mut command);
-        self.process
-            .insert(process)
-            .wait_for_log("Server is ready")
-            .await;
+        self.process.insert(process).wait_for_log("Server is ready").await;
     }
 
     /// Shuts down in good order, so that the store is flushed.
