@@ -44,7 +44,8 @@ fn flatten(prefix: &str, table: &DeTable<'_>, text: &str, pairs: &mut Pairs) {
     for (key, value) in table {
         let key = format!("{prefix}{}", key.get_ref());
         match value.get_ref() {
-            DeValue::Table(inner) => flatten(&format!("{key}."), inner, text, pairs),
+            // `url` under `[nats]` can only mean `nats_url`.
+            DeValue::Table(inner) => flatten(&format!("{key}_"), inner, text, pairs),
             _ => drop(pairs.insert(key, as_typed(value, text))),
         }
     }
@@ -68,6 +69,11 @@ mod tests {
         assert_eq!(pairs["consumer"], "2031");
         assert_eq!(pairs["nats_password"], "1.50");
         assert_eq!(pairs["reject_status"], "400,422");
+    }
+
+    #[test]
+    fn a_table_is_a_prefix() {
+        assert_eq!(parse("[nats]\nurl = \"x\"").unwrap()["nats_url"], "x");
     }
 
     #[test]

@@ -141,7 +141,7 @@ impl Config {
                 rate: read.optional("rate", values::rate),
                 memory: usize::try_from(read.value("memory", values::size)).unwrap_or(usize::MAX),
                 max_attempts: read.value("max_attempts", number(0..=1_000_000)),
-                backoff: read.value("backoff", list(duration)),
+                backoff: read.value("backoff", values::waits),
                 reject_status: read.value("reject_status", values::reject_statuses),
                 outage_grace: read.value("outage_grace", duration),
                 shutdown_grace: read.value("shutdown_grace", duration),
@@ -175,7 +175,11 @@ pub fn shown(kind: Kind, text: &str) -> String {
         Kind::Url if text.split(',').all(|url| url.contains("://")) => {
             text.split(',').map(hide_credentials).collect::<Vec<_>>().join(",")
         }
-        _ => hide_credentials(text),
+        _ => match hide_credentials(text).split_once('?') {
+            // A query may carry a token.
+            Some((path, _)) if path.contains('/') => format!("{path}?***"),
+            _ => hide_credentials(text),
+        },
     }
 }
 
@@ -226,9 +230,9 @@ impl std::fmt::Display for Scope {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match (&self.stream, &self.consumer) {
             (Some(stream), Some(consumer)) => write!(f, "consumer {consumer} of stream {stream}"),
-            (Some(stream), None) => write!(f, "every consumer of stream {stream}"),
+            (Some(stream), None) => write!(f, "any consumer of stream {stream}"),
             (None, Some(consumer)) => write!(f, "consumer {consumer} of any stream"),
-            (None, None) => f.write_str("every stream and consumer"),
+            (None, None) => f.write_str("any stream or consumer"),
         }
     }
 }

@@ -95,6 +95,14 @@ pub fn duration(text: &str) -> Parsed<Duration> {
     }
 }
 
+/// `1s 5s` would be read as one wait of six seconds.
+pub fn waits(text: &str) -> Parsed<Vec<Duration>> {
+    list(|item| match item.split_whitespace().skip(1).any(|word| word.starts_with(|c: char| c.is_ascii_digit())) {
+        true => Err("put commas between the waits".into()),
+        false => duration(item),
+    })(text)
+}
+
 pub fn positive_duration(text: &str) -> Parsed<Duration> {
     let duration = duration(text)?;
     if duration.is_zero() { Err("must be longer than zero".into()) } else { Ok(duration) }

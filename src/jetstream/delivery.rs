@@ -25,7 +25,7 @@ pub struct Delivery {
 
 impl Delivery {
     /// Whatever has an ack subject is data, even if its headers look like a status. The rest comes back.
-    pub fn from_frame(frame: Frame) -> Result<Self, Frame> {
+    pub fn from_frame(frame: Frame) -> Result<Self, Message> {
         match numbers(&frame.reply) {
             Some([deliveries, sequence, consumer_sequence, time, pending]) => Ok(Self {
                 message: frame.message,
@@ -36,7 +36,7 @@ impl Delivery {
                 time: Time::from_nanos(i64::try_from(time).unwrap_or(i64::MAX)),
                 pending,
             }),
-            None => Err(frame),
+            None => Err(frame.message),
         }
     }
 }

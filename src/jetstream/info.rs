@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use crate::message::Time;
+use crate::message::{Time, subject};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -24,6 +25,17 @@ pub struct StreamConfig {
     pub discard: String,
     pub max_msgs: i64,
     pub max_bytes: i64,
+    pub mirror: Option<IgnoredAny>,
+    pub sources: Option<IgnoredAny>,
+    pub subject_transform: Option<IgnoredAny>,
+}
+
+impl StreamConfig {
+    /// Whether a message that `filter` takes can ever be stored here.
+    pub fn may_hold(&self, filter: &str) -> bool {
+        self.mirror.or(self.sources).or(self.subject_transform).is_some()
+            || self.subjects.iter().any(|subject| subject::overlaps(subject, filter))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -89,6 +101,7 @@ pub struct ConsumerConfig {
     pub filter_subjects: Vec<String>,
     pub max_ack_pending: i64,
     pub headers_only: bool,
+    pub max_waiting: i64,
     pub max_batch: i64,
     #[serde(deserialize_with = "nanos")]
     pub max_expires: Duration,

@@ -12,7 +12,7 @@ pub mod wire;
 pub use api::{JetStream, Lookup, Stored};
 pub use delivery::{Ack, Delivery};
 pub use error::{Error, code, found};
-pub use pull::{PullEvent, PullLimits, Pulled, Puller};
+pub use pull::{PullEvent, Pulled, Puller};
 pub use retry::{for_a_while, until_answered};
 pub use scan::Scan;
 pub use wire::Patience;

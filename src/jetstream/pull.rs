@@ -26,6 +26,7 @@ const ENVELOPE: usize = 8 * 1024;
 /// What a consumer allows in one request.
 #[derive(Clone, Debug)]
 pub struct PullLimits {
+    open: usize,
     batch: usize,
     bytes: usize,
     expires: Duration,
@@ -35,7 +36,12 @@ impl From<&ConsumerConfig> for PullLimits {
     fn from(config: &ConsumerConfig) -> Self {
         let size = |value| limit(value).and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX);
         let expires = if config.max_expires.is_zero() { EXPIRES } else { config.max_expires.min(EXPIRES) };
-        Self { batch: size(config.max_batch), bytes: size(config.max_bytes), expires }
+        Self {
+            open: size(config.max_waiting).min(MOST_OPEN),
+            batch: size(config.max_batch),
+            bytes: size(config.max_bytes),
+            expires,
+        }
     }
 }
 
@@ -120,7 +126,7 @@ impl Puller {
     /// Asks for up to `messages`, within `room` bytes, and tells whether the room sufficed.
     /// When the caller is `empty_handed`, a message larger than all its room is let through alone.
     pub fn pull(&mut self, now: Instant, messages: usize, room: usize, empty_handed: bool) -> bool {
-        if messages == 0 || self.resume.is_some_and(|resume| now < resume) {
+        if messages == 0 || self.open_pulls() >= self.limits.open || self.resume.is_some_and(|resume| now < resume) {
             return true;
         }
         let largest = self.client.max_payload() + ENVELOPE;
@@ -132,7 +138,7 @@ impl Puller {
         let idle = empty_handed && self.open().next().is_none();
         let (messages, max_bytes) = match bytes {
             _ if bytes == worst_case && self.needs <= bytes => (messages, 0),
-            _ if bytes >= self.needs.max(ENVELOPE) => (messages, bytes),
+            _ if bytes >= self.needs.max(ENVELOPE.min(self.limits.bytes)) => (messages, bytes),
             _ if idle || (self.needs > self.limits.bytes && room >= largest) => (1, 0),
             _ => return false,
         };
@@ -142,7 +148,7 @@ impl Puller {
 
     fn send(&mut self, now: Instant, messages: usize, max_bytes: usize, bytes: usize) {
         let expires = self.limits.expires;
-        let Some(index) = self.free_slot(now) else { return };
+        let index = self.free_slot(now);
         let slot = &mut self.slots[index];
         slot.turn += 1;
         let request = format!(r#"{{"batch":{messages},"max_bytes":{max_bytes},"expires":{}}}"#, expires.as_nanos());
@@ -156,25 +162,14 @@ impl Puller {
         }
     }
 
-    fn free_slot(&mut self, now: Instant) -> Option<usize> {
+    fn free_slot(&mut self, now: Instant) -> usize {
         if let Some(index) = self.slots.iter().position(|slot| slot.messages == 0) {
-            return Some(index);
+            return index;
         }
-        let slot = self.slots.len();
-        (slot < MOST_OPEN).then(|| {
-            let (inbox, sink) = (self.client.new_inbox(), self.sink.clone());
-            let _subscription = self.client.subscribe(&format!("{inbox}.*"), move |frame| sink(Pulled { slot, frame }));
-            self.slots.push(Slot {
-                inbox,
-                _subscription,
-                turn: 0,
-                messages: 0,
-                bytes: 0,
-                received: false,
-                overdue: now,
-            });
-            slot
-        })
+        let (slot, inbox, sink) = (self.slots.len(), self.client.new_inbox(), self.sink.clone());
+        let _subscription = self.client.subscribe(&format!("{inbox}.*"), move |frame| sink(Pulled { slot, frame }));
+        self.slots.push(Slot { inbox, _subscription, turn: 0, messages: 0, bytes: 0, received: false, overdue: now });
+        slot
     }
 
     pub fn accept(&mut self, now: Instant, Pulled { slot, frame }: Pulled) -> PullEvent {
@@ -188,7 +183,7 @@ impl Puller {
                 self.needs = 0;
                 return PullEvent::Message(delivery);
             }
-            Err(frame) => frame.message,
+            Err(status) => status,
         };
         let Some((code, text)) = status.headers.status() else { return PullEvent::Quiet };
         let current = status.subject.ends_with(format!(".{}", slot.turn).as_bytes()) && slot.messages > 0;
@@ -197,7 +192,7 @@ impl Puller {
         }
         slot.messages = 0;
         match (code, text) {
-            (409, "Message Size Exceeds MaxBytes") if !slot.received => self.needs = slot.bytes.max(ENVELOPE) * 2,
+            (409, "Message Size Exceeds MaxBytes") if !slot.received => self.needs = slot.bytes.max(1) * 2,
             (404 | 408, _) | (409, "Message Size Exceeds MaxBytes" | "Batch Completed") => {}
             _ => {
                 self.resume = Some(now + PAUSE_AFTER_TROUBLE);

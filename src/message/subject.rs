@@ -16,6 +16,18 @@ pub fn covers(pattern: &str, subject: &[u8]) -> bool {
     tokens.next().is_none()
 }
 
+/// Whether some subject matches both patterns.
+pub fn overlaps(one: &str, other: &str) -> bool {
+    let (mut ones, mut others) = (one.split('.'), other.split('.'));
+    loop {
+        match (ones.next(), others.next()) {
+            (None, None) | (Some(">"), Some(_)) | (Some(_), Some(">")) => return true,
+            (Some(a), Some(b)) if a == b || a == "*" || b == "*" => {}
+            _ => return false,
+        }
+    }
+}
+
 /// Whether this is a subject, with or without wildcards.
 pub fn is_pattern(text: &str) -> bool {
     !text.contains(|c: char| c.is_ascii_whitespace() || c.is_control())
@@ -43,6 +55,7 @@ mod tests {
         assert!(covers("a.*", b"a.b") && covers("a.>", b"a.b.c") && covers("a.>", b"a.*"));
         assert!(!covers("a.>", b"a") && !covers("a.*", b"a.b.c") && !covers("a.*", b"a.>"));
         assert!(!covers("a.b", b"a.*"));
+        assert!(overlaps("a.*.c", "*.b.>") && !overlaps("a.>", "a") && !overlaps("a.*", "b.*"));
     }
 
     #[test]

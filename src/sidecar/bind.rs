@@ -30,7 +30,15 @@ pub async fn bind(
     };
     let consumer = match js.consumer(stream, name).await? {
         Some(consumer) => consumer,
-        None if settings.create_consumer => create(js, stream, name, settings).await?,
+        None if settings.create_consumer => {
+            if let Some(filter) = settings.filter.iter().find(|filter| !stream_info.config.may_hold(filter)) {
+                let subjects = stream_info.config.subjects.join(", ");
+                bail!(
+                    "{filter} matches no subject of the stream {stream}, which takes {subjects}; check REDRIVE_FILTER"
+                );
+            }
+            create(js, stream, name, settings).await?
+        }
         None => bail!(
             "the stream {stream} has no consumer {name}; {}. Check REDRIVE_CONSUMER, or set REDRIVE_CREATE_CONSUMER=true to create it",
             existing(js.consumer_names(stream).await.ok())

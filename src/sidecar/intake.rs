@@ -163,6 +163,7 @@ impl Sidecar {
             received: now,
             renewed: now,
             failure: None,
+            dying: None,
             head: None,
         }
     }

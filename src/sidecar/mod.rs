@@ -72,6 +72,8 @@ struct Work {
     /// When the server last heard of it.
     renewed: Instant,
     failure: Option<Box<Answer>>,
+    /// While its dead letter is being written: the attempts that it had.
+    dying: Option<u32>,
     /// How it is stored, if it came through the lane.
     head: Option<Box<Head>>,
 }
@@ -254,6 +256,7 @@ fn announce(config: &Config, app: &App, consumer: &ConsumerInfo) {
     info!(
         stream = consumer.stream_name,
         consumer = consumer.name,
+        filter = consumer.config.filters().join(","),
         app = %app.address(),
         concurrency = settings.concurrency,
         max_attempts = bind::max_attempts(settings, &consumer.config).unwrap_or(0),

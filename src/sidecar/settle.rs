@@ -37,7 +37,8 @@ impl Sidecar {
 
     /// A lost ack only brings the message again, so most are sent and forgotten. One is confirmed
     /// where its loss would make a dead letter or a second replay, or where it might be stale.
-    pub(super) fn acknowledge(&mut self, work: Work) {
+    pub(super) fn acknowledge(&mut self, mut work: Work) {
+        work.dying = None;
         let key = work.arrival.key;
         let stale = work.epoch != self.epoch;
         if !(stale || key.lane || work.arrival.last_delivery) {
@@ -98,6 +99,7 @@ impl Sidecar {
         if work.arrival.replay {
             return self.end_replay(work, Some(record));
         }
+        work.dying = Some(attempts);
         let (key, letter, writer) = (work.arrival.key, work.letter.clone(), self.writer.clone());
         self.hold_for(work, async move {
             writer.bury(&record, &letter.1, |stored| record.is_same_death(stored)).await;
@@ -123,6 +125,17 @@ impl Sidecar {
             }
             Event::Stored(key)
         });
+    }
+
+    /// The DLQ will not take these before the exit, and the server will not deliver them again.
+    pub(super) fn rescue_the_dying(&mut self) {
+        let stuck = self.settling.iter_mut().filter(|(_, work)| work.arrival.last_delivery);
+        let stuck: Vec<(Key, u32)> = stuck.filter_map(|(key, work)| Some((*key, work.dying.take()?))).collect();
+        for (key, attempts) in stuck {
+            if let Some(work) = self.unsettle(key) {
+                self.rescue(work, attempts - 1);
+            }
+        }
     }
 
     fn rescue(&mut self, work: Work, attempts: u32) {

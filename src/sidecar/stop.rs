@@ -51,9 +51,13 @@ impl Sidecar {
             stopping.gives_up.get_or_insert(stopping.grace_ends.max(now) + LAST_WORDS);
             self.dispatcher.release(now);
         }
-        let next = stopping.gives_up.unwrap_or(stopping.grace_ends);
+        let rescue_at = stopping.gives_up.map(|gives_up| gives_up - LAST_WORDS / 2);
+        let next = rescue_at.filter(|at| now < *at).or(stopping.gives_up).unwrap_or(stopping.grace_ends);
         for (work, after) in std::mem::take(&mut stopping.handed_back) {
             self.redeliver(work, after);
+        }
+        if rescue_at.is_some_and(|at| at <= now) {
+            self.rescue_the_dying();
         }
         Some(next)
     }

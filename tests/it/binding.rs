@@ -133,3 +133,11 @@ async fn a_list_of_urls_finds_the_server_that_is_up() {
     let _sidecar = rig.sidecar().env("NATS_URL", urls).start().await;
     assert_eq!(rig.app.wait_for_requests(1).await[0].text(), "order");
 }
+
+#[tokio::test]
+async fn a_filter_that_can_match_nothing_creates_no_consumer() {
+    let rig = Rig::new().await;
+    let sidecar = rig.sidecar().args(&["--consumer", "new", "--create-consumer", "--filter", "order.new"]);
+    assert_contains(&sidecar.exits(1).await.stderr(), &["order.new", "orders.>", "REDRIVE_FILTER"]);
+    assert_eq!(rig.js.stream(STREAM).await["state"]["consumer_count"], 1);
+}

@@ -156,7 +156,7 @@ async fn a_shutdown_with_the_dlq_full_leaves_the_message_for_the_next_sidecar() 
     let mut first = sidecar.env("REDRIVE_SHUTDOWN_GRACE", "500ms").start().await;
     first.wait_for_log("cannot write to the DLQ").await;
     first.stop().await;
-    assert_eq!(rig.js.message_count(STREAM).await, 1);
+    assert_eq!(rig.js.message_count("REDRIVE_REPLAY").await, 1);
 
     rig.js.update_stream(DLQ, json!({"max_bytes": -1})).await;
     let _second = rig.sidecar().start().await;

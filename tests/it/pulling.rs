@@ -133,3 +133,12 @@ async fn two_sidecars_share_a_consumer() {
     gate.open();
     expect_each_delivered_once(&rig, 100).await;
 }
+
+#[tokio::test]
+async fn a_small_max_bytes_still_lets_requests_overlap() {
+    let rig = Rig::with_consumer(json!({"max_bytes": 1024})).await;
+    rig.app.answer(|_| Reply::hang());
+    publish_distinct(&rig, 3, 10).await;
+    let _sidecar = rig.sidecar().start().await;
+    assert_eq!(rig.app.wait_for_requests(3).await.len(), 3);
+}

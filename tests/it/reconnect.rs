@@ -61,7 +61,7 @@ async fn a_deleted_consumer_is_reported_and_its_successors_limits_are_used() {
     rig.app.answer(|_| Reply::status(500));
     let mut sidecar = rig.sidecar().start().await;
     rig.js.api(&format!("CONSUMER.DELETE.{STREAM}.{CONSUMER}"), Value::Null).await;
-    assert_contains(&sidecar.wait_for_log("WARN").await, &["consumer"]);
+    assert_contains(&sidecar.wait_for_log("ERROR").await, &["consumer", "no longer exists"]);
 
     rig.js.add_consumer(STREAM, CONSUMER, json!({"max_deliver": 2, "max_batch": 1})).await;
     rig.publish("bad").await;

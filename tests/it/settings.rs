@@ -41,7 +41,9 @@ async fn config_says_where_each_value_came_from() {
         .exits(0)
         .await;
     let output = config.stdout();
-    for (value, source) in [("FROM_TOML", "file"), ("from-variable", "env"), ("17s", "flag"), ("64MiB", "default")] {
+    for (value, source) in
+        [("FROM_TOML", toml.path().to_str().unwrap()), ("from-variable", "env"), ("17s", "flag"), ("64MiB", "default")]
+    {
         let line = output.lines().find(|line| line.contains(value)).expect(value);
         assert_contains(line, &[source]);
     }
@@ -49,7 +51,7 @@ async fn config_says_where_each_value_came_from() {
 
 #[tokio::test]
 async fn the_example_file_is_accepted_without_a_warning() {
-    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/config/redrive.toml");
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/config/redrive.example.toml");
     let config = Redrive::new(&["config", "--config", example]).exits(0).await;
     assert_eq!(config.stderr(), "");
 }
@@ -157,4 +159,16 @@ async fn no_secret_and_no_body_is_logged_at_any_level() {
         let output = process.stdout() + &process.stderr();
         assert!(!output.is_empty() && !output.contains("hush"), "{output}");
     }
+}
+
+#[tokio::test]
+async fn waits_without_commas_are_not_added_up() {
+    let config = Redrive::new(&["config", "--backoff", "1s 5s 30s"]).exits(2).await;
+    assert_contains(&config.stderr(), &["commas", "1s,5s,30s,2m"]);
+}
+
+#[tokio::test]
+async fn a_query_in_the_apps_url_is_hidden() {
+    let config = Redrive::new(&["config", "--app", "http://127.0.0.1:1/in?token=hunter2"]).exits(0).await;
+    assert!(config.stdout().contains("/in?***") && !config.stdout().contains("hunter2"));
 }

@@ -102,3 +102,17 @@ async fn it_does_not_wait_for_a_server_that_is_away() {
         sidecar.stop().await;
     }
 }
+
+#[tokio::test]
+async fn a_last_delivery_that_the_full_dlq_refuses_outlives_a_stop_with_its_verdict() {
+    let rig = Rig::with(json!({"retention": "workqueue"}), json!({"max_deliver": 1})).await;
+    rig.app.answer(|_| Reply::status(422));
+    rig.publish("x".repeat(4096)).await;
+    let mut sidecar = rig.sidecar().args(&["--dlq-max-bytes", "1KiB", "--shutdown-grace", "0s"]).start().await;
+    sidecar.wait_for_log("cannot write to the DLQ").await;
+    sidecar.stop().await;
+
+    rig.js.update_stream(DLQ, json!({"max_bytes": -1})).await;
+    let _sidecar = rig.sidecar().start().await;
+    assert_fields(&rig.only_dead_letter().await, json!({"status": 422, "size": 4096, "replays": 0}));
+}

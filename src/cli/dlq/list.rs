@@ -53,13 +53,18 @@ pub async fn print(dlq: &Shelf, selection: &Selection, format: Format, follow: b
         }
     }
     if listing.count == 0 {
-        say_none(dlq, selection);
+        say_none(dlq, selection).await;
     }
     Ok(())
 }
 
-pub fn say_none(dlq: &Shelf, selection: &Selection) {
+pub async fn say_none(dlq: &Shelf, selection: &Selection) {
     output::note(format!("No dead letters in {} for {selection}.", dlq.stream));
+    if let Some(stream) = &selection.scope.stream
+        && let Ok(None) = dlq.js.stream(stream).await
+    {
+        output::note(format!("There is no stream {stream} either; names are case-sensitive."));
+    }
 }
 
 /// Entries, a line each.

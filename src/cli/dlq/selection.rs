@@ -12,7 +12,7 @@ use crate::policy::Reason;
 #[command(next_help_heading = "Selection")]
 pub struct Args {
     /// Entry numbers, as `dlq ls` shows them
-    #[arg(value_name = "ENTRY", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(value_name = "ENTRY", value_parser = from_one)]
     entries: Vec<u64>,
     /// The original subject, with NATS wildcards
     #[arg(long, value_parser = values::pattern)]
@@ -33,8 +33,12 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = Time::parse_loosely)]
     until: Option<Time>,
     /// At most this many, the oldest
-    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_parser = from_one)]
     limit: Option<u64>,
+}
+
+pub fn from_one(text: &str) -> Result<u64, &'static str> {
+    text.parse().ok().filter(|number| *number > 0).ok_or("give a whole number, from 1")
 }
 
 impl Args {

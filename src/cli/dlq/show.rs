@@ -21,7 +21,7 @@ const MOST_HEX: usize = 4096;
 #[derive(clap::Args)]
 pub struct Args {
     /// The entry's number, as `dlq ls` shows it
-    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(value_parser = super::selection::from_one)]
     entry: u64,
     /// Write the body alone, byte for byte
     #[arg(long, conflicts_with = "json")]

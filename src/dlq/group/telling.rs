@@ -49,9 +49,8 @@ fn from_text(text: &str) -> String {
         .filter(|line| !line.trim().is_empty() && !BOILERPLATE.iter().any(|start| line.trim().starts_with(start)));
     if text.starts_with("Traceback (most recent call last)") {
         // Python names the exception last. If that was cut off, the innermost frame is the best there is.
-        let exception =
-            lines.clone().filter(|line| !line.starts_with([' ', '\t']) && !line.starts_with("Traceback")).last();
-        let frame = lines.filter(|line| line.trim_start().starts_with("File ") && line.contains(", in ")).last();
+        let exception = lines.clone().rfind(|line| !line.starts_with([' ', '\t']) && !line.starts_with("Traceback"));
+        let frame = lines.clone().rfind(|line| line.trim_start().starts_with("File ") && line.contains(", in "));
         return exception.or(frame).unwrap_or("Traceback").to_owned();
     }
     let is_frame = |line: &&str| line.starts_with("at ") || line.starts_with("goroutine ");

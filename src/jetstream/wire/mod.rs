@@ -13,6 +13,6 @@ mod connect;
 mod link;
 pub mod protocol;
 
-pub use client::{Client, Link, Subscription};
+pub use client::{Client, Subscription};
 pub use connect::Patience;
 pub use protocol::Frame;

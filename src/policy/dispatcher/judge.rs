@@ -74,6 +74,8 @@ impl<T> Dispatcher<T> {
             Outcome::TimedOut if !past.has_failed => self.limit.timed_out(now, sent),
             Outcome::Failed { .. } => self.health.served(),
             Outcome::Lost => self.send_after = self.send_after.max(now + AFTER_A_CRASH),
+            // A later request got through, so the app is up and its queue of new connections was full.
+            Outcome::Unreachable if self.health.succeeded_since(sent.at) => self.limit.timed_out(now, sent),
             Outcome::Unreachable => self.health.went_down(),
             _ => {}
         }

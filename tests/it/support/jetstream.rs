@@ -73,9 +73,19 @@ impl JetStream {
     pub async fn wait_until_drained(&self, stream: &str, name: &str) {
         eventually(&format!("{stream}/{name} to drain"), async || {
             let info = self.consumer(stream, name).await;
-            info["num_pending"] == 0 && info["num_ack_pending"] == 0
+            info["num_pending"] == 0 && info["num_ack_pending"] == 0 && !self.has_unseen(&info).await
         })
         .await;
+    }
+
+    /// A consumer's `num_pending` rises a moment after the publish is confirmed.
+    async fn has_unseen(&self, consumer: &Value) -> bool {
+        let config = &consumer["config"];
+        let filter = config["filter_subject"].as_str().or(config["filter_subjects"][0].as_str()).unwrap_or(">");
+        let next = json!({"next_by_subj": filter, "seq": consumer["delivered"]["stream_seq"].as_u64().unwrap() + 1});
+        let subject = format!("$JS.API.STREAM.MSG.GET.{}", consumer["stream_name"].as_str().unwrap());
+        let reply = within("a stored message", self.client.request(subject, next.to_string().into())).await.unwrap();
+        serde_json::from_slice::<Value>(&reply.payload).unwrap()["error"].is_null()
     }
 
     /// Publishes, and returns the sequence that the stream gave the message.
