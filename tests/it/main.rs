@@ -9,6 +9,8 @@ mod catcher;
 mod demo;
 mod dlq;
 mod identity;
+mod outage;
+mod overload;
 mod pulling;
 mod reconnect;
 mod request;

@@ -64,6 +64,13 @@ impl Rig {
         self.js.publish(SUBJECT, &[], body).await
     }
 
+    /// Publishes `<label> 0`, `<label> 1` and so on.
+    pub async fn publish_many(&self, label: &str, count: usize) {
+        for number in 0..count {
+            self.publish(format!("{label} {number}")).await;
+        }
+    }
+
     /// Any command, pointed at this server.
     pub fn redrive(&self, args: &[&str]) -> Redrive {
         Redrive::new(args).env("NATS_URL", self.server.url())
