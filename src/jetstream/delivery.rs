@@ -57,6 +57,11 @@ fn numbers(reply: &[u8]) -> Option<[u64; 5]> {
 pub struct Ack(Bytes);
 
 impl Ack {
+    /// Stands for no message. Progress on it changes nothing, but the server counts it as activity.
+    pub fn of_nothing(stream: &str, consumer: &str) -> Self {
+        Self(format!("$JS.ACK.{stream}.{consumer}.1.0.0.0.0").into())
+    }
+
     pub fn done(&self, client: &Client) {
         self.send(client, b"");
     }

@@ -50,6 +50,8 @@ pub struct Past {
     /// The connection broke while it was in flight.
     pub suspect: bool,
     pub handed_back: u32,
+    /// Last attempts that timed out while the app was slow for everyone.
+    pub reprieves: u32,
 }
 
 impl Past {

@@ -158,8 +158,16 @@ impl Health {
 
     /// A message failed for the first time.
     pub fn first_failure(&mut self, now: Instant, sent: Instant) {
-        let streak = Streak::extend(&mut self.failures, sent);
-        if streak.length >= OUTAGE_STREAK && self.outage.is_none() && !self.grace.is_zero() {
+        Streak::extend(&mut self.failures, sent);
+        self.suspect_outage(now, OUTAGE_STREAK);
+    }
+
+    /// Declares an outage if this many messages have failed in a row.
+    pub fn suspect_outage(&mut self, now: Instant, enough: u32) {
+        if let Some(streak) = self.failures.filter(|streak| streak.length >= enough)
+            && self.outage.is_none()
+            && !self.grace.is_zero()
+        {
             self.outage = Some(Outage { began: streak.began, grace_ends: Some(now + self.grace) });
         }
     }

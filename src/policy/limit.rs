@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use super::pace::Pace;
 
 const START: usize = 4;
+/// With a quick handler the limit would be at its most before the first refusal, and all of it be refused.
+const DOUBLING: Duration = Duration::from_millis(20);
 /// Accepted answers between two tries of a refused level, beyond four rounds. It keeps refusals near 2%.
 const PATIENCE: usize = 40;
 /// A level accepted this often is not beyond the app's workers.
@@ -27,6 +29,7 @@ pub struct Sent {
 pub struct Limit {
     most: usize,
     slow: Duration,
+    began: Instant,
     current: usize,
     /// The level that was last too much. Until there is one, the limit doubles.
     ceiling: Option<usize>,
@@ -35,6 +38,8 @@ pub struct Limit {
     earned: usize,
     /// The highest level accepted since the last cut, and how often.
     proven: (usize, usize),
+    /// When a request last succeeded that had taken over half the timeout.
+    last_slow: Option<Instant>,
     pub pace: Pace,
 }
 
@@ -44,11 +49,13 @@ impl Limit {
         Self {
             most,
             slow: timeout / 2,
+            began: now,
             current,
             ceiling: None,
             cut: None,
             earned: 0,
             proven: (0, 0),
+            last_slow: None,
             pace: Pace::new(now),
         }
     }
@@ -57,13 +64,21 @@ impl Limit {
         self.current
     }
 
+    /// Whether even requests that succeeded were close to timing out, at that time or since.
+    pub fn was_slow_near(&self, time: Instant) -> bool {
+        self.last_slow.is_some_and(|last| last + 4 * self.slow >= time)
+    }
+
     /// After an outage, what was learned during it says nothing of the app.
     pub fn restart(&mut self, now: Instant) {
-        *self = Self { cut: Some((now, 0)), ..Self::new(now, self.most, self.slow * 2) };
+        *self = Self { cut: Some((now, 0)), last_slow: self.last_slow, ..Self::new(now, self.most, self.slow * 2) };
     }
 
     pub fn accepted(&mut self, now: Instant, sent: Sent) {
         self.pace.accepted(now);
+        if now - sent.at > self.slow {
+            self.last_slow = Some(now);
+        }
         if self.is_stale(sent) {
             return;
         }
@@ -76,6 +91,7 @@ impl Limit {
         }
         self.earned += 1;
         let price = match self.ceiling {
+            None if self.current >= START << ((now - self.began).as_millis() / DOUBLING.as_millis()).min(16) => return,
             None => 1,
             Some(ceiling) if self.current + 1 == ceiling => PATIENCE + 4 * self.current,
             Some(_) => self.current.div_ceil(2),

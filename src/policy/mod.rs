@@ -11,6 +11,8 @@ mod health;
 mod limit;
 mod pace;
 mod rate;
+#[cfg(test)]
+mod simulation;
 
 use std::time::Duration;
 

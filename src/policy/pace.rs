@@ -6,7 +6,9 @@
 use std::time::{Duration, Instant};
 
 const SLOWEST: f64 = 1.0;
-const CUT: f64 = 0.95;
+const CUT: f64 = 0.96;
+/// A busy app that refuses a smaller share than this is not helped by slowing down.
+const NOISE: f64 = 0.015;
 /// Refusals this close together are one piece of news.
 const BETWEEN_CUTS: Duration = Duration::from_millis(200);
 /// A timer that fires this late costs no throughput.
@@ -19,6 +21,8 @@ pub struct Pace {
     accepted: [u32; 10],
     tenth: u64,
     start: Instant,
+    /// Refusals within a second of the first of them.
+    refusals: Option<(Instant, u32)>,
     cut: Option<Cut>,
     next: Instant,
 }
@@ -33,14 +37,14 @@ struct Cut {
 
 impl Pace {
     pub fn new(now: Instant) -> Self {
-        Self { accepted: [0; 10], tenth: 0, start: now, cut: None, next: now }
+        Self { accepted: [0; 10], tenth: 0, start: now, refusals: None, cut: None, next: now }
     }
 
     /// Requests a second: creeping up past the rate that was refused, then ever faster.
     pub fn rate(&self, now: Instant) -> Option<f64> {
         let cut = self.cut?;
         let age = now.saturating_duration_since(cut.at).as_secs_f64().min(60.0);
-        Some(cut.rate * if cut.first { (4.0 * age).exp2() } else { 1.0 + 0.05 * age + 0.03 * age.powi(3) })
+        Some(cut.rate * if cut.first { (4.0 * age).exp2() } else { 1.0 + 0.01 * age + 0.005 * age.powi(4) })
     }
 
     pub fn next_send(&self) -> Option<Instant> {
@@ -65,7 +69,13 @@ impl Pace {
             return;
         }
         let measured = self.last_second(now);
-        let rate = self.rate(now).map_or(measured, |rate| measured.clamp(rate / 2.0, rate));
+        let (since, count) = self.refusals.filter(|(since, _)| now < *since + 10 * TENTH).unwrap_or((now, 0));
+        self.refusals = Some((since, count + 1));
+        if f64::from(count + 1) < measured * NOISE {
+            return;
+        }
+        self.refusals = None;
+        let rate = self.rate(now).map_or(measured, |rate| (rate + measured.min(rate)) / 2.0);
         self.cut = Some(Cut { at: now, rate: (rate * CUT).max(SLOWEST), first: self.cut.is_none() });
     }
 

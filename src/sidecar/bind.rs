@@ -125,8 +125,8 @@ pub fn warn_of_risks(stream: &StreamInfo, consumer: &ConsumerInfo, settings: &co
     }
     if !config.inactive_threshold.is_zero() {
         warn!(
-            "the server deletes this consumer when nobody has pulled for {} (inactive_threshold), and redrive does not pull \
-             while the app is down. To keep it: {edit} --inactive-threshold=0s",
+            "the server deletes this consumer when nobody has used it for {} (inactive_threshold). redrive keeps it alive \
+             while the app is down, but not while it is stopped or cut off itself. To keep it for good: {edit} --inactive-threshold=0s",
             text::duration(config.inactive_threshold)
         );
     }

@@ -8,7 +8,7 @@ use tracing::{error, info, warn};
 use super::{Event, Sidecar, bind, lane};
 use crate::jetstream::info::ConsumerInfo;
 use crate::jetstream::wire::Subscription;
-use crate::jetstream::{Delivery, Error, JetStream};
+use crate::jetstream::{Ack, Delivery, Error, JetStream};
 use crate::logging::Reminder;
 use crate::policy::{Source, State};
 use crate::text;
@@ -45,6 +45,7 @@ pub struct Monitor {
     check: Poll,
     describe: Poll,
     lane: Poll,
+    alive: Poll,
     /// Why the consumer cannot be served, while that is so.
     unbound: Option<String>,
     /// The state last logged, and whether the outage grace was then spent.
@@ -77,6 +78,7 @@ impl Monitor {
             check: poll(true),
             describe: poll(false),
             lane: poll(false),
+            alive: poll(true),
             unbound: None,
             reported: None,
             cause: String::new(),
@@ -134,8 +136,22 @@ impl Sidecar {
                 }
             });
         }
-        let next = [check.and_then(|period| self.monitor.check.due(period)), self.monitor.describe.due(describe)];
+        let next = [
+            check.and_then(|period| self.monitor.check.due(period)),
+            self.monitor.describe.due(describe),
+            self.keep_consumer_alive(now),
+        ];
         next.into_iter().flatten().fold(now + DESCRIBE_EVERY, Instant::min)
+    }
+
+    /// Without pulls or acks, as in a long outage, the server would delete a consumer that has an `inactive_threshold`.
+    fn keep_consumer_alive(&mut self, now: Instant) -> Option<Instant> {
+        let period = Some(self.consumer.config.inactive_threshold / 4).filter(|period| !period.is_zero())?;
+        if self.monitor.alive.start(now, period) {
+            Ack::of_nothing(&self.stream, &self.name).in_progress(&self.js.client);
+            self.monitor.alive.answered = Some(now);
+        }
+        self.monitor.alive.due(period)
     }
 
     pub(super) fn checked(&mut self, now: Instant, started: Instant, result: Result<(), String>) {
@@ -226,8 +242,9 @@ impl Sidecar {
         let shared = elsewhere > self.monitor.elsewhere || info.num_waiting > self.live.open_pulls() as u64;
         self.monitor.elsewhere = elsewhere;
         // The answer follows the deliveries that it counts, so none of those is still on its way.
-        let dry = info.num_pending == 0 || info.at_ack_cap() || (self.monitor.starved && self.settling.is_empty());
-        self.dispatcher.source(now, Source { asked, dry, shared });
+        let dry = info.num_pending == 0 || info.at_ack_cap();
+        let crowded = !dry && self.monitor.starved && self.settling.is_empty();
+        self.dispatcher.source(now, Source { asked, dry, crowded, shared });
         self.explain_standstill(&info);
         self.live.limits = (&info.config).into();
         self.consumer = *info;

@@ -80,7 +80,25 @@ impl Demo {
         ))?;
         say("\n$ redrive dlq ls")?;
         dlq::list::print(&self.dlq, &Selection::default(), TEXT, false).await?;
+        self.outage().await?;
         say("\nThat is all. The server and its data are removed.")
+    }
+
+    async fn outage(&self) -> anyhow::Result<()> {
+        say("\n2. The app's database goes down for three seconds, and 200 good orders arrive. Each try gets a 500.")?;
+        let (billed, failed) = (self.shop.billed.load(Relaxed), self.shop.failed.load(Relaxed));
+        let dead = self.settled().await?;
+        self.shop.database_is_down.store(true, Relaxed);
+        self.publish((101..=300).map(Order::good)).await?;
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        self.shop.database_is_down.store(false, Relaxed);
+        let failed = self.shop.failed.load(Relaxed) - failed;
+        say(format!(
+            "   A plain consumer would spend all 600 attempts. redrive saw an outage, and made {failed} requests."
+        ))?;
+        let dead = self.settled().await? - dead;
+        let billed = self.shop.billed.load(Relaxed) - billed;
+        say(format!("   The database is back: {billed} were billed, and {dead} became dead letters."))
     }
 
     async fn publish(&self, orders: impl Iterator<Item = Order>) -> anyhow::Result<()> {

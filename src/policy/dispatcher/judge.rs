@@ -7,6 +7,10 @@ use crate::policy::attempts::backoff;
 
 /// Refusals in a row, each while other messages were accepted, before they are the message's own fault.
 const STRIKES: u32 = 5;
+/// An app that is always slow must still let a message that hangs die.
+const REPRIEVES: u32 = 5;
+/// A consumer that keeps up is always empty for a moment. Only a longer gap shows that no more is coming.
+const LULL: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(1);
 /// A dying process may still accept a connection, and the next message would get the blame.
@@ -99,6 +103,7 @@ impl<T> Dispatcher<T> {
                     // Each halving of a hung batch would cost a whole timeout.
                     held.share = if outcome == Outcome::TimedOut { half.isqrt() } else { half };
                     held.past.suspect = outcome == Outcome::Lost;
+                    held.split.get_or_insert(now);
                 }
             }
             held.phase = Phase::Queued;
@@ -129,6 +134,8 @@ impl<T> Dispatcher<T> {
 
         // A sidecar that starts in mid-outage gets only redeliveries, and must see the outage too.
         let first_ever = held.past.attempt(&held.arrival) == 1 || self.health.successes == 0;
+        // The culprits of split batches fail in a row, long after the successes that came between them.
+        let amid_success = amid_success || held.split.is_some_and(|at| self.health.succeeded_since(at));
         if !std::mem::replace(&mut held.past.has_failed, true) && first_ever && !held.arrival.replay && !amid_success {
             self.health.first_failure(now, request.sent.at);
         }
@@ -188,6 +195,13 @@ impl<T> Dispatcher<T> {
             } else {
                 self.redeliver(key, wait);
             }
+        } else if reason == Reason::Timeout
+            && held.past.reprieves < REPRIEVES
+            && self.limit.was_slow_near(earlier.unwrap_or(now))
+        {
+            held.past.reprieves += 1;
+            let wait = backoff(&self.rules.backoff, held.past.reprieves, &mut self.random);
+            self.rest(key, now + wait, false);
         } else if held.arrival.replay
             || self.rules.outage_grace.is_zero()
             || self.health.grace_is_spent()
@@ -245,7 +259,7 @@ impl<T> Dispatcher<T> {
 
     /// The consumer had no new message at `asked`, so waiting for one would be waiting for ever.
     pub(super) fn no_witness_to_be_had(&mut self, asked: Instant) {
-        if !self.has_doubts() {
+        if !self.has_doubts() || self.last_fresh.is_some_and(|last| asked < last + LULL) {
             return;
         }
         let untried = |held: &super::Held<T>| !held.past.has_failed && held.refused.is_none();
@@ -271,7 +285,10 @@ impl<T> Dispatcher<T> {
     pub(super) fn changed_from(&mut self, now: Instant, was: State) {
         match self.state() {
             state if state == was => {}
-            State::Healthy => self.limit.restart(now),
+            State::Healthy => {
+                self.limit.restart(now);
+                self.pull_after = now;
+            }
             State::Down => self.pardon(|reason| reason != Reason::Crashed),
             State::Busy | State::Failing => self.pardon(|_| true),
         }

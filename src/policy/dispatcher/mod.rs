@@ -21,8 +21,9 @@ use super::{Arrival, Key, Outcome, Reason, Rules, State};
 /// because when every replica is unwell, passing messages around only spends their deliveries.
 const HOLD: Duration = Duration::from_secs(10);
 const HOLD_GROWTH: u32 = 6;
-/// After a hand-back, the others get this long to take the messages.
-const HEAD_START: Duration = Duration::from_millis(500);
+/// After a hand-back, the others get this long to take the messages: less if nothing is left to probe with.
+const HEAD_START: Duration = Duration::from_secs(5);
+const SHORT_HEAD_START: Duration = Duration::from_millis(500);
 
 /// What to do with a message that leaves the dispatcher.
 #[derive(Debug)]
@@ -72,6 +73,8 @@ pub struct Source {
     pub asked: Instant,
     /// No new message can be had.
     pub dry: bool,
+    /// There are new messages, but no memory to take one.
+    pub crowded: bool,
     /// Other workers pull from it too.
     pub shared: bool,
 }
@@ -101,6 +104,8 @@ struct Held<T> {
     arrived: Instant,
     /// The largest batch that it may join. It halves when one fails.
     share: usize,
+    /// When a batch that it was in first failed.
+    split: Option<Instant>,
     /// Its refusals in a row, with the successes and first refusals that there had been at the last.
     refused: Option<(u32, u64, u64)>,
 }
@@ -238,7 +243,7 @@ impl<T> Dispatcher<T> {
         self.bytes += arrival.bytes;
         self.held.insert(
             arrival.key,
-            Held { message, arrival, past, phase: Phase::Queued, arrived: now, share, refused: None },
+            Held { message, arrival, past, phase: Phase::Queued, arrived: now, share, split: None, refused: None },
         );
         match past {
             Past { suspect: true, .. } => self.suspects.push_back(arrival.key),
@@ -260,7 +265,13 @@ impl<T> Dispatcher<T> {
 
     pub fn source(&mut self, now: Instant, source: Source) {
         self.handing_back = source.shared && self.state() != State::Healthy && !self.overdue(now).is_empty();
-        if source.dry {
+        // Too few messages fit to reach the usual count, so these few have to do.
+        if source.crowded && self.has_doubts() && self.in_flight == 0 {
+            let was = self.state();
+            self.health.suspect_outage(now, 2);
+            self.changed_from(now, was);
+        }
+        if source.dry || source.crowded {
             self.no_witness_to_be_had(source.asked);
         }
     }
@@ -312,13 +323,16 @@ impl<T> Dispatcher<T> {
         self.handing_back = false;
         let mut keys = if self.state() == State::Healthy { Vec::new() } else { self.overdue(now) };
         keys.sort();
+        if keys.len() > 1 && keys.len() == self.held.len() && self.state() != State::Down {
+            keys.pop();
+        }
         for key in keys {
             if let Some(held) = self.held.get_mut(&key) {
                 held.past.correction -= 1;
                 held.past.handed_back += 1;
             }
             self.redeliver(key, Duration::ZERO);
-            self.pull_after = now + HEAD_START;
+            self.pull_after = now + if self.held.is_empty() { SHORT_HEAD_START } else { HEAD_START };
         }
         self.drop_strays();
     }
