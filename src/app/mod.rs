@@ -44,7 +44,13 @@ impl Answer {
 
     /// For logs. An answer's body may quote the message, so only its status is told.
     pub fn cause(&self) -> String {
-        self.status.map_or_else(|| self.error.clone(), |status| format!("status {status}"))
+        match (self.status, self.outcome) {
+            (None, _) => self.error.clone(),
+            (Some(status), Outcome::NotNow { after: Some(after) }) => {
+                format!("status {status}, Retry-After {}", text::duration(after))
+            }
+            (Some(status), _) => format!("status {status}"),
+        }
     }
 }
 

@@ -69,6 +69,7 @@ pub struct Health {
     recovered: Option<Instant>,
     /// When the newest request that succeeded was sent.
     newest_success: Option<Instant>,
+    newest_timeout: Option<Instant>,
     /// When the newest check that passed was started.
     newest_pass: Option<Instant>,
     pub successes: u64,
@@ -125,6 +126,19 @@ impl Health {
         if let Some(outage) = &mut self.outage {
             outage.grace_ends = outage.grace_ends.filter(|end| now < *end);
         }
+    }
+
+    pub fn told_to_wait(&mut self) {
+        self.busy = true;
+    }
+
+    pub fn timed_out(&mut self, sent: Instant) {
+        self.newest_timeout = self.newest_timeout.max(Some(sent));
+    }
+
+    /// Whether a request has timed out, and none sent since has succeeded.
+    pub fn is_hanging(&self) -> bool {
+        self.newest_timeout > self.newest_success
     }
 
     pub fn went_down(&mut self) {

@@ -11,6 +11,7 @@ mod health;
 mod limit;
 mod pace;
 mod rate;
+mod refusals;
 #[cfg(test)]
 mod simulation;
 

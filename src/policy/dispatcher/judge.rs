@@ -53,7 +53,14 @@ impl<T> Dispatcher<T> {
         let Some(&outcome) = outcomes.iter().find(|outcome| **outcome == Outcome::Accepted).or(outcomes.first()) else {
             return;
         };
-        let past = request.keys.first().and_then(|key| self.held.get(key)).map(|held| held.past).unwrap_or_default();
+        let first = request.keys.first().and_then(|key| self.held.get(key));
+        let (past, last_refusal) = first.map(|held| (held.past, held.refused)).unwrap_or_default();
+        let refused = matches!(outcome, Outcome::NotNow { .. });
+        match last_refusal {
+            None => self.refusals.first_try(refused),
+            Some((_, successes, _)) if successes < self.health.successes => self.refusals.retry(refused),
+            Some(_) => {}
+        }
         match outcome {
             Outcome::Accepted => {
                 self.limit.accepted(now, sent);
@@ -65,6 +72,7 @@ impl<T> Dispatcher<T> {
                 self.limit.accepted(now, sent);
                 self.health.served();
             }
+            Outcome::NotNow { .. } if self.refusals.are_selective() => self.limit.forgive(),
             Outcome::NotNow { after } if past.strikes < 2 => {
                 self.limit.refused(now, sent);
                 self.health.refused(now, sent.at, self.in_flight == 0);
@@ -73,9 +81,13 @@ impl<T> Dispatcher<T> {
                     after.filter(|_| self.health.is_refusing() && self.in_flight == 0 && self.held.len() > 2)
                 {
                     self.send_after = self.send_after.max(now + after);
+                    self.health.told_to_wait();
                 }
             }
-            Outcome::TimedOut if !past.has_failed => self.limit.timed_out(now, sent),
+            Outcome::TimedOut if !past.has_failed => {
+                self.limit.timed_out(now, sent);
+                self.health.timed_out(sent.at);
+            }
             Outcome::Failed { .. } => self.health.served(),
             Outcome::Lost => self.send_after = self.send_after.max(now + AFTER_A_CRASH),
             // A later request got through, so the app is up and its queue of new connections was full.
@@ -126,7 +138,8 @@ impl<T> Dispatcher<T> {
             Outcome::Rejected => return self.bury(key, Reason::Rejected),
             Outcome::Undeliverable => return self.bury(key, Reason::Undeliverable),
             Outcome::NotNow { after } => return self.refused(now, key, after),
-            Outcome::Failed { after } => (Reason::Failed, after),
+            // With no wait at all, a short outage would spend every attempt.
+            Outcome::Failed { after } => (Reason::Failed, after.filter(|after| !after.is_zero())),
             Outcome::TimedOut => (Reason::Timeout, None),
             Outcome::Lost if request.isolated => (Reason::Crashed, None),
             Outcome::Accepted | Outcome::Lost | Outcome::Unreachable => return self.requeue(key),
@@ -155,7 +168,8 @@ impl<T> Dispatcher<T> {
         let Some(held) = self.held.get_mut(&key) else { return };
         let (times, singled_out) = match held.refused {
             Some((times, successes, first_refusals)) => {
-                let others_refused = self.first_refusals - first_refusals;
+                let others_refused =
+                    if self.refusals.are_selective() { 0 } else { self.first_refusals - first_refusals };
                 let others_accepted = self.health.successes - successes;
                 if others_accepted > 0 && others_refused * 4 >= others_accepted {
                     held.past.strikes = 0;

@@ -15,6 +15,7 @@ use super::attempts::{Ledger, Past};
 use super::health::Health;
 use super::limit::{Limit, Sent};
 use super::rate::Rate;
+use super::refusals::Refusals;
 use super::{Arrival, Key, Outcome, Reason, Rules, State};
 
 /// How long an unwell app's sidecar keeps a message from other workers. Each return multiplies it,
@@ -116,6 +117,7 @@ pub struct Dispatcher<T> {
     health: Health,
     limit: Limit,
     rate: Option<Rate>,
+    refusals: Refusals,
     ledger: Ledger,
 
     held: FxHashMap<Key, Held<T>>,
@@ -150,6 +152,7 @@ impl<T> Dispatcher<T> {
             rate: rules.rate.and_then(|gap| Rate::new(now, gap)),
             rules,
             random,
+            refusals: Refusals::default(),
             ledger: Ledger::default(),
             held: FxHashMap::default(),
             bytes: 0,
@@ -265,8 +268,8 @@ impl<T> Dispatcher<T> {
 
     pub fn source(&mut self, now: Instant, source: Source) {
         self.handing_back = source.shared && self.state() != State::Healthy && !self.overdue(now).is_empty();
-        // Too few messages fit to reach the usual count, so these few have to do.
-        if source.crowded && self.has_doubts() && self.in_flight == 0 {
+        // The usual count is out of reach when few messages fit, or when each takes a whole timeout.
+        if (source.crowded && self.has_doubts() && self.in_flight == 0) || (!source.dry && self.health.is_hanging()) {
             let was = self.state();
             self.health.suspect_outage(now, 2);
             self.changed_from(now, was);

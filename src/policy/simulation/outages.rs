@@ -179,3 +179,23 @@ fn a_consumer_that_keeps_up_loses_nothing_to_an_outage() {
         assert_eq!((world.dead(), world.acked.len()), (vec![], 60));
     });
 }
+
+#[test]
+fn an_app_that_hangs_from_the_start_is_soon_seen_to_fail() {
+    let mut world = World::new(0, 200, rules(), |_| (FOR_EVER, OK));
+    assert_eq!(world.run_until(70.0).sidecars[0].dispatcher.state(), State::Failing);
+}
+
+#[test]
+fn a_pause_that_the_app_asks_for_is_a_state() {
+    let mut world = World::new(0, 200, rules(), |_| (0.001, Outcome::NotNow { after: Some(Duration::from_secs(300)) }));
+    assert_eq!(world.run_until(1.0).sidecars[0].dispatcher.state(), State::Busy);
+}
+
+#[test]
+fn a_retry_after_of_zero_does_not_hurry_the_attempts() {
+    let mut world = World::new(0, 3, rules(), |call| {
+        (0.001, if call.at < 4.0 { Outcome::Failed { after: Some(Duration::ZERO) } } else { OK })
+    });
+    assert_eq!(world.run_until(10.0).acked.len(), 3);
+}

@@ -147,3 +147,15 @@ fn a_rare_503_leaves_the_limit_alone() {
         expect_slots_in_use(&mut World::new(seed, u64::MAX, rules, handler));
     });
 }
+
+#[test]
+fn a_share_of_messages_that_always_get_503_does_not_slow_the_rest() {
+    for every in [4, 10, 20] {
+        let mut world = World::new(0, u64::MAX, Rules { concurrency: 16, ..rules() }, move |mut call| {
+            if call.messages[0] % every == 0 { (0.001, NOT_NOW) } else { (about(0.05, &mut call), OK) }
+        });
+        let used = world.run_until(40.0).acked_in(20.0..40.0) as f64 / (20.0 * 16.0 / 0.05);
+        println!("  one in {every}: {:.1}% of capacity", 100.0 * used);
+        assert!(used > 0.8);
+    }
+}
