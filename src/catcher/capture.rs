@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use super::Custody;
 use super::advisory::{Advisory, Kind};
+use super::clear::Clearer;
 use crate::dlq::{self, Record, Writer};
 use crate::jetstream::info::{Retention, StreamInfo};
 use crate::jetstream::{Error, JetStream, Lookup, Stored, code, found};
-use crate::message::{Message, Origin};
+use crate::message::{Message, Origin, Time};
 
 const PAUSE: Duration = Duration::from_millis(250);
 /// How long a stream must be missing to count as deleted, and how long that answer is then reused.
@@ -19,13 +20,20 @@ pub struct Capture {
     js: JetStream,
     writer: Writer,
     custody: Custody,
+    clearer: Option<Clearer>,
     /// Streams that were found to be gone, and when.
     deleted: Mutex<HashMap<String, Instant>>,
 }
 
 impl Capture {
-    pub fn new(js: &JetStream, writer: Writer, custody: Custody) -> Self {
-        Self { js: js.clone(), writer, custody, deleted: Mutex::default() }
+    pub fn new(js: &JetStream, writer: Writer, custody: Custody, clear_source: bool) -> Self {
+        Self {
+            js: js.clone(),
+            writer,
+            custody,
+            clearer: clear_source.then(Clearer::default),
+            deleted: Mutex::default(),
+        }
     }
 
     /// Keeps trying until the death is in the DLQ. Returns the size of the message.
@@ -38,29 +46,13 @@ impl Capture {
         if self.custody.has_settled(advisory.sequence, published) {
             return 0;
         }
-        let mut record = Record {
-            origin: Origin {
-                stream: advisory.stream.as_str().into(),
-                consumer: advisory.consumer.as_str().into(),
-                sequence: advisory.sequence,
-                published,
-            },
-            died: advisory.time,
-            reason: advisory.kind.reason(),
-            status: None,
-            error: advisory.reason.clone(),
-            attempts: advisory.deliveries,
-            replays: 0,
-            missing: None,
-            kind: dlq::Kind::Dead,
-        };
         match fetched {
-            Ok(Stored { message, .. }) => {
-                self.writer.bury(&record, &message, |stored| record.is_same_death(stored)).await;
-                message.size()
+            Ok(stored) => {
+                self.keep(advisory, &stored).await;
+                stored.message.size()
             }
             Err(Gone { why, stream_created }) => {
-                record.missing = Some(why);
+                let record = Record { missing: Some(why), ..record(advisory, None) };
                 // With no publish time to go by, an entry of this sequence is this message's,
                 // unless the stream was re-created between the two deaths.
                 let same = |stored: &Record| {
@@ -71,6 +63,15 @@ impl Capture {
                 self.writer.bury(&record, &Message::default(), same).await;
                 0
             }
+        }
+    }
+
+    /// Keeps trying until this message is in the DLQ.
+    pub async fn keep(&self, advisory: &Advisory, stored: &Stored) {
+        let record = record(advisory, Some(stored.time));
+        self.writer.bury(&record, &stored.message, |other| record.is_same_death(other)).await;
+        if let Some(clearer) = &self.clearer {
+            clearer.clear(&self.js, advisory, stored).await;
         }
     }
 
@@ -125,7 +126,26 @@ impl Capture {
     }
 }
 
+fn record(advisory: &Advisory, published: Option<Time>) -> Record {
+    Record {
+        origin: Origin {
+            stream: advisory.stream.as_str().into(),
+            consumer: advisory.consumer.as_str().into(),
+            sequence: advisory.sequence,
+            published,
+        },
+        died: advisory.time,
+        reason: advisory.kind.reason(),
+        status: None,
+        error: advisory.reason.clone(),
+        attempts: advisory.deliveries,
+        replays: 0,
+        missing: None,
+        kind: dlq::Kind::Dead,
+    }
+}
+
 struct Gone {
     why: String,
-    stream_created: Option<crate::message::Time>,
+    stream_created: Option<Time>,
 }

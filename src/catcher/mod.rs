@@ -6,8 +6,11 @@
 
 mod advisory;
 mod capture;
+mod clear;
 mod custody;
 mod feeds;
+mod stranded;
+mod watch;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
@@ -19,16 +22,16 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use crate::config::{self, Scope};
-use crate::dlq::Writer;
 use crate::jetstream::wire::Subscription;
 use crate::jetstream::{Ack, JetStream, PullEvent, Pulled, Puller};
 use crate::logging::Reminder;
 use crate::message::Message;
 use advisory::{Advisory, Kind};
-use capture::Capture;
+pub use capture::Capture;
 pub use custody::Custody;
 use feeds::Feed;
 pub use feeds::open as open_feeds;
+pub use watch::watch;
 
 /// Live advisories beyond this many are left to the stream, which keeps memory flat in a burst.
 const LIVE_QUEUE: usize = 16_384;
@@ -65,7 +68,7 @@ pub struct Catcher {
 
 impl Catcher {
     /// Starts listening. It opens the stream's side by itself, unless it is given that with [`Self::adopt`].
-    pub fn new(js: &JetStream, settings: &config::Streams, scope: Scope, writer: Writer, custody: Custody) -> Self {
+    pub fn new(js: &JetStream, settings: &config::Streams, scope: Scope, capture: Arc<Capture>) -> Self {
         let (sender, live) = mpsc::channel(LIVE_QUEUE);
         let subscribe = |kind: Kind| {
             let sender = sender.clone();
@@ -74,7 +77,7 @@ impl Catcher {
         };
         Self {
             _subscriptions: Kind::ALL.map(subscribe).into(),
-            capture: Arc::new(Capture::new(js, writer, custody)),
+            capture,
             largest: js.client.max_payload(),
             js: js.clone(),
             settings: settings.clone(),

@@ -6,8 +6,11 @@ use crate::config::Pairs;
 use crate::config::catalog::{self, Kind, SETTINGS, Section};
 
 /// The commands that take more than the general settings.
-const EXTRA: &[(&str, &[Section])] =
-    &[("run", &[Section::Sidecar, Section::Streams]), ("config", &[Section::Sidecar, Section::Streams])];
+const EXTRA: &[(&str, &[Section])] = &[
+    ("run", &[Section::Sidecar, Section::Streams]),
+    ("watch", &[Section::Watch, Section::Streams]),
+    ("config", &[Section::Sidecar, Section::Watch, Section::Streams]),
+];
 
 pub fn add_settings(root: Command) -> Command {
     let file =
@@ -24,6 +27,7 @@ fn heading(section: Section) -> &'static str {
         Section::General => "Scope and connection",
         Section::Streams => "redrive's streams",
         Section::Sidecar => "Sidecar",
+        Section::Watch => "Watcher",
     }
 }
 

@@ -34,6 +34,9 @@ enum Command {
         after_help = "Example:\n  redrive run --stream ORDERS --consumer billing --app http://127.0.0.1:8080/events"
     )]
     Run,
+    /// Keep the dead letters of consumers that stay as they are
+    #[command(after_help = "Example:\n  redrive watch --stream ORDERS")]
+    Watch,
     /// Look at dead letters
     #[command(subcommand, after_help = "Example:\n  redrive dlq ls")]
     Dlq(dlq::Command),
@@ -90,6 +93,7 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
     let verdict = runtime.block_on(async {
         match command {
             Command::Run => serve::run(&config).await,
+            Command::Watch => serve::watch(&config).await,
             Command::Dlq(command) => dlq::run(command, &config).await,
             Command::Config(format) => settings::show(sources, format),
             Command::Demo => demo::run().await,

@@ -37,3 +37,18 @@ pub async fn run(config: &Config) -> anyhow::Result<Verdict> {
     }
     Ok(Verdict::Fine)
 }
+
+/// It needs no wind-down: an advisory that is not finished stays in its stream.
+pub async fn watch(config: &Config) -> anyhow::Result<Verdict> {
+    let stop = stop_signal()?;
+    let watch = async {
+        let js = JetStream::connect(&config.nats, &format!("redrive watch {}", config.scope.tokens()), Patience::Wait)
+            .await?;
+        crate::catcher::watch(&js, config).await
+    };
+    tokio::select! {
+        failed = watch => failed?,
+        () = stop => tracing::info!("stopped"),
+    }
+    Ok(Verdict::Fine)
+}

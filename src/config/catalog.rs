@@ -9,6 +9,8 @@ pub enum Section {
     Streams,
     /// `run`.
     Sidecar,
+    /// `watch`.
+    Watch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +70,7 @@ const fn setting(
 }
 
 use Kind::{Secret, Switch, Text, Url};
-use Section::{General, Sidecar, Streams};
+use Section::{General, Sidecar, Streams, Watch};
 
 #[rustfmt::skip]
 pub const SETTINGS: &[Setting] = &[
@@ -104,4 +106,6 @@ pub const SETTINGS: &[Setting] = &[
     setting(Sidecar, Text, "reject_status", "400,413,422", "400,413,422", "Answers that dead-letter at once, or `none`"),
     setting(Sidecar, Text, "outage_grace", "10m", "10m", "How long \"everything fails\" is taken for an outage; 0s turns that off"),
     setting(Sidecar, Text, "shutdown_grace", "25s", "25s", "How long running requests may finish after SIGTERM"),
+
+    setting(Watch, Switch, "clear_source", "false", "true", "Delete each exhausted message from its work queue once the DLQ has it"),
 ];

@@ -24,6 +24,7 @@ pub struct Config {
     pub log: Log,
     pub app: App,
     pub sidecar: Sidecar,
+    pub clear_source: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -146,6 +147,7 @@ impl Config {
                 outage_grace: read.value("outage_grace", duration),
                 shutdown_grace: read.value("shutdown_grace", duration),
             },
+            clear_source: read.value("clear_source", values::switch),
         };
         if read.problems.is_empty() { Ok(config) } else { Err(Invalid(read.problems)) }
     }

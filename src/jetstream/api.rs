@@ -99,6 +99,14 @@ impl JetStream {
         found(info, &[code::CONSUMER_NOT_FOUND, code::STREAM_NOT_FOUND])
     }
 
+    /// The stream of this name, if it exists, or all of them.
+    pub async fn streams(&self, name: Option<&str>) -> Result<Vec<StreamInfo>, Error> {
+        match name {
+            Some(name) => Ok(self.stream(name).await?.into_iter().collect()),
+            None => self.pages("STREAM.LIST", json!({})).await,
+        }
+    }
+
     /// All streams, or those that take some of `subject`.
     pub async fn stream_names(&self, subject: Option<&str>) -> Result<Vec<String>, Error> {
         self.pages("STREAM.NAMES", json!({ "subject": subject })).await
@@ -143,6 +151,22 @@ impl JetStream {
     pub async fn put_consumer(&self, stream: &str, name: &str, config: &Value) -> Result<ConsumerInfo, Error> {
         let request = json!({ "stream_name": stream, "config": config });
         self.call(&format!("CONSUMER.CREATE.{stream}.{name}"), &request).await
+    }
+
+    /// Changes some fields of a consumer. The rest go back as they came, those unknown to redrive too.
+    pub async fn edit_consumer(
+        &self,
+        stream: &str,
+        name: &str,
+        changes: impl IntoIterator<Item = (&str, Value)>,
+    ) -> Result<ConsumerInfo, Error> {
+        #[derive(Deserialize)]
+        struct Info {
+            config: serde_json::Map<String, Value>,
+        }
+        let Info { mut config } = self.call(&format!("CONSUMER.INFO.{stream}.{name}"), &Value::Null).await?;
+        config.extend(changes.into_iter().map(|(field, value)| (field.to_owned(), value)));
+        self.put_consumer(stream, name, &config.into()).await
     }
 
     /// Reads one message. Unlike a direct get, this asks the leader and keeps the header bytes.

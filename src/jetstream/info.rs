@@ -22,6 +22,7 @@ pub struct StreamConfig {
     pub name: String,
     pub subjects: Vec<String>,
     pub retention: Retention,
+    pub num_replicas: u32,
     pub discard: String,
     pub max_msgs: i64,
     pub max_bytes: i64,

@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use crate::app::{Answer, App};
-use crate::catcher::{Catcher, Custody};
+use crate::catcher::{Capture, Catcher, Custody};
 use crate::config::{self, Config, Scope};
 use crate::dlq::{Head, Shelf, Writer};
 use crate::jetstream::info::ConsumerInfo;
@@ -129,7 +129,8 @@ impl Sidecar {
 
         // The first pull makes the server send the advisories that a killed sidecar left due.
         let custody = Custody::default();
-        let mut catcher = Catcher::new(js, &config.streams, scope.clone(), writer.clone(), custody.clone());
+        let capture = Arc::new(Capture::new(js, writer.clone(), custody.clone(), false));
+        let mut catcher = Catcher::new(js, &config.streams, scope.clone(), capture);
         if let Ok(feeds) = for_a_while(|| crate::catcher::open_feeds(js, &config.streams, scope)).await {
             catcher.adopt(feeds);
         }

@@ -1,0 +1,43 @@
+//! `--clear-source`: deletes an exhausted message from its work queue, once the DLQ has it.
+
+use std::sync::{Mutex, PoisonError};
+
+use tracing::warn;
+
+use super::advisory::Advisory;
+use crate::jetstream::info::Retention;
+use crate::jetstream::{Error, JetStream, Lookup, Stored, until_answered};
+use crate::logging::Reminder;
+use crate::message::subject;
+
+#[derive(Default)]
+pub struct Clearer {
+    refused: Mutex<Reminder>,
+}
+
+impl Clearer {
+    pub async fn clear(&self, js: &JetStream, advisory: &Advisory, copied: &Stored) {
+        if let Err(error) = until_answered(|| delete(js, advisory, copied)).await
+            && self.refused.lock().unwrap_or_else(PoisonError::into_inner).is_due()
+        {
+            warn!("message {} is in the DLQ, but stays in {} too: {error}", copied.sequence, advisory.stream);
+        }
+    }
+}
+
+/// An advisory is only hearsay, so the server must agree that the message was this consumer's to give up on.
+async fn delete(js: &JetStream, advisory: &Advisory, copied: &Stored) -> Result<(), Error> {
+    let Advisory { stream, consumer, sequence, .. } = advisory;
+    if js.stream(stream).await?.is_none_or(|info| info.config.retention != Retention::WorkQueue) {
+        return Ok(());
+    }
+    let was_delivered = js.consumer(stream, consumer).await?.is_some_and(|info| {
+        *sequence <= info.delivered.stream_seq
+            && info.config.filters().iter().any(|filter| subject::covers(filter, &copied.message.subject))
+    });
+    // While a full DLQ delayed the copy, the stream may have been re-created.
+    if was_delivered && js.get(stream, Lookup::Sequence(*sequence)).await?.is_some_and(|now| now.time == copied.time) {
+        js.delete(stream, *sequence).await?;
+    }
+    Ok(())
+}

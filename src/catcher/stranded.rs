@@ -1,0 +1,123 @@
+//! Finds the messages that a work queue exhausted before redrive came.
+//!
+//! A work queue deletes what is acknowledged, so whatever is still there behind a
+//! consumer's ack floor was given up on. The search runs once for a scope, and leaves a
+//! mark on redrive's own consumer: a second one would bring back entries that were dealt with.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde_json::Value;
+use tracing::info;
+
+use super::advisory::{Advisory, Kind};
+use super::capture::Capture;
+use crate::config::Config;
+use crate::dlq::Writer;
+use crate::jetstream::info::{ConsumerInfo, Retention};
+use crate::jetstream::{Error, JetStream, Lookup, code, found};
+use crate::message::Time;
+use crate::text;
+
+/// A cluster deletes an acknowledged message a moment after the ack floor has passed it.
+const DELETION_TIME: Duration = Duration::from_secs(2);
+/// With `--clear-source` nothing can come back, so the search also makes up for lost advisories.
+const AGAIN_AFTER: Duration = Duration::from_secs(600);
+const MARK: &str = "; stranded messages were copied";
+
+pub struct Search<'a> {
+    pub js: &'a JetStream,
+    pub config: &'a Config,
+    pub capture: &'a Capture,
+    pub writer: &'a Writer,
+}
+
+impl Search<'_> {
+    pub async fn run(&self, bookmark: Option<ConsumerInfo>) {
+        let marked = bookmark.as_ref().is_some_and(|consumer| consumer.config.description.ends_with(MARK));
+        if marked && !self.config.clear_source {
+            return;
+        }
+        loop {
+            let consumers = self.writer.persist("list the work queues", || self.consumers()).await;
+            join_all(consumers.iter().map(|consumer| self.sweep(consumer))).await;
+            if let Some(bookmark) = bookmark.as_ref().filter(|_| !marked) {
+                self.writer.persist("note that stranded messages were copied", || self.mark(bookmark)).await;
+            }
+            if !self.config.clear_source {
+                return;
+            }
+            tokio::time::sleep(AGAIN_AFTER).await;
+        }
+    }
+
+    async fn consumers(&self) -> Result<Vec<ConsumerInfo>, Error> {
+        let Config { scope, streams, .. } = self.config;
+        let mut all = Vec::new();
+        for stream in self.js.streams(scope.stream.as_deref()).await?.iter().map(|info| &info.config) {
+            if stream.retention == Retention::WorkQueue && !streams.namespace.owns(&stream.name) {
+                all.extend(self.js.consumers(&stream.name).await?);
+            }
+        }
+        all.retain(|consumer| scope.includes(&consumer.stream_name, &consumer.name));
+        Ok(all)
+    }
+
+    /// Follows the ack floor up to what had been delivered at the start. Advisories tell of the rest.
+    async fn sweep(&self, first: &ConsumerInfo) {
+        let (stream, name) = (&first.stream_name, &first.name);
+        let (mut consumer, mut searched) = (first.clone(), 0);
+        while searched < first.delivered.stream_seq {
+            let settled = if consumer.num_ack_pending == 0 { consumer.delivered } else { consumer.ack_floor };
+            let settled = settled.stream_seq.min(first.delivered.stream_seq);
+            tokio::time::sleep(DELETION_TIME).await;
+            match self.writer.persist("look at a work queue", || self.js.consumer(stream, name)).await {
+                Some(now) if now.delivered.stream_seq >= first.delivered.stream_seq => consumer = now,
+                _ => return,
+            }
+            let copied = self.copy(&consumer, searched + 1, settled).await;
+            if copied > 0 {
+                info!(
+                    stream,
+                    consumer = name,
+                    "found {} stranded in the work queue",
+                    text::count(copied, "message", "messages")
+                );
+            }
+            searched = searched.max(settled);
+        }
+    }
+
+    async fn copy(&self, consumer: &ConsumerInfo, first: u64, last: u64) -> u64 {
+        let (stream, mut copied) = (&consumer.stream_name, 0);
+        for filter in consumer.config.filters() {
+            let mut next = first;
+            while next <= last {
+                let get = || async {
+                    found(self.js.get(stream, Lookup::Next(filter, next)).await, &[code::STREAM_NOT_FOUND])
+                };
+                let stored = self.writer.persist("read a stranded message", get).await.flatten();
+                let Some(stored) = stored.filter(|stored| stored.sequence <= last) else { break };
+                let advisory = Advisory {
+                    kind: Kind::MaxDeliveries,
+                    stream: stream.clone(),
+                    consumer: consumer.name.clone(),
+                    sequence: stored.sequence,
+                    deliveries: consumer.config.delivery_limit().unwrap_or(0),
+                    time: Time::now(),
+                    reason: "found stranded in the work queue".into(),
+                    domain: String::new(),
+                };
+                self.capture.keep(&advisory, &stored).await;
+                (next, copied) = (stored.sequence + 1, copied + 1);
+            }
+        }
+        copied
+    }
+
+    async fn mark(&self, bookmark: &ConsumerInfo) -> Result<(), Error> {
+        let description = Value::from(format!("{}{MARK}", bookmark.config.description));
+        let marked = self.js.edit_consumer(&bookmark.stream_name, &bookmark.name, [("description", description)]).await;
+        found(marked, &[code::CONSUMER_NOT_FOUND, code::STREAM_NOT_FOUND]).map(drop)
+    }
+}
