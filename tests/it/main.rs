@@ -18,3 +18,5 @@ mod retention;
 mod retries;
 mod settings;
 mod shutdown;
+mod stranded;
+mod watch;

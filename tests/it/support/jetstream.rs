@@ -31,6 +31,30 @@ impl JetStream {
         self.request(&format!("$JS.API.{endpoint}"), HeaderMap::new(), body.into()).await
     }
 
+    /// As [`Self::api`], but gives nothing on an error or on silence, as during an election.
+    pub async fn try_api(&self, endpoint: &str, body: Value) -> Option<Value> {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let request = self.client.request(format!("$JS.API.{endpoint}"), body.into());
+        let reply = tokio::time::timeout(Duration::from_secs(1), request).await.ok()?.ok()?;
+        serde_json::from_slice::<Value>(&reply.payload).ok().filter(|reply| reply["error"].is_null())
+    }
+
+    /// Takes `count` messages at once, as a native worker would.
+    pub async fn pull_many(&self, stream: &str, consumer: &str, count: usize) -> Vec<Message> {
+        let inbox = self.client.new_inbox();
+        let messages = self.client.subscribe(inbox.clone()).await.unwrap();
+        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}");
+        self.client.publish_with_reply(subject, inbox, count.to_string().into()).await.unwrap();
+        within("pulled messages", messages.take(count).collect()).await
+    }
+
+    /// Terminates the next message, as a native worker would.
+    pub async fn terminate(&self, stream: &str, consumer: &str) {
+        let mut advisories = self.tap(&format!("$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED.{stream}.{consumer}")).await;
+        self.respond(&self.pull(stream, consumer).await, "+TERM").await;
+        advisories.next().await;
+    }
+
     async fn request(&self, subject: &str, headers: HeaderMap, body: Bytes) -> Value {
         let request = async_nats::Request::new().payload(body);
         let request = if headers.is_empty() { request } else { request.headers(headers) };

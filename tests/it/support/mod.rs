@@ -11,6 +11,7 @@
 //! Whatever it starts ends when dropped, and prints its log if the test is failing.
 
 mod app;
+mod cluster;
 mod jetstream;
 mod port;
 mod process;
@@ -21,6 +22,7 @@ mod server;
 mod wait;
 
 pub use app::App;
+pub use cluster::Cluster;
 pub use jetstream::{JetStream, nanos};
 pub use nix::sys::signal::Signal;
 pub use redrive::Redrive;

@@ -30,10 +30,11 @@ impl Redrive {
         Process::spawn(format!("redrive {}", args.join(" ")), &mut self.0)
     }
 
-    /// Spawns a sidecar, and waits until it is bound.
+    /// Spawns a sidecar or a watcher, and waits until it is bound or listening.
     pub async fn start(self) -> Process {
+        let watches = self.0.get_args().any(|arg| arg == "watch");
         let mut process = self.spawn();
-        process.wait_for_log(r#""message":"running"#).await;
+        process.wait_for_log(if watches { r#""message":"watching"# } else { r#""message":"running"# }).await;
         process
     }
 

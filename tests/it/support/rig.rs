@@ -85,6 +85,11 @@ impl Rig {
             .env("REDRIVE_BACKOFF", "50ms")
     }
 
+    /// `redrive watch` on the whole account.
+    pub fn watcher(&self) -> Redrive {
+        self.redrive(&["watch"])
+    }
+
     pub async fn consumer(&self) -> Value {
         self.js.consumer(STREAM, CONSUMER).await
     }

@@ -52,6 +52,15 @@ impl Server {
         self.process.insert(process).wait_for_log("Server is ready").await;
     }
 
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    /// Ends it as a crash would.
+    pub async fn kill(&mut self) {
+        self.process.take().expect("a running server").kill().await;
+    }
+
     /// Shuts down in good order, so that the store is flushed.
     pub async fn stop(&mut self) {
         let mut process = self.process.take().expect("a running server");
