@@ -76,16 +76,18 @@ async fn a_message_pending_below_a_stranded_one_is_left_to_its_worker() {
     for (args, left) in [(&[][..], 1), (&["--clear-source"], 0)] {
         let rig = work_queue().await;
         strand(&rig, "first").await;
+        // Only an ack moves the ack floor. Finding the first then shows that the search has run.
+        rig.js.respond(&hold(&rig).await, "+ACK").await;
         let pending = hold(&rig).await;
         strand(&rig, "last").await;
         let mut watcher = rig.watcher().args(args).start().await;
         watcher.wait_for_log("stranded in the work queue").await;
-        assert!(rig.dead_letters().await.iter().all(|entry| entry["sequence"] != 2));
-        rig.js.api(&format!("STREAM.MSG.GET.{STREAM}"), json!({"seq": 2})).await;
+        assert!(rig.dead_letters().await.iter().all(|entry| entry["sequence"] != 3));
+        rig.js.api(&format!("STREAM.MSG.GET.{STREAM}"), json!({"seq": 3})).await;
 
         rig.js.respond(&pending, "+ACK").await;
         let dead = rig.wait_for_dead_letters(2).await;
-        assert_eq!([&dead[0]["sequence"], &dead[1]["sequence"]], [1, 3]);
+        assert_eq!([&dead[0]["sequence"], &dead[1]["sequence"]], [1, 4]);
         wait_until_left(&rig, 2 * left).await;
     }
 }
