@@ -213,3 +213,6 @@ fn escape(value: &[u8], out: &mut Vec<u8>) {
         if plain { out.push(byte) } else { out.extend_from_slice(percent_encode_byte(byte).as_bytes()) }
     }
 }
+
+#[cfg(test)]
+mod roundtrip;
