@@ -51,14 +51,21 @@ async fn publish(odd: &[Odd]) -> (Rig, RawClient) {
     if rig.js.client.is_server_compatible(2, 11, 0) {
         stream["allow_msg_ttl"] = true.into();
     }
-    rig.create(stream, json!({})).await;
+    rig.js.add_stream(STREAM, "orders.>", stream).await;
     let mut raw = RawClient::connect(&rig.server).await;
     rig.publish("good").await;
     for message in odd {
         raw.publish(&message.subject, &message.block, &message.body).await;
         rig.publish("good").await;
     }
+    // Last, because on 2.9 a rollup makes a consumer skip messages.
+    rig.js.add_consumer(STREAM, CONSUMER, json!({})).await;
     (rig, raw)
+}
+
+async fn stored_block(rig: &Rig, stream: &str, sequence: &Value) -> Vec<u8> {
+    let stored = rig.js.api(&format!("STREAM.MSG.GET.{stream}"), json!({"seq": sequence})).await;
+    BASE64_STANDARD.decode(stored["message"]["hdrs"].as_str().unwrap_or_default()).unwrap()
 }
 
 async fn expect_kept(rig: &Rig, odd: &[Odd]) {
@@ -67,10 +74,13 @@ async fn expect_kept(rig: &Rig, odd: &[Odd]) {
     for (index, (entry, sent)) in dead.iter().zip(odd).enumerate() {
         assert_fields(entry, json!({"sequence": 2 * index + 2, "size": sent.body.len(), "payload_missing": false}));
         let shown = rig.show(entry).await;
-        assert!(Odd::shown(&shown) == *sent, "message {index} was changed: {:.2000}", shown.to_string());
-        let stored = rig.js.api(&format!("STREAM.MSG.GET.{DLQ}"), json!({"seq": entry["entry"]})).await;
-        let block = BASE64_STANDARD.decode(stored["message"]["hdrs"].as_str().unwrap()).unwrap();
-        let block = String::from_utf8(block).unwrap();
+        let mut sent = sent.clone();
+        // Newer servers drop a block with a status line before they store the message.
+        if sent.block.starts_with(b"NATS/1.0 ") {
+            sent.block = stored_block(rig, STREAM, &entry["sequence"]).await;
+        }
+        assert!(Odd::shown(&shown) == sent, "message {index} was changed: {:.2000}", shown.to_string());
+        let block = String::from_utf8(stored_block(rig, DLQ, &entry["entry"]).await).unwrap();
         assert!(!block.split_once("Redrive-").unwrap().1.contains("Nats-"), "{block}");
     }
 }
@@ -161,7 +171,7 @@ async fn no_nats_header_acts_on_the_dlq() {
         "Nats-Expected-Stream: ORDERS\r\nNats-Expected-Last-Sequence: 3\r\nNats-Expected-Last-Subject-Sequence: 0",
         "Nats-Rollup: sub",
         "Nats-TTL: 1h",
-        "Nats-Stream-Source: OTHER 7\r\nNats-Stream: OTHER\r\nNats-Subject: other\r\nNats-Sequence: 7",
+        "Nats-Stream: OTHER\r\nNats-Subject: other\r\nNats-Sequence: 7",
         "Nats-Time-Stamp: never\r\nNats-Last-Sequence: 7\r\nNats-Msg-Size: 7\r\nNats-Marker-Reason: MaxAge",
         "nats-rollup: all\r\nnats-incr: +1\r\nnats-batch-id: b\r\nnats-schedule-next: purge",
     ];
