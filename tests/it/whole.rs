@@ -100,7 +100,12 @@ async fn through_run(odd: &[Odd]) -> Vec<Option<hyper::HeaderMap>> {
         assert!(request.body == sent.body, "the app got another body for message {index}");
         Some(request.headers.clone())
     };
-    odd.iter().enumerate().map(reached).collect()
+    let reached: Vec<_> = odd.iter().enumerate().map(reached).collect();
+    for entry in rig.dead_letters().await {
+        let delivered = reached[entry["sequence"].as_u64().unwrap() as usize / 2 - 1].is_some();
+        assert_eq!(entry["reason"], if delivered { "rejected" } else { "undeliverable" });
+    }
+    reached
 }
 
 /// A native worker terminates the odd messages.
