@@ -37,19 +37,26 @@ impl Capture {
     }
 
     /// Keeps trying until the death is in the DLQ. Returns the size of the message.
-    pub async fn capture(&self, advisory: &Advisory) -> usize {
+    /// It gives up on a stream that cannot be read, which would otherwise hold up all the others.
+    pub async fn capture(&self, advisory: &Advisory) -> Result<usize, Error> {
         while self.custody.holds(advisory.sequence) {
             tokio::time::sleep(PAUSE).await;
         }
-        let fetched = self.writer.persist("read an exhausted message", || self.fetch(advisory)).await;
+        let fetch = || async {
+            match self.fetch(advisory).await {
+                Err(error) if error.is_passing() && !error.is(code::STREAM_OFFLINE) => Err(error),
+                lasting => Ok(lasting),
+            }
+        };
+        let fetched = self.writer.persist("read an exhausted message", fetch).await?;
         let published = fetched.as_ref().ok().map(|stored| stored.time);
         if self.custody.has_settled(advisory.sequence, published) {
-            return 0;
+            return Ok(0);
         }
         match fetched {
             Ok(stored) => {
                 self.keep(advisory, &stored).await;
-                stored.message.size()
+                Ok(stored.message.size())
             }
             Err(Gone { why, stream_created }) => {
                 let record = Record { missing: Some(why), ..record(advisory, None) };
@@ -61,7 +68,7 @@ impl Capture {
                         && !stream_created.is_some_and(|created| earlier < created && created <= later)
                 };
                 self.writer.bury(&record, &Message::default(), same).await;
-                0
+                Ok(0)
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::advisory::Advisory;
 use crate::jetstream::info::Retention;
@@ -32,12 +32,15 @@ async fn delete(js: &JetStream, advisory: &Advisory, copied: &Stored) -> Result<
         return Ok(());
     }
     let was_delivered = js.consumer(stream, consumer).await?.is_some_and(|info| {
-        *sequence <= info.delivered.stream_seq
+        // A consumer that was re-created since is trying the message again.
+        info.created <= advisory.time
+            && *sequence <= info.delivered.stream_seq
             && info.config.filters().iter().any(|filter| subject::covers(filter, &copied.message.subject))
     });
     // While a full DLQ delayed the copy, the stream may have been re-created.
     if was_delivered && js.get(stream, Lookup::Sequence(*sequence)).await?.is_some_and(|now| now.time == copied.time) {
         js.delete(stream, *sequence).await?;
+        debug!(stream, sequence, "cleared from the work queue");
     }
     Ok(())
 }

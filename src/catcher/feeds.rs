@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tracing::warn;
@@ -14,7 +15,7 @@ use super::advisory::Kind;
 use crate::config::{self, Scope};
 use crate::dlq::{ensure_stream, stream_config};
 use crate::jetstream::info::ConsumerInfo;
-use crate::jetstream::{JetStream, code, durable_name};
+use crate::jetstream::{Error, JetStream, code, durable_name};
 use crate::message::subject;
 
 /// How long capture may be away, or the DLQ full, before advisories are lost.
@@ -26,7 +27,12 @@ pub struct Feed {
     pub consumer: ConsumerInfo,
     /// Filters of redrive's other consumers on this stream, each with the sequence that it has dealt with.
     done_elsewhere: Vec<(String, u64)>,
+    /// Filters, its own among them, whose consumers have been searched for stranded messages.
+    pub searched: Vec<String>,
 }
+
+/// Ends the description of a consumer whose scope has been searched.
+pub const SEARCHED: &str = "; stranded messages were copied";
 
 impl Feed {
     /// Without this, a new watcher would bring back entries that were captured, and then replayed or deleted.
@@ -125,20 +131,38 @@ async fn feed(js: &JetStream, settings: &config::Streams, stream: &str, filter: 
     let prefix = format!("{}-catch", settings.namespace.as_str());
     let name = durable_name(&prefix, filter.trim_start_matches("$JS.EVENT.ADVISORY.CONSUMER."));
     let (own, others): (Vec<_>, Vec<_>) = js.consumers(stream).await?.into_iter().partition(|other| other.name == name);
-    let config = json!({
+    let consumer = match own.into_iter().next() {
+        Some(consumer) => consumer,
+        None => {
+            create(js, stream, &name, filter).await.with_context(|| format!("cannot add a consumer to {stream}"))?
+        }
+    };
+    let siblings: Vec<_> = others.into_iter().filter(|other| other.name.starts_with(&prefix)).collect();
+    let searched = siblings.iter().chain([&consumer]).filter(|other| other.config.description.ends_with(SEARCHED));
+    Ok(Feed {
+        searched: searched.map(|other| other.config.filter_subject.clone()).collect(),
+        done_elsewhere: siblings
+            .into_iter()
+            .map(|other| (other.config.filter_subject, other.ack_floor.stream_seq))
+            .collect(),
+        consumer,
+    })
+}
+
+async fn create(js: &JetStream, stream: &str, name: &str, filter: &str) -> Result<ConsumerInfo, Error> {
+    let mut config = json!({
         "durable_name": name, "description": "Advisories that redrive turns into dead letters",
         "filter_subject": filter, "ack_policy": "explicit", "ack_wait": ACK_WAIT.as_nanos() as u64,
         "max_ack_pending": 10_000, "inactive_threshold": KEPT_FOR.as_nanos() as u64,
     });
-    let consumer = match own.into_iter().next() {
-        Some(consumer) => consumer,
-        None => js.put_consumer(stream, &name, &config).await?,
-    };
-    let siblings = others.into_iter().filter(|other| other.name.starts_with(&prefix));
-    Ok(Feed {
-        consumer,
-        done_elsewhere: siblings.map(|other| (other.config.filter_subject, other.ack_floor.stream_seq)).collect(),
-    })
+    match js.put_consumer(stream, name, &config).await {
+        Err(error) if error.is(code::MAX_ACK_PENDING_EXCEEDED) || error.is(code::INACTIVE_THRESHOLD_EXCEEDED) => {
+            // The stream or the account has limits of its own, which zero stands for.
+            (config["max_ack_pending"], config["inactive_threshold"]) = (0.into(), 0.into());
+            js.put_consumer(stream, name, &config).await
+        }
+        created => created,
+    }
 }
 
 #[cfg(test)]

@@ -23,7 +23,7 @@ use tracing::warn;
 
 use crate::config::{self, Scope};
 use crate::jetstream::wire::Subscription;
-use crate::jetstream::{Ack, JetStream, PullEvent, Pulled, Puller};
+use crate::jetstream::{Ack, Error, JetStream, PullEvent, Pulled, Puller};
 use crate::logging::Reminder;
 use crate::message::Message;
 use advisory::{Advisory, Kind};
@@ -41,6 +41,11 @@ const MEMORY: usize = 32 << 20;
 const PULL: usize = 128;
 const REOPEN_AFTER: Duration = Duration::from_secs(2);
 
+/// Another stream may stop capturing advisories, or start to, and nothing would tell.
+const RECHECK_AFTER: Duration = Duration::from_secs(30);
+/// How long an advisory waits when its stream cannot be read.
+const POSTPONE: Duration = Duration::from_secs(30);
+
 type Id = u64;
 
 pub struct Catcher {
@@ -54,7 +59,7 @@ pub struct Catcher {
     pulled: mpsc::UnboundedReceiver<(usize, Pulled)>,
     reopen: Option<Instant>,
     queue: VecDeque<(Advisory, Ack)>,
-    copying: JoinSet<(Id, usize)>,
+    copying: JoinSet<(Id, Result<usize, Error>)>,
     /// The advisories being copied, each with its latest delivery from the stream.
     started: HashMap<Id, Option<Ack>>,
     /// Two generations of finished advisories, so that the second copy of each costs nothing.
@@ -64,6 +69,7 @@ pub struct Catcher {
     largest: usize,
     malformed: Reminder,
     unfed: Reminder,
+    unreadable: Reminder,
 }
 
 impl Catcher {
@@ -93,10 +99,16 @@ impl Catcher {
             ids: RandomState::new(),
             malformed: Reminder::default(),
             unfed: Reminder::default(),
+            unreadable: Reminder::default(),
         }
     }
 
     pub fn adopt(&mut self, feeds: Vec<Feed>) {
+        self.reopen = Some(Instant::now() + RECHECK_AFTER);
+        let identity = |feed: &Feed| (feed.consumer.stream_name.clone(), feed.consumer.name.clone());
+        if feeds.iter().map(identity).eq(self.feeds.iter().map(|(feed, _)| identity(feed))) {
+            return;
+        }
         let (sender, pulled) = mpsc::unbounded_channel();
         let pullers = feeds.into_iter().enumerate().map(|(index, feed)| {
             let (consumer, sender) = (&feed.consumer, sender.clone());
@@ -104,7 +116,7 @@ impl Catcher {
             let puller = Puller::new(&self.js, &consumer.stream_name, &consumer.name, (&consumer.config).into(), sink);
             (feed, puller)
         });
-        (self.feeds, self.pulled, self.reopen) = (pullers.collect(), pulled, None);
+        (self.feeds, self.pulled) = (pullers.collect(), pulled);
     }
 
     /// Runs until it is dropped. Whatever it had not finished is still in the stream.
@@ -125,7 +137,7 @@ impl Catcher {
             let deadline = self.feeds.iter().filter_map(|(_, puller)| puller.deadline()).chain(reopen).min();
             let has_room = self.has_room();
             tokio::select! {
-                Some(copied) = self.copying.join_next() => copied.into_iter().for_each(|(id, size)| self.finish(id, size)),
+                Some(copied) = self.copying.join_next() => copied.into_iter().for_each(|(id, copied)| self.finish(id, copied)),
                 Some((feed, pulled)) = self.pulled.recv() => self.accept(feed, pulled),
                 Some(parsed) = self.live.recv(), if has_room => match parsed {
                     Ok(advisory) => self.start(advisory, None),
@@ -152,7 +164,7 @@ impl Catcher {
     fn pull(&mut self, now: Instant) {
         for (_, puller) in &mut self.feeds {
             if puller.expire(now) {
-                self.reopen.get_or_insert(now + REOPEN_AFTER);
+                hasten(&mut self.reopen, now);
             }
             if self.queue.len() + puller.requested() <= PULL / 2 {
                 puller.pull(now, PULL, MEMORY / 4, true);
@@ -176,7 +188,7 @@ impl Catcher {
                 }
                 delivery.ack.done(&self.js.client);
             }
-            PullEvent::Trouble(_) => drop(self.reopen.get_or_insert(now + REOPEN_AFTER)),
+            PullEvent::Trouble(_) => hasten(&mut self.reopen, now),
             PullEvent::Quiet => {}
         }
     }
@@ -202,10 +214,18 @@ impl Catcher {
         }
     }
 
-    fn finish(&mut self, id: Id, size: usize) {
-        if let Some(ack) = self.started.remove(&id).flatten() {
-            ack.done(&self.js.client);
-        }
+    fn finish(&mut self, id: Id, copied: Result<usize, Error>) {
+        let ack = self.started.remove(&id).flatten();
+        let size = match copied {
+            Ok(size) => size,
+            Err(error) => {
+                if self.unreadable.is_due() {
+                    warn!("cannot read an exhausted message: {error}; its advisory is kept for later");
+                }
+                return ack.iter().for_each(|ack| ack.again_after(&self.js.client, POSTPONE));
+            }
+        };
+        ack.inspect(|ack| ack.done(&self.js.client));
         if self.finished[0].len() >= 2 * LIVE_QUEUE {
             self.finished.swap(0, 1);
             self.finished[0].clear();
@@ -213,4 +233,8 @@ impl Catcher {
         self.finished[0].insert(id);
         self.largest = size.max(self.largest - self.largest / 8);
     }
+}
+
+fn hasten(reopen: &mut Option<Instant>, now: Instant) {
+    *reopen = reopen.iter().copied().chain([now + REOPEN_AFTER]).min();
 }

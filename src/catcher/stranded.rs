@@ -1,7 +1,7 @@
 //! Finds the messages that a work queue exhausted before redrive came.
 //!
 //! A work queue deletes what is acknowledged, so whatever is still there behind a
-//! consumer's ack floor was given up on. The search runs once for a scope, and leaves a
+//! consumer's ack floor was given up on. The search runs once for a consumer, and leaves a
 //! mark on redrive's own consumer: a second one would bring back entries that were dealt with.
 
 use std::time::Duration;
@@ -12,18 +12,18 @@ use tracing::info;
 
 use super::advisory::{Advisory, Kind};
 use super::capture::Capture;
-use crate::config::Config;
+use super::feeds::SEARCHED;
+use crate::config::{Config, Scope};
 use crate::dlq::Writer;
 use crate::jetstream::info::{ConsumerInfo, Retention};
 use crate::jetstream::{Error, JetStream, Lookup, code, found};
-use crate::message::Time;
+use crate::message::{Time, subject};
 use crate::text;
 
 /// A cluster deletes an acknowledged message a moment after the ack floor has passed it.
 const DELETION_TIME: Duration = Duration::from_secs(2);
 /// With `--clear-source` nothing can come back, so the search also makes up for lost advisories.
 const AGAIN_AFTER: Duration = Duration::from_secs(600);
-const MARK: &str = "; stranded messages were copied";
 
 pub struct Search<'a> {
     pub js: &'a JetStream,
@@ -33,16 +33,17 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    pub async fn run(&self, bookmark: Option<ConsumerInfo>) {
-        let marked = bookmark.as_ref().is_some_and(|consumer| consumer.config.description.ends_with(MARK));
-        if marked && !self.config.clear_source {
-            return;
-        }
+    /// `searched` are the advisory subjects of the consumers that earlier searches covered.
+    pub async fn run(&self, mut bookmark: Option<ConsumerInfo>, searched: Vec<String>) {
+        let is_due = |consumer: &&ConsumerInfo| {
+            let subject = Kind::MaxDeliveries.subject(&Scope::one(&consumer.stream_name, &consumer.name));
+            self.config.clear_source || !searched.iter().any(|filter| subject::covers(filter, subject.as_bytes()))
+        };
         loop {
             let consumers = self.writer.persist("list the work queues", || self.consumers()).await;
-            join_all(consumers.iter().map(|consumer| self.sweep(consumer))).await;
-            if let Some(bookmark) = bookmark.as_ref().filter(|_| !marked) {
-                self.writer.persist("note that stranded messages were copied", || self.mark(bookmark)).await;
+            join_all(consumers.iter().filter(is_due).map(|consumer| self.sweep(consumer))).await;
+            if let Some(bookmark) = bookmark.take().filter(|own| !own.config.description.ends_with(SEARCHED)) {
+                self.writer.persist("note that stranded messages were copied", || self.mark(&bookmark)).await;
             }
             if !self.config.clear_source {
                 return;
@@ -105,7 +106,8 @@ impl Search<'_> {
                     sequence: stored.sequence,
                     deliveries: consumer.config.delivery_limit().unwrap_or(0),
                     time: Time::now(),
-                    reason: "found stranded in the work queue".into(),
+                    reason: "found stranded in the work queue: its consumer has passed it, and will not deliver it"
+                        .into(),
                     domain: String::new(),
                 };
                 self.capture.keep(&advisory, &stored).await;
@@ -116,7 +118,7 @@ impl Search<'_> {
     }
 
     async fn mark(&self, bookmark: &ConsumerInfo) -> Result<(), Error> {
-        let description = Value::from(format!("{}{MARK}", bookmark.config.description));
+        let description = Value::from(format!("{}{SEARCHED}", bookmark.config.description));
         let marked = self.js.edit_consumer(&bookmark.stream_name, &bookmark.name, [("description", description)]).await;
         found(marked, &[code::CONSUMER_NOT_FOUND, code::STREAM_NOT_FOUND]).map(drop)
     }

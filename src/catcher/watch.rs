@@ -21,9 +21,10 @@ pub async fn watch(js: &JetStream, config: &Config) -> anyhow::Result<()> {
     let capture = Arc::new(Capture::new(js, writer.clone(), Custody::default(), config.clear_source));
     let mut catcher = Catcher::new(js, settings, scope.clone(), capture.clone());
     until_answered(|| writer.dlq.ensure()).await?;
-    let mut bookmark = None;
+    let (mut bookmark, mut searched) = (None, Vec::new());
     if let Ok(feeds) = for_a_while(|| feeds::open(js, settings, scope)).await {
         bookmark = feeds.first().map(|feed| feed.consumer.clone());
+        searched = feeds.iter().flat_map(|feed| feed.searched.clone()).collect();
         catcher.adopt(feeds);
     }
 
@@ -40,7 +41,7 @@ pub async fn watch(js: &JetStream, config: &Config) -> anyhow::Result<()> {
     info!(scope = %scope, dlq = writer.dlq.stream, clear_source = config.clear_source, "watching");
 
     let search = stranded::Search { js, config, capture: &capture, writer: &writer };
-    tokio::join!(catcher.run(), writer.dlq.clone().keep_tidy(), search.run(bookmark));
+    tokio::join!(catcher.run(), writer.dlq.clone().keep_tidy(), search.run(bookmark, searched));
     Ok(())
 }
 

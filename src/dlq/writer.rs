@@ -73,7 +73,7 @@ impl Writer {
             _ => String::new(),
         };
         error!(
-            "cannot write to the DLQ {stream}: {error:#}{remedy}. Nothing is lost: failed messages are held, and work stops as they pile up"
+            "cannot write to the DLQ {stream}: {error:#}{remedy}. Dead letters wait until it takes them, and a sidecar stops work as they pile up"
         );
     }
 

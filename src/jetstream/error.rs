@@ -18,6 +18,7 @@ pub mod code {
     pub const NOT_ENABLED: u32 = 10076;
     pub const STORE_FAILED: u32 = 10077;
     pub const MAX_ACK_PENDING_EXCEEDED: u32 = 10121;
+    pub const INACTIVE_THRESHOLD_EXCEEDED: u32 = 10153;
     pub const CONCURRENT_WRITE: u32 = 10164;
     pub const CLUSTER_UNAVAILABLE: u32 = 10008;
     pub const CLUSTER_NOT_LEADER: u32 = 10009;
