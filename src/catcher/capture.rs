@@ -76,7 +76,11 @@ impl Capture {
     /// Keeps trying until this message is in the DLQ.
     pub async fn keep(&self, advisory: &Advisory, stored: &Stored) {
         let record = record(advisory, Some(stored.time));
-        self.writer.bury(&record, &stored.message, |other| record.is_same_death(other)).await;
+        let mut message = stored.message.clone();
+        if let Some(subject) = self.js.exact_subject(&advisory.stream, stored).await {
+            message.subject = subject;
+        }
+        self.writer.bury(&record, &message, |other| record.is_same_death(other)).await;
         if let Some(clearer) = &self.clearer {
             clearer.clear(&self.js, advisory, stored).await;
         }

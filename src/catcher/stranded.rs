@@ -67,7 +67,7 @@ impl Search<'_> {
     /// Follows the ack floor up to what had been delivered at the start. Advisories tell of the rest.
     async fn sweep(&self, first: &ConsumerInfo) {
         let (stream, name) = (&first.stream_name, &first.name);
-        let (mut consumer, mut searched) = (first.clone(), 0);
+        let (mut consumer, mut searched, mut told) = (first.clone(), 0, false);
         while searched < first.delivered.stream_seq {
             let settled = if consumer.num_ack_pending == 0 { consumer.delivered } else { consumer.ack_floor };
             let settled = settled.stream_seq.min(first.delivered.stream_seq);
@@ -86,6 +86,13 @@ impl Search<'_> {
                 );
             }
             searched = searched.max(settled);
+            if searched < first.delivered.stream_seq && !std::mem::replace(&mut told, true) {
+                info!(
+                    stream,
+                    consumer = name,
+                    "a stranded message cannot yet be told from one that a worker holds; the search goes on as acks come"
+                );
+            }
         }
     }
 

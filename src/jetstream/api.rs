@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use super::error::ApiError;
 use super::info::{AccountInfo, ConsumerInfo, StreamInfo};
 use super::wire::{Client, Patience};
-use super::{Error, code, for_a_while, found, until_answered};
+use super::{Error, Scan, code, for_a_while, found, until_answered};
 use crate::config;
 use crate::message::{Headers, Message, Time};
 
@@ -202,6 +203,22 @@ impl JetStream {
             body: bytes(&raw.data)?.into(),
         };
         Ok(Some(Stored { sequence: raw.seq, time: raw.time, message }))
+    }
+
+    /// [`Self::get`] passes through JSON, which replaces the bytes of a subject that are not UTF-8.
+    /// This gets them back, except from a work queue that has no direct get.
+    pub async fn exact_subject(&self, stream: &str, stored: &Stored) -> Option<Bytes> {
+        memchr::memmem::find(&stored.message.subject, "\u{fffd}".as_bytes())?;
+        let request = json!({ "seq": stored.sequence });
+        let subject = match self.call_raw(&format!("DIRECT.GET.{stream}"), &request).await {
+            Ok(direct) => direct.headers.fields().filter(|(name, _)| name == b"Nats-Subject").last()?.1.to_vec().into(),
+            Err(_) => {
+                let mut scan = Scan::new(self, stream, None, stored.sequence, Some(stored.sequence));
+                scan.next().await.ok()??.message.subject
+            }
+        };
+        let readable = |subject: &[u8]| String::from_utf8_lossy(subject).replace('\u{fffd}', "");
+        (readable(&subject) == readable(&stored.message.subject)).then_some(subject)
     }
 
     /// Deletes one message, and tells whether it was there.

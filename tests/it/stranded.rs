@@ -62,12 +62,15 @@ async fn a_message_pending_above_a_stranded_one_is_left_to_its_worker() {
     for (args, left) in [(&[][..], 2), (&["--clear-source"], 1)] {
         let rig = work_queue().await;
         strand(&rig, "stranded").await;
-        hold(&rig).await;
-        let _watcher = rig.watcher().args(args).start().await;
+        let pending = hold(&rig).await;
+        let mut watcher = rig.watcher().args(args).start().await;
+        // Exhaustion does not move the ack floor, so either of the two could be the pending one.
+        watcher.wait_for_log("the search goes on").await;
+        assert_eq!((rig.dead_letters().await.len(), rig.js.message_count(STREAM).await), (0, 2));
 
+        rig.js.respond(&pending, "+ACK").await;
         expect_only_the_stranded_one(&rig).await;
-        wait_until_left(&rig, left).await;
-        assert_eq!(rig.consumer().await["num_ack_pending"], 1);
+        wait_until_left(&rig, left - 1).await;
     }
 }
 
@@ -160,4 +163,17 @@ async fn a_later_watcher_does_not_bring_back_a_deleted_entry() {
     let mut other = rig.watcher().args(&["--stream", "JOBS"]).start().await;
     other.wait_for_log("stranded in the work queue").await;
     assert_fields(&rig.wait_for_dead_letters(1).await[0], json!({"stream": "JOBS"}));
+}
+
+#[tokio::test]
+async fn clear_source_leaves_a_message_that_a_new_consumer_is_trying_again() {
+    let rig = work_queue().await;
+    rig.watcher().start().await.stop().await;
+    strand(&rig, "stranded").await;
+    rig.js.api(&format!("CONSUMER.DELETE.{STREAM}.{CONSUMER}"), Value::Null).await;
+    rig.js.add_consumer(STREAM, CONSUMER, json!({})).await;
+    rig.js.pull(STREAM, CONSUMER).await;
+    rig.watcher().args(&["--clear-source"]).start().await.wait_for_log("the search goes on").await;
+    expect_only_the_stranded_one(&rig).await;
+    assert_eq!(rig.js.message_count(STREAM).await, 1);
 }

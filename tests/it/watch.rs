@@ -379,3 +379,14 @@ async fn advisories_sent_while_their_stream_has_no_leader_are_captured() {
     assert_eq!(dead.len(), DEATHS);
     assert!(dead.iter().all(|entry| entry["payload_missing"] == false), "{dead:#?}");
 }
+
+#[tokio::test]
+async fn another_streams_consumer_limits_are_kept_to() {
+    let rig = Rig::with_consumer(json!({"max_deliver": 1})).await;
+    let limits = json!({"consumer_limits": {"max_ack_pending": 10, "inactive_threshold": nanos(3_600_000)}});
+    rig.js.add_stream("THEIRS", "$JS.EVENT.ADVISORY.CONSUMER.>", limits).await;
+    rig.publish("order").await;
+    rig.js.exhaust(STREAM, CONSUMER).await;
+    let _watcher = rig.watcher().start().await;
+    assert_fields(&rig.only_dead_letter().await, json!({"reason": "max-deliveries"}));
+}

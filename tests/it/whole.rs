@@ -237,8 +237,8 @@ async fn run_keeps_a_subject_that_is_not_utf8() {
 
 /// The server hands a stored message over as JSON, which has no way to write such a byte.
 #[tokio::test]
-async fn watch_keeps_all_but_the_bytes_of_a_subject_that_are_not_utf8() {
-    through_watch(&[Odd::subject(b"caf\xe9")], &[Odd::subject("caf\u{fffd}".as_bytes())]).await;
+async fn watch_keeps_a_subject_that_is_not_utf8() {
+    through_watch(&[Odd::subject(b"caf\xe9")], &[Odd::subject(b"caf\xe9")]).await;
 }
 
 #[tokio::test]
