@@ -4,6 +4,7 @@ mod demo;
 mod dlq;
 mod flags;
 mod output;
+mod progress;
 mod serve;
 mod settings;
 mod table;
