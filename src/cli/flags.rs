@@ -9,6 +9,7 @@ use crate::config::catalog::{self, Kind, SETTINGS, Section};
 const EXTRA: &[(&str, &[Section])] = &[
     ("run", &[Section::Sidecar, Section::Streams]),
     ("watch", &[Section::Watch, Section::Streams]),
+    ("dlq import", &[Section::Streams]),
     ("config", &[Section::Sidecar, Section::Watch, Section::Streams]),
 ];
 
@@ -17,9 +18,17 @@ pub fn add_settings(root: Command) -> Command {
         Arg::new("config").long("config").value_name("FILE").help("A TOML file of settings [env: REDRIVE_CONFIG]");
     let general = [file.help_heading(heading(Section::General))].into_iter().chain(flags(Section::General));
     let root = root.args(general.map(|flag| flag.global(true)));
-    EXTRA.iter().fold(root, |root, (name, sections)| {
-        root.mut_subcommand(name, |command| command.args(sections.iter().flat_map(|section| flags(*section))))
-    })
+    EXTRA.iter().fold(root, |root, (path, sections)| add_at(root, path, sections))
+}
+
+/// `path` is the names that lead to a subcommand, with spaces between.
+fn add_at(command: Command, path: &str, sections: &[Section]) -> Command {
+    match path.split_once(' ') {
+        Some((name, rest)) => command.mut_subcommand(name, |command| add_at(command, rest, sections)),
+        None => {
+            command.mut_subcommand(path, |command| command.args(sections.iter().flat_map(|section| flags(*section))))
+        }
+    }
 }
 
 fn heading(section: Section) -> &'static str {

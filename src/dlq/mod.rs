@@ -1,7 +1,9 @@
 //! Dead letters: the stored format, writing each once, selecting and grouping them.
 
+mod export;
 mod format;
 pub mod group;
+mod import;
 mod parts;
 mod record;
 mod select;
@@ -10,7 +12,9 @@ mod streams;
 pub mod view;
 mod writer;
 
+pub use export::Export;
 pub use format::Head;
+pub use import::Import;
 pub use record::{Kind, Record};
 pub use select::{Entries, Selection};
 pub use shelf::{Entry, Put, Shelf};

@@ -20,5 +20,6 @@ mod retries;
 mod settings;
 mod shutdown;
 mod stranded;
+mod transfer;
 mod watch;
 mod whole;

@@ -1,0 +1,143 @@
+//! One object of an export, as a record and its message. A pure function of bytes.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use crate::dlq::view::block_of;
+use crate::dlq::{Kind, Record};
+use crate::message::{Headers, Message, Origin, subject};
+use crate::policy::Reason;
+use crate::text;
+
+const FORMAT: u64 = 1;
+const TEXT: &str = "a string";
+const NUMBER: &str = "a whole number";
+const TIME: &str = "a time such as \"2026-03-01T09:30:00Z\"";
+
+pub fn parse(object: &[u8]) -> anyhow::Result<(Record, Message)> {
+    let object = std::str::from_utf8(object).map_err(|_| anyhow!("this is not UTF-8; save the file as UTF-8"))?;
+    let fields = Fields(serde_json::from_str(object).map_err(|error| {
+        anyhow!("the object that starts here is not valid JSON ({error} of the object); mend it, or export again")
+    })?);
+    if let Some(format) = fields.optional::<u64>("format", NUMBER)?.filter(|format| *format > FORMAT) {
+        bail!("this entry is in format {format}; upgrade redrive to import it");
+    }
+    let record = fields.record()?;
+    let whole = record.missing.is_none();
+    let message = Message { subject: fields.subject(whole)?, headers: fields.headers()?, body: fields.body(whole)? };
+    Ok((record, message))
+}
+
+struct Fields<'a>(BTreeMap<String, &'a RawValue>);
+
+impl Fields<'_> {
+    fn record(&self) -> anyhow::Result<Record> {
+        let missing = match self.optional("payload_missing", "true or false")? {
+            // An empty reason is not stored, and the entry would pass for an empty message.
+            Some(true) => Some(
+                self.optional::<String>("payload_missing_reason", TEXT)?
+                    .filter(|why| !why.is_empty())
+                    .unwrap_or_else(|| "it was missing from the export".into()),
+            ),
+            _ => None,
+        };
+        let origin = Origin {
+            stream: self.name("stream")?.into(),
+            consumer: self.name("consumer")?.into(),
+            sequence: self.required("sequence", NUMBER)?,
+            // It is part of the id, so it may be null but not forgotten.
+            published: self.required("published", TIME)?,
+        };
+        Ok(Record {
+            origin,
+            died: self.required("died", TIME)?,
+            reason: self.required("reason", &format!("one of {}", Reason::ALL.map(Reason::name).join(", ")))?,
+            status: self.optional("status", "an HTTP status")?,
+            error: self.optional("error", TEXT)?.unwrap_or_default(),
+            attempts: self.required("attempts", NUMBER)?,
+            replays: self.required("replays", NUMBER)?,
+            missing,
+            kind: Kind::Dead,
+        })
+    }
+
+    fn subject(&self, whole: bool) -> anyhow::Result<Bytes> {
+        let subject = match self.base64("subject_base64")? {
+            Some(exact) => exact,
+            None => self.required::<String>("subject", TEXT)?.into(),
+        };
+        ensure!(
+            !(whole && subject.is_empty()) && !subject.iter().any(|byte| b" \t\r\n".contains(byte)),
+            "`subject` is empty or has white space in it; give the message's subject"
+        );
+        Ok(subject)
+    }
+
+    fn headers(&self) -> anyhow::Result<Headers> {
+        if let Some(exact) = self.base64("headers_base64")? {
+            return Ok(Headers::from_block(exact));
+        }
+        let headers: Map<String, Value> =
+            self.optional("headers", "an object of names and values")?.unwrap_or_default();
+        let fits = |value: &Value| value.as_str().is_some_and(|text| !text.contains('\n'));
+        for (name, values) in &headers {
+            ensure!(
+                !name.contains([':', '\n']) && values.as_array().map_or(fits(values), |all| all.iter().all(fits)),
+                "the header {:?} cannot be written; give a name without a colon, and strings without line breaks",
+                text::clip(name, 60)
+            );
+        }
+        Ok(block_of(&headers))
+    }
+
+    fn body(&self, whole: bool) -> anyhow::Result<Bytes> {
+        let body = match (self.optional::<String>("data", TEXT)?, self.base64("data_base64")?) {
+            (None, None) if !whole => return Ok(Bytes::new()),
+            _ if !whole => bail!("there is a body, but `payload_missing` is true; remove one of them"),
+            (Some(text), None) => text.into(),
+            (None, Some(bytes)) => bytes,
+            (Some(_), Some(_)) => bail!("there is both `data` and `data_base64`; remove one of them"),
+            (None, None) => bail!("there is no `data` or `data_base64`; use `redrive dlq export`, not `dlq ls --json`"),
+        };
+        // A shell or an editor that guessed the wrong encoding leaves valid JSON with another body.
+        if let Some(size) = self.optional::<usize>("size", NUMBER)?.filter(|size| *size != body.len()) {
+            bail!(
+                "the body has {} bytes, but `size` says {size}; if you edited it, remove `size`, and if not, the file's encoding was changed: export again",
+                body.len()
+            );
+        }
+        Ok(body)
+    }
+
+    fn name(&self, field: &str) -> anyhow::Result<String> {
+        let name: String = self.required(field, TEXT)?;
+        ensure!(
+            subject::is_name(&name),
+            "`{field}` is {:?}; give a name of 1 to 255 bytes, with no space, dot, * or >",
+            text::clip(&name, 60)
+        );
+        Ok(name)
+    }
+
+    fn base64(&self, field: &str) -> anyhow::Result<Option<Bytes>> {
+        let Some(text) = self.optional::<String>(field, TEXT)? else { return Ok(None) };
+        let bytes = BASE64_STANDARD.decode(text);
+        Ok(Some(bytes.map_err(|_| anyhow!("`{field}` is not base64; give standard base64, with its padding"))?.into()))
+    }
+
+    fn optional<T: DeserializeOwned>(&self, field: &str, wanted: &str) -> anyhow::Result<Option<T>> {
+        if self.0.contains_key(field) { self.required(field, wanted) } else { Ok(None) }
+    }
+
+    fn required<T: DeserializeOwned>(&self, field: &str, wanted: &str) -> anyhow::Result<T> {
+        let raw = self.0.get(field).with_context(|| format!("`{field}` is missing; add it, as {wanted}"))?.get();
+        serde_json::from_str(raw).map_err(|_| anyhow!("`{field}` is {}; give {wanted}", text::clip(raw, 60)))
+    }
+}

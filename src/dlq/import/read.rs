@@ -1,0 +1,55 @@
+//! From the bytes of an export to batches that can be written at once.
+
+use std::collections::HashSet;
+use std::io::{BufRead, BufReader, Read};
+
+use anyhow::Context;
+
+use super::parse::parse;
+use super::split::Splitter;
+use crate::dlq::Record;
+use crate::message::Message;
+use crate::text;
+
+/// A batch ends with the entry that reaches either bound.
+const BATCH: usize = 256;
+const BATCH_BYTES: usize = 1 << 20;
+
+pub struct Item {
+    pub line: u64,
+    pub record: Record,
+    pub message: Message,
+}
+
+/// Hands over batches, in none of which two entries share a key, until `take` returns false.
+/// All that comes before a fault is handed over first.
+pub fn batches(input: impl Read, mut take: impl FnMut(Vec<Item>) -> bool) -> anyhow::Result<()> {
+    let mut splitter = Splitter::new(BufReader::with_capacity(64 << 10, text::decode(input)));
+    let (mut batch, mut keys, mut bytes) = (Vec::new(), HashSet::new(), 0);
+    loop {
+        let item = match next(&mut splitter).with_context(|| format!("line {}", splitter.line())) {
+            Ok(Some(item)) => item,
+            end => {
+                take(batch);
+                return end.map(drop);
+            }
+        };
+        let key = item.record.key();
+        if batch.len() >= BATCH || bytes >= BATCH_BYTES || keys.contains(&key) {
+            if !take(std::mem::take(&mut batch)) {
+                return Ok(());
+            }
+            keys.clear();
+            bytes = 0;
+        }
+        keys.insert(key);
+        bytes += item.message.size() + item.record.error.len();
+        batch.push(item);
+    }
+}
+
+fn next(splitter: &mut Splitter<impl BufRead>) -> anyhow::Result<Option<Item>> {
+    let Some(object) = splitter.next()? else { return Ok(None) };
+    let (record, message) = parse(&object)?;
+    Ok(Some(Item { line: splitter.line(), record, message }))
+}
