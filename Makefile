@@ -5,15 +5,21 @@ SERVER ?=
 THREADS ?= 6
 # Runs only the tests whose names contain it: `make test TEST=shutdown`.
 TEST ?=
+# A short benchmark: `make bench BENCH=dlq ROUNDS=1 SIZES=1000,2000 PROFILE=dev`. Unset, every part runs in full.
+BENCH ?=
+ROUNDS ?=
+SIZES ?=
+PROFILE ?= bench
 
 WITH_SERVER = NATS_SERVER_BIN="$$(scripts/nats-server.sh $(SERVER))" && export NATS_SERVER_BIN &&
 
-.PHONY: help demo test lint
+.PHONY: help demo test lint bench
 
 help:
 	@echo "make demo   see redrive work, on a throwaway server"
 	@echo "make test   run the tests (SERVER=2.9|2.10|2.11|2.12|2.15, TEST=name)"
 	@echo "make lint   rustfmt, clippy and shellcheck"
+	@echo "make bench  measure speed and memory against the targets (BENCH=dlq, ROUNDS=5)"
 
 demo:
 	@$(WITH_SERVER) cargo run --locked -- demo
@@ -26,3 +32,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck .ci/run scripts/*.sh
+
+bench:
+	@$(WITH_SERVER) ROUNDS="$(ROUNDS)" SIZES="$(SIZES)" \
+		cargo bench --locked --profile $(PROFILE) --bench bench -- $(BENCH)
