@@ -73,10 +73,8 @@ impl Fields<'_> {
             Some(exact) => exact,
             None => self.required::<String>("subject", TEXT)?.into(),
         };
-        ensure!(
-            !(whole && subject.is_empty()) && !subject.iter().any(|byte| b" \t\r\n".contains(byte)),
-            "`subject` is empty or has white space in it; give the message's subject"
-        );
+        let unusable = (whole && subject.is_empty()) || subject.iter().any(|byte| b" \t\r\n".contains(byte));
+        ensure!(!unusable, "`subject` is empty or has white space in it; give the message's subject");
         Ok(subject)
     }
 

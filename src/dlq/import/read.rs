@@ -27,7 +27,7 @@ pub fn batches(input: impl Read, mut take: impl FnMut(Vec<Item>) -> bool) -> any
     let mut splitter = Splitter::new(BufReader::with_capacity(64 << 10, text::decode(input)));
     let (mut batch, mut keys, mut bytes) = (Vec::new(), HashSet::new(), 0);
     loop {
-        let item = match next(&mut splitter).with_context(|| format!("line {}", splitter.line())) {
+        let item = match next(&mut splitter).with_context(|| format!("line {}", splitter.start())) {
             Ok(Some(item)) => item,
             end => {
                 take(batch);
@@ -51,5 +51,5 @@ pub fn batches(input: impl Read, mut take: impl FnMut(Vec<Item>) -> bool) -> any
 fn next(splitter: &mut Splitter<impl BufRead>) -> anyhow::Result<Option<Item>> {
     let Some(object) = splitter.next()? else { return Ok(None) };
     let (record, message) = parse(&object)?;
-    Ok(Some(Item { line: splitter.line(), record, message }))
+    Ok(Some(Item { line: splitter.start(), record, message }))
 }

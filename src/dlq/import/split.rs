@@ -34,7 +34,7 @@ impl<R: BufRead> Splitter<R> {
     }
 
     /// The line on which what [`Self::next`] last returned starts.
-    pub fn line(&self) -> u64 {
+    pub fn start(&self) -> u64 {
         self.start
     }
 
@@ -135,7 +135,7 @@ mod tests {
         for capacity in 1..=text.len() {
             let mut splitter = Splitter::new(BufReader::with_capacity(capacity, text.as_bytes()));
             for (line, object) in [(2, r#"{"a":"}\"\\"}"#), (3, "{\n\"b\":[{}]\n}"), (7, "{}")] {
-                assert_eq!((splitter.next().unwrap(), splitter.line()), (Some(object.into()), line));
+                assert_eq!((splitter.next().unwrap(), splitter.start()), (Some(object.into()), line));
             }
             assert!(splitter.next().unwrap().is_none());
         }
