@@ -6,22 +6,13 @@
 use serde_json::{Map, Value};
 
 /// JSON fields that hold a cause, the most telling first.
+#[rustfmt::skip]
 const CAUSES: &[&str] = &[
-    "detail",
-    "details",
-    "errors",
-    "message",
-    "msg",
-    "defaultMessage",
-    "error_description",
-    "description",
-    "reason",
-    "error",
-    "err",
-    "title",
-    "exception",
-    "code",
+    "detail", "details", "errors", "message", "msg", "defaultMessage", "error_description", "description", "reason",
+    "error", "err", "title", "exception",
 ];
+/// JSON fields that hold an error code, as text or as a number.
+const CODES: &[&str] = &["code", "errorCode", "error_code", "errno", "sqlState", "sqlstate"];
 /// JSON fields that say where in the input the cause is.
 const PLACES: &[&str] = &["loc", "field", "param", "instancePath"];
 /// JSON fields that differ from request to request.
@@ -51,7 +42,10 @@ fn from_text(text: &str) -> String {
         // Python names the exception last. If that was cut off, the innermost frame is the best there is.
         let exception = lines.clone().rfind(|line| !line.starts_with([' ', '\t']) && !line.starts_with("Traceback"));
         let frame = lines.clone().rfind(|line| line.trim_start().starts_with("File ") && line.contains(", in "));
-        return exception.or(frame).unwrap_or("Traceback").to_owned();
+        return match (exception, frame) {
+            (Some(exception), _) => exception.to_owned(),
+            (None, frame) => format!("Traceback, cut off before the exception: {}", frame.unwrap_or_default()),
+        };
     }
     let is_frame = |line: &&str| line.starts_with("at ") || line.starts_with("goroutine ");
     lines.map(str::trim).take_while(|line| !is_frame(line)).take(MOST_LINES).collect::<Vec<_>>().join(" ")
@@ -75,9 +69,16 @@ fn from_fields(fields: &Map<String, Value>) -> String {
             causes.push(cause);
         }
     }
+    match CODES.iter().find_map(|name| fields.get(*name)) {
+        Some(Value::String(code)) if !code.is_empty() => causes.push(format!("code {code}")),
+        // A number alone says too little to hide the other fields.
+        Some(Value::Number(code)) if !causes.is_empty() => causes.push(format!("code {code}")),
+        _ => {}
+    }
     if causes.is_empty() {
+        let shown = |value: &Value| if value.is_number() { value.to_string() } else { from_json(value) };
         let others = fields.iter().filter(|(name, _)| !NOISE.contains(&name.as_str()));
-        return join(others.map(|(name, value)| format!("{name}: {}", from_json(value))), ", ");
+        return join(others.map(|(name, value)| format!("{name}: {}", shown(value))), ", ");
     }
     if causes.len() > 1 {
         causes.retain(|cause| !["Internal Server Error", "Bad Request"].contains(&cause.as_str()));
@@ -129,14 +130,9 @@ fn without_markup(html: &str) -> String {
             _ => text.extend(["\n", content]),
         }
     }
+    #[rustfmt::skip]
     let entities = [
-        ("&nbsp;", " "),
-        ("&lt;", "<"),
-        ("&gt;", ">"),
-        ("&quot;", "\""),
-        ("&#39;", "'"),
-        ("&#x27;", "'"),
-        ("&amp;", "&"),
+        ("&nbsp;", " "), ("&lt;", "<"), ("&gt;", ">"), ("&quot;", "\""), ("&#39;", "'"), ("&#x27;", "'"), ("&amp;", "&"),
     ];
     let text = if text.trim().is_empty() { title } else { text.trim() };
     let text = entities.iter().fold(text.to_owned(), |text, (entity, plain)| text.replace(entity, plain));
