@@ -13,6 +13,7 @@
 mod app;
 mod cluster;
 mod jetstream;
+mod operator;
 mod port;
 mod process;
 mod raw;
@@ -26,6 +27,7 @@ pub use app::App;
 pub use cluster::Cluster;
 pub use jetstream::{JetStream, nanos};
 pub use nix::sys::signal::Signal;
+pub use operator::{LANES, column, orders};
 pub use raw::RawClient;
 pub use redrive::Redrive;
 pub use reply::{Gate, Reply};

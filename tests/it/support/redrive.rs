@@ -38,6 +38,14 @@ impl Redrive {
         process
     }
 
+    /// Runs to the end with nobody reading standard output, as after `| head`.
+    pub async fn output_to_closed_pipe(mut self) -> std::process::Output {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        self.0.stdout(writer);
+        tokio::task::spawn_blocking(move || self.0.output().unwrap()).await.unwrap()
+    }
+
     /// Runs to the end, and expects the exit code.
     pub async fn exits(self, code: i32) -> Process {
         let mut process = self.spawn();
