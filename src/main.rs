@@ -11,6 +11,7 @@ mod jetstream;
 mod logging;
 mod message;
 mod policy;
+mod replay;
 mod sidecar;
 mod text;
 

@@ -1,5 +1,6 @@
 //! The command line: arguments in, tables or JSON out.
 
+mod confirm;
 mod demo;
 mod dlq;
 mod flags;
@@ -38,8 +39,8 @@ enum Command {
     /// Keep the dead letters of consumers that stay as they are
     #[command(after_help = "Example:\n  redrive watch --stream ORDERS")]
     Watch,
-    /// Look at dead letters
-    #[command(subcommand, after_help = "Example:\n  redrive dlq ls")]
+    /// Count, inspect, replay, delete, export and import dead letters
+    #[command(subcommand, after_help = "Example:\n  redrive dlq stats")]
     Dlq(dlq::Command),
     /// Show the settings in force, and where each came from
     #[command(after_help = "Example:\n  redrive config --config redrive.toml")]
@@ -53,6 +54,7 @@ enum Command {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Fine,
+    Trouble,
 }
 
 pub fn main() -> ExitCode {
@@ -63,6 +65,7 @@ pub fn main() -> ExitCode {
     let sources = Sources::gather(flags::settings(&matches), &environment.collect());
     match start(command, &sources) {
         Ok(Verdict::Fine) => ExitCode::SUCCESS,
+        Ok(Verdict::Trouble) => ExitCode::from(3),
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => match error.downcast_ref::<Invalid>() {
             Some(Invalid(problems)) => {

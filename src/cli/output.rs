@@ -27,6 +27,12 @@ impl Output {
         Self(BufWriter::new(io::stdout()))
     }
 
+    /// A command's whole result: one object, or one line.
+    pub fn report(format: Format, object: &impl Serialize, line: String) -> anyhow::Result<()> {
+        let mut out = Self::new();
+        if format.json { out.json(object) } else { out.line(line) }.and_then(|()| out.flush())
+    }
+
     /// The caller has made any text from a message harmless.
     pub fn line(&mut self, line: impl Display) -> anyhow::Result<()> {
         checked(writeln!(self.0, "{line}"))

@@ -37,7 +37,7 @@ pub struct Nats {
 }
 
 /// Which consumers a command is about. Unset means all.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Scope {
     pub stream: Option<String>,
     pub consumer: Option<String>,

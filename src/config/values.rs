@@ -55,6 +55,10 @@ pub fn pattern(text: &str) -> Parsed<String> {
     subject::is_pattern(text).then(|| text.to_owned()).ok_or_else(|| "not a NATS subject".into())
 }
 
+pub fn literal(text: &str) -> Parsed<String> {
+    subject::is_literal(text).then(|| text.to_owned()).ok_or_else(|| "not a NATS subject without wildcards".into())
+}
+
 pub fn switch(text: &str) -> Parsed<bool> {
     match text.trim().to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),

@@ -40,7 +40,12 @@ impl Record {
 
     /// The reason and the status, as in `failed 500`.
     pub fn verdict(&self) -> String {
-        self.status.map_or_else(|| self.reason.name().to_owned(), |status| format!("{} {status}", self.reason.name()))
+        self.reason.with_status(self.status)
+    }
+
+    /// The verdict and the label.
+    pub fn cause(&self) -> String {
+        format!("{}: {}", self.verdict(), self.label())
     }
 
     /// The cause, in one line.

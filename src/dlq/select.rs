@@ -6,7 +6,8 @@ use tracing::warn;
 
 use super::{Entry, Shelf};
 use crate::config::Scope;
-use crate::jetstream::{Lookup, Scan, for_a_while};
+use crate::jetstream::info::Retention;
+use crate::jetstream::{Lookup, Scan, Walk, for_a_while};
 use crate::message::{Time, subject};
 use crate::policy::Reason;
 
@@ -81,6 +82,7 @@ pub struct Entries {
 enum Source {
     Numbers(std::collections::btree_set::IntoIter<u64>),
     Scan(Box<Scan>),
+    Walk(Box<Walk>),
 }
 
 impl Entries {
@@ -89,6 +91,10 @@ impl Entries {
         let source = match info {
             None => Source::Numbers(BTreeSet::new().into_iter()),
             Some(_) if !selection.entries.is_empty() => Source::Numbers(selection.entries.clone().into_iter()),
+            Some(info) if info.config.retention == Retention::WorkQueue => {
+                let filter = shelf.filter(&selection.scope);
+                Source::Walk(Box::new(Walk::new(&shelf.js, &shelf.stream, filter, info.state.last_seq)))
+            }
             Some(info) => {
                 let filter = (selection.scope != Scope::default()).then(|| shelf.filter(&selection.scope));
                 let last = (!follow).then_some(if info.state.messages == 0 { 0 } else { info.state.last_seq });
@@ -103,6 +109,7 @@ impl Entries {
         while self.selection.limit.is_none_or(|limit| self.taken < limit) {
             let stored = match &mut self.source {
                 Source::Scan(scan) => scan.next().await?,
+                Source::Walk(walk) => walk.next().await?,
                 Source::Numbers(numbers) => match numbers.next() {
                     Some(number) => {
                         match for_a_while(|| shelf.js.get(&shelf.stream, Lookup::Sequence(number))).await? {

@@ -61,6 +61,10 @@ impl Shelf {
         Self { js: js.clone(), stream, settings: settings.clone(), heads, parts, is_dlq: token == "dlq" }
     }
 
+    pub fn namespace(&self) -> &config::Namespace {
+        &self.settings.namespace
+    }
+
     pub fn config(&self) -> Value {
         let description =
             if self.is_dlq { "Dead letters, kept by redrive" } else { "Messages that redrive will deliver again" };

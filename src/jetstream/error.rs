@@ -19,6 +19,7 @@ pub mod code {
     pub const STORE_FAILED: u32 = 10077;
     pub const MAX_ACK_PENDING_EXCEEDED: u32 = 10121;
     pub const INACTIVE_THRESHOLD_EXCEEDED: u32 = 10153;
+    pub const DUPLICATE_IN_PROGRESS: u32 = 10158;
     pub const CONCURRENT_WRITE: u32 = 10164;
     pub const CLUSTER_UNAVAILABLE: u32 = 10008;
     pub const CLUSTER_NOT_LEADER: u32 = 10009;
@@ -62,6 +63,10 @@ pub struct ApiError {
 impl Error {
     pub fn is(&self, code: u32) -> bool {
         matches!(self, Self::Api(error) if error.err_code == code)
+    }
+
+    pub fn is_duplicate_in_progress(&self) -> bool {
+        self.is(code::DUPLICATE_IN_PROGRESS)
     }
 
     /// Whether the same call may work in a moment, as after a restart or an election.

@@ -32,6 +32,10 @@ pub struct StreamConfig {
 }
 
 impl StreamConfig {
+    pub fn takes(&self, subject: &[u8]) -> bool {
+        self.subjects.iter().any(|pattern| subject::covers(pattern, subject))
+    }
+
     /// Whether a message that `filter` takes can ever be stored here.
     pub fn may_hold(&self, filter: &str) -> bool {
         self.mirror.or(self.sources).or(self.subject_transform).is_some()

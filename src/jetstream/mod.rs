@@ -7,6 +7,7 @@ pub mod info;
 mod pull;
 mod retry;
 mod scan;
+mod walk;
 pub mod wire;
 
 pub use api::{JetStream, Lookup, Stored};
@@ -15,6 +16,7 @@ pub use error::{Error, code, found};
 pub use pull::{PullEvent, Pulled, Puller};
 pub use retry::{for_a_while, until_answered};
 pub use scan::Scan;
+pub use walk::Walk;
 pub use wire::Patience;
 
 /// A consumer name that reads like `subject` and is unique to it.

@@ -62,6 +62,10 @@ impl Reason {
         Self::Undeliverable,
     ];
 
+    pub fn with_status(self, status: Option<u16>) -> String {
+        status.map_or_else(|| self.name().to_owned(), |status| format!("{} {status}", self.name()))
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Rejected => "rejected",

@@ -21,6 +21,7 @@ pub use answer::{Outcome, Reason, retry_after};
 pub use attempts::{Arrival, Key};
 pub use dispatcher::{Action, Dispatcher, Reply, Request, Source};
 pub use health::State;
+pub use rate::Rate;
 
 /// The settings that decisions depend on.
 #[derive(Clone, Debug)]

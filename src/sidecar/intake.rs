@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tracing::warn;
 
 use super::{Event, Sidecar, Work, bind};
-use crate::dlq::{Head, Kind};
+use crate::dlq::{Head, Kind, lane};
 use crate::jetstream::{Delivery, PullEvent, Pulled, Stored};
 use crate::message::{Message, Origin};
 use crate::policy::{Arrival, Key};
@@ -16,14 +16,14 @@ const SET_ASIDE: Duration = Duration::from_secs(3600);
 
 impl Sidecar {
     pub(super) fn is_pulling(&self) -> bool {
-        self.live.open_pulls() + self.lane.open_pulls() > 0
+        self.live.open_pulls() + self.replays.open_pulls() > 0
     }
 
     pub(super) fn expire_pulls(&mut self, now: Instant) {
         if self.live.expire(now) {
             self.monitor.describe_soon();
         }
-        if self.lane.expire(now) {
+        if self.replays.expire(now) {
             self.check_lane(now);
         }
     }
@@ -42,14 +42,14 @@ impl Sidecar {
         let mut fits = true;
         if self.monitor.is_bound() {
             let room =
-                free.saturating_sub(self.live.reserved() + if self.lane_is_busy { self.lane.reserved() } else { 0 });
+                free.saturating_sub(self.live.reserved() + if self.lane_is_busy { self.replays.reserved() } else { 0 });
             fits = self.live.pull(now, wanted.saturating_sub(self.live.requested()), room, held == 0);
         }
         // An idle lane is asked for one message, outside the budget, which a waiting pull would otherwise tie up.
         let (wanted, reserved) =
             if self.lane_is_busy { (wanted, self.live.reserved().min(free / 2)) } else { (wanted.min(1), 0) };
-        let room = free.saturating_sub(reserved + self.lane.reserved());
-        self.lane.pull(now, wanted.saturating_sub(self.lane.requested()), room, held == 0);
+        let room = free.saturating_sub(reserved + self.replays.reserved());
+        self.replays.pull(now, wanted.saturating_sub(self.replays.requested()), room, held == 0);
         self.monitor.starved = slots == 0 || (!fits && self.live.open_pulls() == 0);
     }
 
@@ -58,7 +58,7 @@ impl Sidecar {
     }
 
     pub(super) fn pulled(&mut self, now: Instant, lane: bool, pulled: Pulled) {
-        let puller = if lane { &mut self.lane } else { &mut self.live };
+        let puller = if lane { &mut self.replays } else { &mut self.live };
         match (puller.accept(now, pulled), lane) {
             (PullEvent::Message(delivery), false) => self.take_live(now, delivery),
             (PullEvent::Message(delivery), true) => self.take_replay(now, delivery),
@@ -99,11 +99,11 @@ impl Sidecar {
         self.lane_is_busy = delivery.pending > 0;
         let Delivery { message, ack, deliveries, sequence, time, .. } = delivery;
         let stored = Stored { sequence, time, message };
-        let head = match self.lanes.read(&stored) {
+        let head = match self.lane.shelf.read(&stored) {
             Some(Ok(entry)) => entry.head,
             unreadable => {
                 let why = unreadable.and_then(Result::err).map(|why| why.to_string()).unwrap_or_default();
-                warn!("message {sequence} of {} is left alone: {why}", self.lanes.stream);
+                warn!("message {sequence} of {} is left alone: {why}", self.lane.shelf.stream);
                 return ack.again_after(&self.js.client, SET_ASIDE);
             }
         };
@@ -125,7 +125,7 @@ impl Sidecar {
             work.head = Some(Box::new(head));
             return self.admit_replay(now, work);
         }
-        let (lanes, writer) = (self.lanes.clone(), self.writer.clone());
+        let (lanes, writer) = (self.lane.shelf.clone(), self.writer.clone());
         self.hold_for(work, async move {
             let assemble = || async {
                 let mut head = head.clone();
@@ -147,7 +147,7 @@ impl Sidecar {
     fn admit_replay(&mut self, now: Instant, work: Work) {
         match work.head.as_ref().and_then(|head| head.record.missing.as_ref()) {
             Some(why) => {
-                warn!("message {} of {} is left alone: {why}", work.arrival.key.sequence, self.lanes.stream);
+                warn!("message {} of {} is left alone: {why}", work.arrival.key.sequence, self.lane.shelf.stream);
                 work.ack.again_after(&self.js.client, SET_ASIDE);
             }
             None => self.admit(now, work),
@@ -164,6 +164,7 @@ impl Sidecar {
             renewed: now,
             failure: None,
             dying: None,
+            failed_again: None,
             head: None,
         }
     }
@@ -187,8 +188,8 @@ impl Sidecar {
         if self.next_renewal.is_some_and(|due| now < due) {
             return;
         }
-        let period = self.consumer.config.shortest_ack_wait().min(super::lane::ACK_WAIT) / 5;
-        let lane_age = super::lane::ACK_WAIT / 5;
+        let period = self.consumer.config.shortest_ack_wait().min(lane::ACK_WAIT) / 5;
+        let lane_age = lane::ACK_WAIT / 5;
         let live_age = self.consumer.config.shortest_ack_wait() / 5;
         for work in self.dispatcher.messages_mut().chain(self.settling.values_mut()) {
             if now - work.renewed >= if work.arrival.key.lane { lane_age } else { live_age } {

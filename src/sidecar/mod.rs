@@ -7,7 +7,6 @@
 mod bind;
 mod forward;
 mod intake;
-mod lane;
 mod monitor;
 mod settle;
 mod stop;
@@ -23,9 +22,11 @@ use tracing::info;
 
 use crate::app::{Answer, App};
 use crate::catcher::{Capture, Catcher, Custody};
-use crate::config::{self, Config, Scope};
+use crate::config::{self, Config};
+use crate::dlq::lane::{self, Lane};
 use crate::dlq::{Head, Shelf, Writer};
 use crate::jetstream::info::ConsumerInfo;
+use crate::jetstream::wire::Subscription;
 use crate::jetstream::{self, Ack, JetStream, Pulled, Puller, for_a_while, until_answered};
 use crate::message::{Message, Origin};
 use crate::policy::{Arrival, Dispatcher, Key, Request, Rules};
@@ -59,6 +60,8 @@ enum Event {
     LaneChecked,
     /// The server says that the consumer was deleted.
     Deleted,
+    /// Someone asks whether the lane is served, and wants the answer on this subject.
+    RollCall(bytes::Bytes),
 }
 
 /// A message in hand.
@@ -74,6 +77,8 @@ struct Work {
     failure: Option<Box<Answer>>,
     /// While its dead letter is being written: the attempts that it had.
     dying: Option<u32>,
+    /// Why its replay failed.
+    failed_again: Option<String>,
     /// How it is stored, if it came through the lane.
     head: Option<Box<Head>>,
 }
@@ -82,19 +87,19 @@ pub struct Sidecar {
     js: JetStream,
     app: Arc<App>,
     settings: config::Sidecar,
-    scope: Scope,
     stream: Arc<str>,
     name: Arc<str>,
     consumer: ConsumerInfo,
     writer: Writer,
-    lanes: Shelf,
+    lane: Lane,
     custody: Custody,
 
     events: mpsc::UnboundedSender<Event>,
     inbox: mpsc::UnboundedReceiver<Event>,
     _background: JoinSet<()>,
+    _roll_calls: Subscription,
     live: Puller,
-    lane: Puller,
+    replays: Puller,
     /// The lane had more when it last delivered.
     lane_is_busy: bool,
     dispatcher: Dispatcher<Work>,
@@ -125,7 +130,8 @@ impl Sidecar {
         let (stream_info, consumer) = until_answered(|| bind::bind(js, stream, name, settings)).await?;
         let (writer, lanes) = (Writer::new(Shelf::dlq(js, &config.streams)), Shelf::lanes(js, &config.streams));
         until_answered(|| writer.dlq.ensure()).await?;
-        let lane = until_answered(|| lane::ensure(&lanes, scope)).await?;
+        let lane = Lane { shelf: lanes.clone(), scope: scope.clone() };
+        let lane_consumer = until_answered(|| lane.ensure()).await?;
 
         // The first pull makes the server send the advisories that a killed sidecar left due.
         let custody = Custody::default();
@@ -156,22 +162,24 @@ impl Sidecar {
         };
         bind::warn_of_risks(&stream_info, &consumer, settings);
         announce(config, &app, &consumer);
+        let asked = events.clone();
+        let roll_call = lane::roll_call_subject(&config.streams.namespace, scope);
         let now = Instant::now();
         Ok(Self {
+            _roll_calls: js.client.subscribe(&roll_call, move |frame| drop(asked.send(Event::RollCall(frame.reply)))),
             live: puller(&consumer, false),
-            lane: puller(&lane, true),
+            replays: puller(&lane_consumer, true),
             lane_is_busy: false,
             dispatcher: Dispatcher::new(now, rules, fastrand::Rng::new()),
             monitor: Monitor::new(now, js, &consumer, &events),
             js: js.clone(),
             app,
             settings: settings.clone(),
-            scope: scope.clone(),
             stream: stream.into(),
             name: name.into(),
             consumer,
             writer,
-            lanes,
+            lane,
             custody,
             events,
             inbox,
@@ -219,6 +227,7 @@ impl Sidecar {
             Event::Checked { started, result } => self.checked(now, started, result),
             Event::Described { asked, result } => self.described(now, asked, result),
             Event::LaneChecked => self.monitor.lane_checked(now),
+            Event::RollCall(reply) => self.answer_roll_call(&reply),
             Event::Deleted => self.doubt_binding(),
         }
     }
@@ -239,7 +248,7 @@ impl Sidecar {
             return None;
         }
         let deadlines =
-            [self.dispatcher.deadline(now), self.live.deadline(), self.lane.deadline(), self.next_renewal, stop];
+            [self.dispatcher.deadline(now), self.live.deadline(), self.replays.deadline(), self.next_renewal, stop];
         Some(deadlines.into_iter().flatten().fold(look, Instant::min))
     }
 

@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 use tracing::{error, info, warn};
 
-use super::{Event, Sidecar, bind, lane};
+use super::{Event, Sidecar, bind};
+use crate::dlq::lane::Present;
 use crate::jetstream::info::ConsumerInfo;
 use crate::jetstream::wire::Subscription;
 use crate::jetstream::{Ack, Delivery, Error, JetStream};
 use crate::logging::Reminder;
+use crate::message::Headers;
 use crate::policy::{Source, State};
 use crate::text;
 
@@ -208,11 +210,19 @@ impl Sidecar {
         self.monitor.describe_soon();
     }
 
+    pub(super) fn answer_roll_call(&self, reply: &[u8]) {
+        if let Some(body) =
+            serde_json::to_vec(&Present { state: self.dispatcher.state() }).ok().filter(|_| !reply.is_empty())
+        {
+            let _ = self.js.client.publish(reply, b"", &Headers::default(), &body);
+        }
+    }
+
     pub(super) fn check_lane(&mut self, now: Instant) {
         if self.monitor.lane.start(now, DESCRIBE_UNBOUND) {
-            let (lanes, scope, writer) = (self.lanes.clone(), self.scope.clone(), self.writer.clone());
+            let (lane, writer) = (self.lane.clone(), self.writer.clone());
             self.spawn(async move {
-                writer.persist("open the replay lane", || lane::ensure(&lanes, &scope)).await;
+                writer.persist("open the replay lane", || lane.ensure()).await;
                 Event::LaneChecked
             });
         }

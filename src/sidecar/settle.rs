@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Event, Sidecar, Work};
+use crate::dlq::lane::Outcome;
 use crate::dlq::{Entry, Kind, Record};
 use crate::jetstream::{Ack, Error, JetStream, Lookup, code, found};
 use crate::message::Time;
@@ -47,7 +48,7 @@ impl Sidecar {
             return;
         }
         let (answer, writer, lanes, head) =
-            (self.answer_to(&work), self.writer.clone(), self.lanes.clone(), work.head.clone());
+            (self.answer_to(&work), self.writer.clone(), self.lane.shelf.clone(), work.head.clone());
         self.hold_for(work, async move {
             if stale || answer.ack.confirm(&answer.js.client).await.is_err() {
                 writer.persist("confirm an ack", || answer.confirm()).await;
@@ -60,7 +61,11 @@ impl Sidecar {
     }
 
     pub(super) fn settled(&mut self, now: Instant, key: Key) {
-        if let Some(work) = self.unsettle(key).filter(|work| work.arrival.last_delivery) {
+        let Some(work) = self.unsettle(key) else { return };
+        if let Some(head) = work.head.filter(|_| work.arrival.replay) {
+            self.lane.tell(&Outcome { replay: Outcome::name(&head.record), failure: work.failed_again });
+        }
+        if work.arrival.last_delivery {
             let late = work.epoch != self.epoch || now - work.received > self.consumer.config.shortest_ack_wait() / 2;
             self.custody.settle(key.sequence, Time::from_nanos(key.time), late);
         }
@@ -109,7 +114,8 @@ impl Sidecar {
 
     /// The entry that was replayed is normally gone from the DLQ. It is still there if the
     /// command was killed half way, or if it is the original of a corrected message.
-    fn end_replay(&mut self, work: Work, death: Option<Record>) {
+    fn end_replay(&mut self, mut work: Work, death: Option<Record>) {
+        work.failed_again = death.as_ref().map(Record::cause);
         let Some(queued) = work.head.as_ref().map(|head| head.record.clone()) else { return };
         let (key, letter, writer) = (work.arrival.key, work.letter.clone(), self.writer.clone());
         self.hold_for(work, async move {
@@ -151,7 +157,7 @@ impl Sidecar {
             kind: Kind::Rescued,
         };
         let (key, letter, writer, lanes) =
-            (work.arrival.key, work.letter.clone(), self.writer.clone(), self.lanes.clone());
+            (work.arrival.key, work.letter.clone(), self.writer.clone(), self.lane.shelf.clone());
         self.hold_for(work, async move {
             writer.persist("move a message to the lane", || lanes.put(&record, &letter.1)).await;
             Event::Stored(key)
@@ -161,7 +167,7 @@ impl Sidecar {
     fn answer_to(&self, work: &Work) -> Answerable {
         let key = work.arrival.key;
         let (stream, consumer) = match key.lane {
-            true => (self.lanes.stream.clone(), super::lane::name(&self.scope)),
+            true => (self.lane.shelf.stream.clone(), self.lane.name()),
             false => (self.stream.to_string(), self.name.to_string()),
         };
         Answerable { js: self.js.clone(), ack: work.ack.clone(), stream, consumer, key }

@@ -49,7 +49,10 @@ async fn it_shows_dead_letters_and_cleans_up() {
     let stage = Stage::new();
     let demo = stage.demo().env("NATS_SERVER_BIN", stage.bin.path().join("nats-server"));
     let demo = demo.exits(0).await;
-    assert_contains(&demo.stdout(), &["rejected", "failed", "200 were billed, and 0 became dead letters"]);
+    assert_contains(
+        &demo.stdout(),
+        &["rejected", "failed", "200 were billed, and 0 became dead letters", "2 selected: 2 processed"],
+    );
     stage.assert_clean();
 }
 

@@ -154,13 +154,13 @@ async fn a_later_watcher_does_not_bring_back_a_deleted_entry() {
     watcher.stop().await;
     rig.js.api(&format!("STREAM.PURGE.{DLQ}"), Value::Null).await;
 
-    // The search of another scope, begun later, shows when a repeated one would have ended.
-    let _watcher = rig.watcher().start().await;
+    // The search in another namespace, begun later, shows when a repeated one would have ended.
+    let _watchers = [rig.watcher().start().await, rig.watcher().args(&["--stream", STREAM]).start().await];
     rig.js.add_stream("JOBS", "jobs", json!({"retention": "workqueue"})).await;
     rig.js.add_consumer("JOBS", CONSUMER, json!({"max_deliver": 1})).await;
     rig.js.publish("jobs", &[], "a job").await;
     rig.js.exhaust("JOBS", CONSUMER).await;
-    let mut other = rig.watcher().args(&["--stream", "JOBS"]).start().await;
+    let mut other = rig.watcher().args(&["--stream", "JOBS", "--namespace", "other"]).start().await;
     other.wait_for_log("stranded in the work queue").await;
     assert_fields(&rig.wait_for_dead_letters(1).await[0], json!({"stream": "JOBS"}));
 }

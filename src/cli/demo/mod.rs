@@ -16,9 +16,10 @@ use tokio::net::TcpListener;
 use super::output::{Format, Output};
 use super::{Verdict, connect, dlq, serve};
 use crate::config::{Config, Pairs, Sources};
-use crate::dlq::{Selection, Shelf};
+use crate::dlq::{Plan, Selection, Shelf};
 use crate::jetstream::JetStream;
 use crate::message::Headers;
+use crate::replay::{Options, Replay};
 use crate::sidecar::Sidecar;
 use server::Server;
 use shop::{Order, Shop};
@@ -41,6 +42,7 @@ pub async fn run() -> anyhow::Result<Verdict> {
 struct Demo {
     js: JetStream,
     dlq: Shelf,
+    lanes: Shelf,
     shop: Arc<Shop>,
 }
 
@@ -66,7 +68,7 @@ impl Demo {
         let shop = Arc::new(Shop::default());
         tokio::spawn(shop.clone().serve(listener));
         tokio::spawn(Sidecar::start(&js, &config).await?.run(std::future::pending()));
-        Ok(Self { dlq: Shelf::dlq(&js, &config.streams), js, shop })
+        Ok(Self { dlq: Shelf::dlq(&js, &config.streams), lanes: Shelf::lanes(&js, &config.streams), js, shop })
     }
 
     async fn tell(&self) -> anyhow::Result<()> {
@@ -81,6 +83,7 @@ impl Demo {
         say("\n$ redrive dlq ls")?;
         dlq::list::print(&self.dlq, &Selection::default(), TEXT, false).await?;
         self.outage().await?;
+        self.replay().await?;
         say("\nThat is all. The server and its data are removed.")
     }
 
@@ -99,6 +102,18 @@ impl Demo {
         let dead = self.settled().await? - dead;
         let billed = self.shop.billed.load(Relaxed) - billed;
         say(format!("   The database is back: {billed} were billed, and {dead} became dead letters."))
+    }
+
+    async fn replay(&self) -> anyhow::Result<()> {
+        say("\n3. Someone adds the missing exchange rate, and sends those orders again, to the billing app alone.")?;
+        self.shop.knows_francs.store(true, Relaxed);
+        say("\n$ redrive dlq replay --error CHF --yes")?;
+        let plan =
+            Plan::make(&self.dlq, &Selection { error: Some("CHF".into()), ..Selection::default() }, |_| true).await?;
+        let replay = Replay::prepare(&self.dlq, &self.lanes, plan, Options::default()).await?;
+        dlq::replay::send(&replay, TEXT, std::future::pending()).await?;
+        say("\n$ redrive dlq stats")?;
+        dlq::stats::print(&self.dlq, &self.lanes, &Selection::default(), TEXT).await
     }
 
     async fn publish(&self, orders: impl Iterator<Item = Order>) -> anyhow::Result<()> {

@@ -1,16 +1,23 @@
 //! `redrive dlq`.
 
+mod change;
 mod export;
 mod import;
 pub mod list;
+mod remove;
+pub mod replay;
 mod selection;
 mod show;
+pub mod stats;
 
 use super::Verdict;
 use crate::config::Config;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Count dead letters by consumer and failure group
+    #[command(after_help = "Example:\n  redrive dlq stats --since 2h")]
+    Stats(stats::Args),
     /// List dead letters, oldest first
     #[command(after_help = "Example:\n  redrive dlq ls --consumer billing --since 2h")]
     Ls(list::Args),
@@ -23,10 +30,19 @@ pub enum Command {
     /// Add an export's dead letters to the DLQ, skipping those that are there
     #[command(after_help = "Example:\n  redrive dlq import billing.jsonl")]
     Import(import::Args),
+    /// Send dead letters again, to only the consumer that failed
+    #[command(after_help = "Example:\n  redrive dlq replay 42\n  redrive dlq replay --group 5d1c09aa --rate 100/s")]
+    Replay(replay::Args),
+    /// Delete dead letters
+    #[command(after_help = "Example:\n  redrive dlq rm --reason rejected --until 30d")]
+    Rm(change::Args),
 }
 
 pub(super) async fn run(command: Command, config: &Config) -> anyhow::Result<Verdict> {
     match command {
+        Command::Stats(args) => stats::run(args, config).await,
+        Command::Replay(args) => replay::run(args, config).await,
+        Command::Rm(args) => remove::run(args, config).await,
         Command::Ls(args) => list::run(args, config).await,
         Command::Show(args) => show::run(args, config).await,
         Command::Export(args) => export::run(args, config).await,

@@ -7,7 +7,7 @@ use crate::dlq::Selection;
 use crate::message::Time;
 use crate::policy::Reason;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "selection")]
 #[command(next_help_heading = "Selection")]
 pub struct Args {

@@ -108,10 +108,6 @@ impl Client {
         self.shared.link.borrow().server.max_payload
     }
 
-    pub fn timeout(&self) -> Duration {
-        self.shared.timeout
-    }
-
     /// A subject that only this client knows.
     pub fn new_inbox(&self) -> String {
         format!("{}.s{}", self.shared.inbox, self.shared.next_id())

@@ -1,0 +1,99 @@
+//! What `replay` and `rm` have in common: a deliberate selection, stated before anything changes.
+
+use super::list::{Listing, say_none};
+use crate::cli::confirm::Consent;
+use crate::cli::output::{self, Format};
+use crate::cli::progress::Progress;
+use crate::config::{Invalid, Scope};
+use crate::dlq::{Entry, Plan, Selection, Shelf};
+use crate::text;
+
+const MOST_CONSUMERS: usize = 20;
+
+#[derive(clap::Args)]
+#[group(id = "change")]
+pub struct Args {
+    /// Every dead letter, or every one of --stream and --consumer
+    #[arg(long)]
+    pub all: bool,
+    /// List the entries, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub consent: Consent,
+    #[command(flatten)]
+    pub format: Format,
+    #[command(flatten)]
+    selection: super::selection::Args,
+}
+
+impl Args {
+    pub fn selection(&self, scope: &Scope) -> Result<Selection, Invalid> {
+        let selection = self.selection.clone().within(scope);
+        if !self.all && !selection.is_narrowed() {
+            return Err(Invalid::one(
+                "say which dead letters: entry numbers, --group, --reason, --error, --subject, --since, --until, \
+                 --limit, or --all (a stream and a consumer alone are not a selection)",
+            ));
+        }
+        if !self.dry_run {
+            self.consent.check()?;
+        }
+        Ok(selection)
+    }
+
+    /// Fixes the entries that `take` agrees to, lists them in a dry run, and says what they are.
+    pub async fn plan(
+        &self,
+        shelf: &Shelf,
+        selection: &Selection,
+        mut take: impl FnMut(&Entry) -> bool,
+    ) -> anyhow::Result<Plan> {
+        let (mut listing, mut listed) = (Listing::new(self.format), Ok(()));
+        let (mut progress, mut count) = (Progress::new("Selecting", None), 0);
+        let plan = Plan::make(shelf, selection, |entry| {
+            let taken = take(entry);
+            count += u64::from(taken);
+            if !self.dry_run {
+                progress.set(count);
+            } else if taken && listed.is_ok() {
+                listed = listing.add(entry);
+            }
+            taken
+        })
+        .await?;
+        drop(progress);
+        listed.and_then(|()| listing.flush())?;
+
+        let mut absent = selection.entries.clone();
+        for pick in &plan.picks {
+            absent.remove(&pick.number);
+        }
+        if !absent.is_empty() {
+            let absent = absent.iter().map(u64::to_string).collect::<Vec<_>>().join(" ");
+            anyhow::ensure!(
+                plan.len() > 0,
+                "{} has no entry {absent} for {}; `redrive dlq ls` lists the ones that it has",
+                shelf.stream,
+                selection.scope
+            );
+            output::note(format!("Not found, and left out: entry {absent}."));
+        }
+        if plan.len() == 0 {
+            say_none(shelf, selection).await;
+            return Ok(plan);
+        }
+        output::note(format!(
+            "Selected {} in {} for {selection}:",
+            text::count(plan.len(), "entry", "entries"),
+            shelf.stream
+        ));
+        for (scope, count) in plan.consumers.iter().take(MOST_CONSUMERS) {
+            output::note(format!("{:>9}  {scope}", indicatif::HumanCount(*count).to_string()));
+        }
+        if plan.consumers.len() > MOST_CONSUMERS {
+            output::note(format!("{:>9}  and {} more consumers", "", plan.consumers.len() - MOST_CONSUMERS));
+        }
+        Ok(plan)
+    }
+}

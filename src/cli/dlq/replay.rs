@@ -1,0 +1,206 @@
+//! `redrive dlq replay`.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use indicatif::HumanCount;
+use serde_json::json;
+
+use super::change;
+use crate::cli::output::{self, Format, Output};
+use crate::cli::progress::Progress;
+use crate::cli::{Verdict, connect, serve};
+use crate::config::{Config, Invalid, Scope, values};
+use crate::dlq::{Kind, Selection, Shelf};
+use crate::jetstream::for_a_while;
+use crate::replay::republish::Audience;
+use crate::replay::{self, Destination, Halt, Options, Replay, Totals};
+use crate::text;
+
+/// The most that any server takes.
+const LARGEST_BODY: u64 = 64 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Queue everything and return, without waiting for the outcome
+    #[arg(long)]
+    no_wait: bool,
+    /// Most messages per time: 100/s, 600/m
+    #[arg(long = "rate", value_name = "RATE", value_parser = values::rate)]
+    replay_rate: Option<Duration>,
+    /// Do not stop when most replays are failing
+    #[arg(long)]
+    keep_going: bool,
+    /// Publish on the original subject, where every consumer sees it again
+    #[arg(long, conflicts_with = "to")]
+    republish: bool,
+    /// Publish on this subject
+    #[arg(long, value_name = "SUBJECT", value_parser = values::literal)]
+    to: Option<String>,
+    /// Send one entry with this body (- is standard input); if it fails, the original stays
+    #[arg(long, value_name = "FILE")]
+    data: Option<PathBuf>,
+    /// Return replays that wait in a lane to the DLQ; all of them, unless there is a selection
+    #[arg(long, conflicts_with_all = ["no_wait", "replay_rate", "keep_going", "republish", "to", "data", "entries"])]
+    cancel: bool,
+    #[command(flatten)]
+    change: change::Args,
+}
+
+pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Verdict> {
+    args.change.all |= args.cancel;
+    let selection = args.change.selection(&config.scope)?;
+    if args.data.is_some() && selection.entries.len() != 1 {
+        bail!(Invalid::one("--data corrects one message; give exactly one entry number"));
+    }
+    let options = Options {
+        destination: match &args.to {
+            Some(subject) => Destination::Subject(subject.clone()),
+            None if args.republish => Destination::OriginalSubject,
+            None => Destination::Lane,
+        },
+        data: args.data.as_deref().map(read_body).transpose()?,
+        rate: args.replay_rate,
+        no_wait: args.no_wait,
+        keep_going: args.keep_going,
+    };
+    let js = connect(config).await?;
+    let (dlq, lanes) = (Shelf::dlq(&js, &config.streams), Shelf::lanes(&js, &config.streams));
+    if args.cancel {
+        return cancel(&args.change, &dlq, &lanes, &selection).await;
+    }
+
+    let (mut audience, to) = (Audience::default(), args.to.map(Bytes::from));
+    let plan = args.change.plan(&dlq, &selection, |entry| {
+        if args.republish || to.is_some() {
+            audience.add(to.as_ref().unwrap_or(&entry.head.subject), &entry.head.record.origin.stream);
+        }
+        true
+    });
+    let replay = Replay::prepare(&dlq, &lanes, plan.await?, options.clone()).await?;
+    if replay.plan.len() > 0 && options.destination != Destination::Lane {
+        output::note(match &for_a_while(|| audience.consumers(&js)).await?[..] {
+            [] => "No consumer takes these subjects now.".into(),
+            names => format!("These consumers will all see them: {}.", names.join(", ")),
+        });
+    }
+    replay.stopped.iter().for_each(|scope| {
+        output::note(format!("No sidecar is running for {scope}; its replays will wait in the lane."))
+    });
+    let stuck = !replay.unserved.is_empty() && replay.unserved.len() == replay.plan.consumers.len();
+    match &replay.unserved[..] {
+        [scope] if stuck && !args.change.dry_run => bail!(no_sidecar(scope)),
+        all => all.iter().for_each(|scope| output::note(format!("Left in the DLQ: {}.", no_sidecar(scope)))),
+    }
+    if args.change.dry_run {
+        output::note("Dry run: nothing was sent.");
+        return Ok(Verdict::Fine);
+    }
+    if replay.plan.len() > 0 && !stuck {
+        args.change.consent.ask("Send them again?").await?;
+    }
+    send(&replay, args.change.format, serve::stop_signal()?).await
+}
+
+fn no_sidecar(scope: &Scope) -> String {
+    format!(
+        "no sidecar serves {scope}, so nothing would deliver its replays; start `redrive run` for it, or use --republish or --to"
+    )
+}
+
+fn read_body(path: &Path) -> anyhow::Result<Bytes> {
+    let mut body = Vec::new();
+    let read = match path.to_str() {
+        Some("-") => std::io::stdin().take(LARGEST_BODY + 1).read_to_end(&mut body),
+        _ => std::fs::File::open(path).and_then(|file| file.take(LARGEST_BODY + 1).read_to_end(&mut body)),
+    };
+    let size = read.with_context(|| format!("cannot read {}; check --data", path.display()))?;
+    anyhow::ensure!(
+        size as u64 <= LARGEST_BODY,
+        "{} is larger than 64 MiB, which no message is; check --data",
+        path.display()
+    );
+    Ok(body.into())
+}
+
+pub async fn send(replay: &Replay, format: Format, stop: impl Future<Output = ()>) -> anyhow::Result<Verdict> {
+    let mut progress = Progress::new("Replaying", Some(replay.plan.len()));
+    let mut shown = (0, None);
+    let totals = replay
+        .run(stop, |totals| {
+            if (totals.failed, &totals.waiting_on) != (shown.0, &shown.1) {
+                shown = (totals.failed, totals.waiting_on.clone());
+                progress.note(match &totals.waiting_on {
+                    Some((scope, Some(state))) => format!("(waiting: the app of {scope} is {})", state.name()),
+                    Some((scope, None)) => format!("(waiting: no sidecar answers for {scope})"),
+                    None => format!("({} failed)", totals.failed),
+                });
+            }
+            progress.set(totals.done());
+        })
+        .await;
+    drop(progress);
+    report(&totals, format)?;
+    match totals.halt {
+        Some(Halt::Interrupted) => bail!("interrupted"),
+        Some(Halt::NoSidecar(scope)) => bail!("no sidecar serves {scope} any more"),
+        Some(Halt::Error(error)) => bail!("{error}; nothing is lost, and the same command goes on from here"),
+        _ if totals.failed + totals.payload_missing > 0 => Ok(Verdict::Trouble),
+        _ if !replay.unserved.is_empty() => bail!("some entries stay in the DLQ, because no sidecar serves them"),
+        _ => Ok(Verdict::Fine),
+    }
+}
+
+fn report(totals: &Totals, format: Format) -> anyhow::Result<()> {
+    let [selected, processed, failed, remaining] =
+        [totals.selected, totals.processed, totals.failed, totals.remaining].map(HumanCount);
+    Output::report(
+        format,
+        totals,
+        format!("{selected} selected: {processed} processed, {failed} failed, {remaining} remaining."),
+    )?;
+    for (cause, count) in totals.causes.values() {
+        output::note(format!("{:>9}  {}", HumanCount(*count).to_string(), text::clip(cause, 200)));
+    }
+    let notes = [
+        (totals.failed, "Failed, and in the DLQ"),
+        (totals.queued, "Waiting in a lane (`redrive dlq replay --cancel` returns them)"),
+        (totals.payload_missing, "Not sent, because the payload is missing"),
+        (totals.skipped, "Already replayed or deleted by another command, and not counted"),
+    ];
+    for (count, note) in notes.into_iter().filter(|(count, _)| *count > 0) {
+        output::note(format!("{note}: {}.", HumanCount(count)));
+    }
+    if totals.halt == Some(Halt::MostAreFailing) && totals.remaining > 0 {
+        output::note("Stopped, because most replays are failing; --keep-going sends the rest anyway.");
+    }
+    Ok(())
+}
+
+async fn cancel(args: &change::Args, dlq: &Shelf, lanes: &Shelf, selection: &Selection) -> anyhow::Result<Verdict> {
+    // A rescued message is live work, not a dead letter.
+    let plan = args.plan(lanes, selection, |entry| entry.head.record.kind != Kind::Rescued).await?;
+    if args.dry_run {
+        output::note("Dry run: nothing was returned.");
+        return Ok(Verdict::Fine);
+    }
+    if plan.len() > 0 {
+        args.consent.ask("Return them to the DLQ?").await?;
+    }
+    let (mut progress, mut returned) = (Progress::new("Returning", Some(plan.len())), 0);
+    replay::cancel(dlq, lanes, &plan, |count| {
+        returned += count;
+        progress.set(returned);
+    })
+    .await?;
+    drop(progress);
+    let line = format!("Returned {} to the DLQ.", text::count(returned, "entry", "entries"));
+    Output::report(args.format, &json!({ "selected": plan.len(), "returned": returned }), line)?;
+    if returned < plan.len() {
+        output::note(format!("A sidecar already had the other {}.", HumanCount(plan.len() - returned)));
+    }
+    Ok(Verdict::Fine)
+}

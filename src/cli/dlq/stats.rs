@@ -1,0 +1,95 @@
+//! `redrive dlq stats`.
+
+use indicatif::HumanCount;
+
+use super::list::{age, say_none};
+use crate::cli::output::{self, Format, Output};
+use crate::cli::progress::Progress;
+use crate::cli::table::{Column, Table};
+use crate::cli::{Verdict, connect};
+use crate::config::Config;
+use crate::dlq::stats::{self, Group};
+use crate::dlq::{Selection, Shelf};
+use crate::text;
+
+/// One screen. `--json` has them all.
+const MOST_ROWS: usize = 40;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    selection: super::selection::Args,
+}
+
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+    let js = connect(config).await?;
+    let (dlq, lanes) = (Shelf::dlq(&js, &config.streams), Shelf::lanes(&js, &config.streams));
+    print(&dlq, &lanes, &args.selection.within(&config.scope), args.format).await?;
+    Ok(Verdict::Fine)
+}
+
+pub async fn print(dlq: &Shelf, lanes: &Shelf, selection: &Selection, format: Format) -> anyhow::Result<()> {
+    let (mut progress, mut seen) = (Progress::new("Counting", None), 0);
+    let groups = stats::count(dlq, lanes, selection, |_| {
+        seen += 1;
+        progress.set(seen);
+    })
+    .await?;
+    drop(progress);
+    let mut out = Output::new();
+    if groups.is_empty() {
+        say_none(dlq, selection).await;
+    } else if format.json {
+        groups.iter().try_for_each(|group| out.json(group))?;
+    } else {
+        table(&mut out, &groups)?;
+    }
+    out.flush()
+}
+
+fn table(out: &mut Output, groups: &[Group]) -> anyhow::Result<()> {
+    use Column::{Fixed, Number, Text};
+    let queued: u64 = groups.iter().map(|group| group.queued).sum();
+    let first = usize::from(queued == 0);
+    let columns = [
+        Number("IN LANE"),
+        Number("COUNT"),
+        Fixed("GROUP"),
+        Text("CONSUMER"),
+        Number("FIRST"),
+        Number("LAST"),
+        Fixed("REASON"),
+        Text("ERROR"),
+    ];
+    let mut table = Table::new(&columns[first..]);
+    for group in groups.iter().take(MOST_ROWS) {
+        let cells = [
+            &HumanCount(group.queued).to_string(),
+            &HumanCount(group.count).to_string(),
+            &group.group,
+            &format!("{}/{}", group.stream, group.consumer),
+            &age(group.first_seen),
+            &age(group.last_seen),
+            &group.reason.with_status(group.status),
+            group.label.as_str(),
+        ];
+        table.row(out, &cells[first..])?;
+    }
+    table.flush(out)?;
+    let dead = text::count(groups.iter().map(|group| group.count).sum(), "dead letter", "dead letters");
+    let shown = if groups.len() > MOST_ROWS {
+        format!("; the largest {MOST_ROWS} are shown, and --json has all")
+    } else {
+        String::new()
+    };
+    output::note(format!("{dead} in {}{shown}.", text::count(groups.len() as u64, "group", "groups")));
+    if queued > 0 {
+        let waiting = text::count(queued, "message waits", "messages wait");
+        output::note(format!(
+            "{waiting} in a lane for a sidecar; `redrive dlq replay --cancel --all` returns replays to the DLQ."
+        ));
+    }
+    Ok(())
+}

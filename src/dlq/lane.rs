@@ -1,0 +1,104 @@
+//! A consumer's lane: where its replays wait, and how its sidecars and the operator hear from each other.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Record, Shelf};
+use crate::config::{Namespace, Scope};
+use crate::jetstream::info::ConsumerInfo;
+use crate::jetstream::{Error, durable_name};
+use crate::message::Headers;
+use crate::policy::State;
+
+/// How soon another sidecar gets the replays of one that was killed.
+pub const ACK_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Lane {
+    pub shelf: Shelf,
+    pub scope: Scope,
+}
+
+/// What came of a replay. It is sent once, unconfirmed: the streams tell the same, more slowly.
+#[derive(Serialize, Deserialize)]
+pub struct Outcome {
+    pub replay: String,
+    pub failure: Option<String>,
+}
+
+/// A sidecar's answer to a roll call.
+#[derive(Serialize, Deserialize)]
+pub struct Present {
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Served(State),
+    /// A sidecar has been here, but none is now.
+    Stopped,
+    Never,
+}
+
+pub fn outcome_subject(namespace: &Namespace, scope: &Scope) -> String {
+    namespace.subject(format!("outcome.{}", scope.tokens()))
+}
+
+pub fn roll_call_subject(namespace: &Namespace, scope: &Scope) -> String {
+    namespace.subject(format!("sidecar.{}", scope.tokens()))
+}
+
+impl Outcome {
+    /// Names one replay of one death.
+    pub fn name(queued: &Record) -> String {
+        format!("{}.{}", queued.origin.id(), queued.replays)
+    }
+}
+
+impl Lane {
+    pub fn name(&self) -> String {
+        durable_name("lane", &self.scope.tokens())
+    }
+
+    pub async fn consumer(&self) -> Result<Option<ConsumerInfo>, Error> {
+        self.shelf.js.consumer(&self.shelf.stream, &self.name()).await
+    }
+
+    pub async fn ensure(&self) -> anyhow::Result<ConsumerInfo> {
+        if let Some(consumer) = self.consumer().await? {
+            return Ok(consumer);
+        }
+        let (Self { shelf, scope }, name) = (self, self.name());
+        shelf.ensure().await?;
+        let config = json!({
+            "durable_name": name, "description": format!("Replays for {scope}"), "filter_subject": shelf.filter(scope),
+            "ack_policy": "explicit", "ack_wait": ACK_WAIT.as_nanos() as u64, "max_deliver": -1,
+        });
+        Ok(shelf.js.put_consumer(&shelf.stream, &name, &config).await?)
+    }
+
+    /// A sidecar whose app is down does not pull, so waiting pulls alone would not tell.
+    pub async fn service(&self) -> Result<Service, Error> {
+        let (subject, none) = (roll_call_subject(self.shelf.namespace(), &self.scope), Headers::default());
+        // With a subscriber that only listens in, there is silence in place of "no responders".
+        let answer = self.shelf.js.client.request(subject.as_bytes(), &none, b"");
+        if let Ok(Ok(answer)) = tokio::time::timeout(Duration::from_secs(2), answer).await
+            && let Ok(Present { state }) = serde_json::from_slice(&answer.body)
+        {
+            return Ok(Service::Served(state));
+        }
+        Ok(match self.consumer().await? {
+            Some(consumer) if consumer.num_waiting > 0 => Service::Served(State::Healthy),
+            Some(_) => Service::Stopped,
+            None => Service::Never,
+        })
+    }
+
+    pub fn tell(&self, outcome: &Outcome) {
+        let subject = outcome_subject(self.shelf.namespace(), &self.scope);
+        let body = serde_json::to_vec(outcome).unwrap_or_default();
+        let _ = self.shelf.js.client.publish(subject.as_bytes(), b"", &Headers::default(), &body);
+    }
+}

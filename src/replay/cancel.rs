@@ -1,0 +1,48 @@
+//! Returns queued replays to the DLQ.
+
+use futures_util::future::try_join_all;
+
+use crate::dlq::lane::{Lane, Service};
+use crate::dlq::{Kind, Pick, Plan, Record, Shelf};
+use crate::jetstream::for_a_while;
+
+/// Returns the planned entries of the lanes, except those that a sidecar has in hand. `returned` is told how many.
+pub async fn cancel(dlq: &Shelf, lanes: &Shelf, plan: &Plan, mut returned: impl FnMut(u64)) -> anyhow::Result<()> {
+    for (place, (scope, _)) in plan.consumers.iter().enumerate() {
+        let lane = Lane { shelf: lanes.clone(), scope: scope.clone() };
+        let served = matches!(for_a_while(|| lane.service()).await?, Service::Served(_));
+        let picks: Vec<Pick> = plan.picks.iter().filter(|pick| pick.consumer as usize == place).copied().collect();
+        // Sidecars take from the front, so starting at the back meets them only once.
+        for picks in picks.rchunks(plan.at_once()) {
+            let consumer = for_a_while(|| lane.consumer()).await?.filter(|_| served);
+            let in_hand = consumer.map_or(0, |consumer| consumer.delivered.stream_seq);
+            let moves = picks.iter().filter(|pick| pick.number > in_hand).map(|pick| give_back(dlq, lanes, *pick));
+            returned(try_join_all(moves).await?.into_iter().map(u64::from).sum());
+        }
+    }
+    Ok(())
+}
+
+async fn give_back(dlq: &Shelf, lanes: &Shelf, pick: Pick) -> anyhow::Result<bool> {
+    let Some((entry, message)) = pick.load(lanes).await? else { return Ok(false) };
+    let record = Record { kind: Kind::Dead, ..entry.head.record.clone() };
+    match for_a_while(|| dlq.find(&record)).await? {
+        None => drop(for_a_while(|| dlq.put(&record, &message)).await?),
+        Some(_) if entry.head.record.kind == Kind::Edited => {}
+        // The command that queued it may be about to delete the original, so it cannot be relied on.
+        Some(original) => {
+            dlq.put_unless(&record, &message, None, |_| false).await?;
+            for_a_while(|| dlq.remove(&original)).await?;
+        }
+    }
+    if for_a_while(|| lanes.remove(&entry)).await? {
+        return Ok(true);
+    }
+    // A sidecar was quicker. The copy goes only if there is a newer death: a second cancel may be what took it.
+    if dlq.find(&Record { replays: record.replays.saturating_add(1), ..record.clone() }).await?.is_some()
+        && let Some(copy) = dlq.find(&record).await?
+    {
+        dlq.remove(&copy).await?;
+    }
+    Ok(false)
+}

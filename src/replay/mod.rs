@@ -1,0 +1,195 @@
+//! Sends dead letters again, and finds out what became of them.
+//!
+//! An entry is deleted only after its copy is confirmed, so a kill at any step leaves the message
+//! in the DLQ, in the lane, or in both. Only a window of entries is under way at a time, and it
+//! starts small, so that a replay that fails or is stopped has moved little.
+
+mod cancel;
+mod queue;
+pub mod republish;
+mod totals;
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{FuturesOrdered, FuturesUnordered};
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
+
+use crate::config::Scope;
+use crate::dlq::lane::{Lane, Service};
+use crate::dlq::{Entry, Plan, Shelf};
+use crate::jetstream::for_a_while;
+use crate::message::Message;
+use crate::policy::{Rate, State};
+pub use cancel::cancel;
+use queue::Queue;
+use republish::Publisher;
+use totals::Fate;
+pub use totals::{Halt, Totals};
+
+const FIRST_WINDOW: usize = 16;
+const WINDOW: usize = 1024;
+const ROLL_CALL_EVERY: Duration = Duration::from_secs(1);
+/// A sidecar may be away this long, as in a restart, before the replay stops waiting.
+const ABSENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Destination {
+    #[default]
+    Lane,
+    OriginalSubject,
+    Subject(String),
+}
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub destination: Destination,
+    /// A corrected body.
+    pub data: Option<Bytes>,
+    /// The time between two messages.
+    pub rate: Option<Duration>,
+    pub no_wait: bool,
+    pub keep_going: bool,
+}
+
+enum Route {
+    Lane(Queue),
+    Subject(Publisher),
+}
+
+pub struct Replay {
+    pub plan: Plan,
+    /// Consumers of the plan whose entries stay, because no sidecar would deliver them.
+    pub unserved: Vec<Scope>,
+    /// Consumers whose entries will wait in the lane until a sidecar is back.
+    pub stopped: Vec<Scope>,
+    dlq: Shelf,
+    served: Vec<Lane>,
+    route: Route,
+    options: Options,
+    /// Set when nobody waits for outcomes any more.
+    leaving: watch::Sender<bool>,
+}
+
+impl Replay {
+    /// Looks at where the entries would go. Nothing moves yet.
+    pub async fn prepare(dlq: &Shelf, lanes: &Shelf, plan: Plan, options: Options) -> anyhow::Result<Self> {
+        let route = match &options.destination {
+            Destination::Lane => Route::Lane(Queue::new(dlq, lanes)),
+            Destination::OriginalSubject => Route::Subject(Publisher::new(dlq, None).await?),
+            Destination::Subject(subject) => Route::Subject(Publisher::new(dlq, Some(subject)).await?),
+        };
+        let (mut served, mut stopped, mut unserved) = (Vec::new(), Vec::new(), Vec::new());
+        for (scope, _) in plan.consumers.iter().filter(|_| options.destination == Destination::Lane) {
+            let lane = Lane { shelf: lanes.clone(), scope: scope.clone() };
+            match for_a_while(|| lane.service()).await? {
+                Service::Served(_) => served.push(lane),
+                Service::Stopped if options.no_wait => stopped.push(lane.scope),
+                Service::Stopped | Service::Never => unserved.push(lane.scope),
+            }
+        }
+        let leaving = watch::Sender::new(options.no_wait);
+        Ok(Self { plan, unserved, stopped, dlq: dlq.clone(), served, route, options, leaving })
+    }
+
+    /// Runs until every entry has a fate, or it is halted. `report` sees the totals as they change.
+    pub async fn run(&self, stop: impl Future<Output = ()>, mut report: impl FnMut(&Totals)) -> Totals {
+        let mut totals = Totals::new(self.plan.len());
+        let moves: Vec<bool> = self.plan.consumers.iter().map(|(scope, _)| !self.unserved.contains(scope)).collect();
+        let mut picks = self.plan.picks.iter().filter(|pick| moves[pick.consumer as usize]).peekable();
+        let mut rate = self.options.rate.and_then(|gap| Rate::new(Instant::now(), gap));
+        let memory = Semaphore::new(self.plan.at_once());
+        // Loads are taken in order, so that the messages are sent in the order in which they died.
+        let (mut loading, mut moving) = (FuturesOrdered::new(), FuturesUnordered::new());
+        let (mut stop, mut roll_call) = (pin!(stop), Box::pin(self.roll_call()));
+        let mut all_present = Instant::now();
+        loop {
+            let window = WINDOW.min(FIRST_WINDOW + totals.earned(self.options.keep_going));
+            let mut wake = None;
+            while totals.halt.is_none()
+                && loading.len() + moving.len() < window
+                && let Some(&&pick) = picks.peek()
+            {
+                wake = rate.as_mut().and_then(|rate| rate.take(Instant::now()).err());
+                if wake.is_some() {
+                    break;
+                }
+                picks.next();
+                let memory = &memory;
+                loading.push_back(async move { (memory.acquire().await.ok(), pick.load(&self.dlq).await) });
+            }
+            if loading.is_empty() && moving.is_empty() && wake.is_none() {
+                return totals;
+            }
+            tokio::select! {
+                biased;
+                () = &mut stop, if totals.halt != Some(Halt::Interrupted) => {
+                    totals.halt = Some(Halt::Interrupted);
+                    self.leaving.send_replace(true);
+                }
+                worst = &mut roll_call => {
+                    roll_call.set(self.roll_call());
+                    totals.waiting_on = worst;
+                    match &totals.waiting_on {
+                        Some((scope, None)) if all_present.elapsed() > ABSENCE => {
+                            totals.halt.get_or_insert(Halt::NoSidecar(scope.clone()));
+                            self.leaving.send_replace(true);
+                        }
+                        Some((_, None)) => {}
+                        _ => all_present = Instant::now(),
+                    }
+                }
+                Some(fate) = moving.next() => totals.add(fate, self.options.keep_going),
+                Some((permit, loaded)) = loading.next() => match loaded {
+                    _ if totals.halt.is_some() => {}
+                    Ok(Some((entry, message))) => moving.push(self.send(entry, message, permit)),
+                    Ok(None) => totals.add(Ok(Fate::Skipped), true),
+                    Err(error) => totals.add(Err(error), true),
+                },
+                () = crate::sleep_until(wake) => {}
+            }
+            report(&totals);
+        }
+    }
+
+    async fn send(
+        &self,
+        entry: Entry,
+        mut message: Message,
+        permit: Option<SemaphorePermit<'_>>,
+    ) -> anyhow::Result<Fate> {
+        if entry.head.record.missing.is_some() {
+            return Ok(Fate::Missing);
+        }
+        if let Some(data) = &self.options.data {
+            message.body = data.clone();
+        }
+        let queue = match &self.route {
+            Route::Subject(publisher) => return publisher.publish(&entry, &message).await,
+            Route::Lane(queue) => queue,
+        };
+        let queued = queue.put(&entry, &message, self.options.data.is_some()).await?;
+        drop((message, entry, permit));
+        Ok(match queued {
+            None => Fate::Skipped,
+            Some(_) if self.options.no_wait => Fate::Queued,
+            Some(queued) => queued.outcome(self.leaving.subscribe()).await,
+        })
+    }
+
+    /// After a pause, the lane that is worst off: its sidecars' state, or `None` if it has none.
+    async fn roll_call(&self) -> Option<(Scope, Option<State>)> {
+        tokio::time::sleep(ROLL_CALL_EVERY).await;
+        let mut worst = None;
+        for lane in self.served.iter().filter(|_| !self.options.no_wait) {
+            match lane.service().await {
+                Ok(Service::Served(State::Healthy)) => {}
+                Ok(Service::Served(state)) => worst = Some((lane.scope.clone(), Some(state))),
+                _ => return Some((lane.scope.clone(), None)),
+            }
+        }
+        worst
+    }
+}

@@ -1,0 +1,147 @@
+//! Replay without a lane: publishing on the original subject, or on another.
+
+use std::collections::BTreeSet;
+
+use anyhow::{bail, ensure};
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
+use super::Fate;
+use crate::dlq::{Entry, Shelf};
+use crate::jetstream::info::StreamConfig;
+use crate::jetstream::{Error, JetStream, Lookup, for_a_while};
+use crate::message::{Headers, Message, json, subject};
+
+/// Past this many different subjects, every consumer of their streams is named.
+const MOST_SUBJECTS: usize = 10_000;
+
+pub struct Publisher {
+    dlq: Shelf,
+    streams: Vec<StreamConfig>,
+    to: Option<Bytes>,
+}
+
+impl Publisher {
+    pub async fn new(dlq: &Shelf, to: Option<&str>) -> anyhow::Result<Self> {
+        let streams = for_a_while(|| dlq.js.streams(None)).await?.into_iter().map(|info| info.config).collect();
+        let publisher = Self { dlq: dlq.clone(), streams, to: to.map(|subject| subject.to_owned().into()) };
+        if let Some(subject) = &publisher.to {
+            publisher.check(subject)?;
+        }
+        Ok(publisher)
+    }
+
+    /// Without a stream, plain subscribers would still get the message, and nobody would confirm it.
+    fn check(&self, subject: &[u8]) -> anyhow::Result<()> {
+        let shown = json::text(subject);
+        ensure!(subject::is_literal(&shown), "nothing can be published on {shown:?}; choose a subject with --to");
+        match self.streams.iter().find(|stream| stream.takes(subject)) {
+            None => bail!("no stream takes the subject {shown}; create one, or choose another subject with --to"),
+            Some(stream) if self.dlq.namespace().owns(&stream.name) => {
+                bail!("{shown} is one of redrive's own subjects")
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    pub(super) async fn publish(&self, entry: &Entry, message: &Message) -> anyhow::Result<Fate> {
+        let subject = self.to.as_ref().unwrap_or(&message.subject);
+        if let Err(why) = self.check(subject) {
+            return Ok(Fate::Failed(why.to_string()));
+        }
+        // The id is new to the stream, but the same for a second try or a second operator.
+        let digest = Sha256::new().chain_update(subject).chain_update(&message.body).finalize();
+        let id = format!(
+            "redrive-{}-{}-{:02x}{:02x}{:02x}{:02x}",
+            entry.number,
+            entry.stored.nanos(),
+            digest[0],
+            digest[1],
+            digest[2],
+            digest[3]
+        );
+        match for_a_while(|| self.store(subject, message, &id)).await {
+            Ok(first) => {
+                let removed = for_a_while(|| self.dlq.remove(entry)).await?;
+                Ok(if first || removed { Fate::Processed } else { Fate::Skipped })
+            }
+            Err(error @ (Error::Api(_) | Error::TooLarge { .. })) => {
+                Ok(Fate::Failed(format!("the stream refused it: {error}")))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Tells whether this was the first copy.
+    async fn store(&self, subject: &[u8], message: &Message, id: &str) -> Result<bool, Error> {
+        let js = &self.dlq.js;
+        match js.publish(subject, &disarmed(&message.headers, Some(id)), &message.body).await {
+            Ok(receipt) if !receipt.duplicate => return Ok(true),
+            // Some servers also remember the id of a write that they refused.
+            Ok(receipt) if receipt.seq > 0 => {
+                let stored = js.get(&receipt.stream, Lookup::Sequence(receipt.seq)).await?;
+                if stored.is_some_and(|stored| stored.message.headers.get("Nats-Msg-Id") == Some(id.as_bytes())) {
+                    return Ok(false);
+                }
+            }
+            Ok(_) | Err(Error::TooLarge { .. }) => {}
+            Err(error) if error.is_duplicate_in_progress() => {}
+            Err(error) => return Err(error),
+        }
+        js.publish(subject, &disarmed(&message.headers, None), &message.body).await.map(|_| true)
+    }
+}
+
+/// The headers, with none left that a server would act on. Before 2.11 it finds `Nats-` anywhere in the block.
+fn disarmed(headers: &Headers, id: Option<&str>) -> Headers {
+    let replace = |bytes: &[u8], with: u8| {
+        let mut bytes = bytes.to_vec();
+        let found: Vec<usize> = memchr::memmem::find_iter(&bytes.to_ascii_lowercase(), b"nats-").collect();
+        found.iter().for_each(|start| bytes[start + 4] = with);
+        (bytes, found.first() == Some(&0))
+    };
+    let fields = headers.fields().map(|(name, value)| {
+        let name = match replace(name, b'_') {
+            (name, true) => [b"Redrive-Original-", &name[..]].concat(),
+            (name, false) => name,
+        };
+        (name, if memchr::memmem::find(value, b"Nats-").is_some() { replace(value, b'_').0 } else { value.to_vec() })
+    });
+    Headers::from_fields(id.map(|id| (b"Nats-Msg-Id".to_vec(), id.as_bytes().to_vec())).into_iter().chain(fields))
+}
+
+/// Who would see the messages.
+#[derive(Default)]
+pub struct Audience {
+    subjects: BTreeSet<Bytes>,
+    whole_streams: BTreeSet<String>,
+}
+
+impl Audience {
+    pub fn add(&mut self, subject: &Bytes, stream: &str) {
+        if self.subjects.len() < MOST_SUBJECTS {
+            self.subjects.insert(subject.clone());
+        } else if !self.subjects.contains(subject) {
+            self.whole_streams.insert(stream.to_owned());
+        }
+    }
+
+    /// Each consumer as `stream/name`.
+    pub async fn consumers(&self, js: &JetStream) -> Result<Vec<String>, Error> {
+        let mut names = Vec::new();
+        for stream in js.streams(None).await?.iter().map(|info| &info.config) {
+            let subjects: Vec<&Bytes> = self.subjects.iter().filter(|subject| stream.takes(subject)).collect();
+            let all = self.whole_streams.contains(&stream.name);
+            if subjects.is_empty() && !all {
+                continue;
+            }
+            for consumer in js.consumers(&stream.name).await? {
+                let sees = |filter: &&str| subjects.iter().any(|subject| subject::covers(filter, subject));
+                if all || consumer.config.filters().iter().any(sees) {
+                    names.push(format!("{}/{}", stream.name, consumer.name));
+                }
+            }
+        }
+        Ok(names)
+    }
+}

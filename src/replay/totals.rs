@@ -1,0 +1,105 @@
+//! What a replay has come to so far, and when it should stop by itself.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::Serialize;
+
+use crate::config::Scope;
+use crate::policy::State;
+
+/// "Most are failing" is judged on the latest outcomes, once there are enough.
+const ENOUGH: usize = 20;
+const LATEST: usize = 100;
+const MOST_CAUSES: usize = 5;
+
+pub enum Fate {
+    Processed,
+    Failed(String),
+    /// It is in the lane, and nobody waits for it.
+    Queued,
+    /// Someone cancelled it, and it is back in the DLQ.
+    Returned,
+    Missing,
+    /// Someone else had replayed or deleted it.
+    Skipped,
+}
+
+/// Why no more entries are sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Halt {
+    Interrupted,
+    MostAreFailing,
+    NoSidecar(Scope),
+    Error(String),
+}
+
+/// `selected` is always the sum of the next three.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Totals {
+    pub selected: u64,
+    pub processed: u64,
+    pub failed: u64,
+    pub remaining: u64,
+    /// Two parts of `remaining`: left in a lane, and not sent for want of a message.
+    pub queued: u64,
+    pub payload_missing: u64,
+    pub skipped: u64,
+    /// The first few causes of failure: each one's shape, an example and a count.
+    #[serde(skip)]
+    pub causes: BTreeMap<String, (String, u64)>,
+    #[serde(skip)]
+    pub halt: Option<Halt>,
+    /// A lane that is not moving: its app's state, or `None` if it has no sidecar.
+    #[serde(skip)]
+    pub waiting_on: Option<(Scope, Option<State>)>,
+    #[serde(skip)]
+    latest: VecDeque<bool>,
+}
+
+impl Totals {
+    pub fn new(selected: u64) -> Self {
+        Self { selected, remaining: selected, ..Self::default() }
+    }
+
+    /// How many have been dealt with, one way or another.
+    pub fn done(&self) -> u64 {
+        self.processed + self.failed + self.queued + self.payload_missing + self.skipped
+    }
+
+    /// How much wider the window may be than at the start.
+    pub(super) fn earned(&self, keep_going: bool) -> usize {
+        (self.processed + self.queued + self.skipped + if keep_going { self.failed } else { 0 }) as usize
+    }
+
+    pub(super) fn add(&mut self, fate: anyhow::Result<Fate>, keep_going: bool) {
+        match fate {
+            Ok(Fate::Processed) => {
+                self.processed += 1;
+                self.judge(false, keep_going);
+            }
+            Ok(Fate::Failed(cause)) => {
+                self.failed += 1;
+                self.judge(true, keep_going);
+                let shape = crate::dlq::group::name(crate::policy::Reason::Failed, None, &cause);
+                if self.causes.len() < MOST_CAUSES || self.causes.contains_key(&shape) {
+                    self.causes.entry(shape).or_insert((cause, 0)).1 += 1;
+                }
+            }
+            Ok(Fate::Queued) => self.queued += 1,
+            Ok(Fate::Returned) => {}
+            Ok(Fate::Missing) => self.payload_missing += 1,
+            Ok(Fate::Skipped) => (self.skipped, self.selected) = (self.skipped + 1, self.selected - 1),
+            Err(error) => drop(self.halt.get_or_insert(Halt::Error(format!("{error:#}")))),
+        }
+        self.remaining = self.selected - self.processed - self.failed;
+    }
+
+    fn judge(&mut self, failed: bool, keep_going: bool) {
+        self.latest.push_front(failed);
+        self.latest.truncate(LATEST);
+        let failures = || self.latest.iter().filter(|failed| **failed).count();
+        if failed && !keep_going && self.latest.len() >= ENOUGH && 2 * failures() > self.latest.len() {
+            self.halt.get_or_insert(Halt::MostAreFailing);
+        }
+    }
+}
