@@ -88,7 +88,7 @@ fn table(out: &mut Output, groups: &[Group]) -> anyhow::Result<()> {
     if queued > 0 {
         let waiting = text::count(queued, "message waits", "messages wait");
         output::note(format!(
-            "{waiting} in a lane for a sidecar; `redrive dlq replay --cancel --all` returns replays to the DLQ."
+            "{waiting} in a lane for a sidecar; `redrive dlq replay --cancel` returns replays to the DLQ."
         ));
     }
     Ok(())
