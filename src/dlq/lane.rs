@@ -8,8 +8,9 @@ use serde_json::json;
 use super::{Record, Shelf};
 use crate::config::{Namespace, Scope};
 use crate::jetstream::info::ConsumerInfo;
+use crate::jetstream::wire::Subscription;
 use crate::jetstream::{Error, durable_name};
-use crate::message::Headers;
+use crate::message::{Headers, Time};
 use crate::policy::State;
 
 /// How soon another sidecar gets the replays of one that was killed.
@@ -26,6 +27,8 @@ pub struct Lane {
 pub struct Outcome {
     pub replay: String,
     pub failure: Option<String>,
+    /// It went back to the DLQ untried, from this sequence and time in the lane. A sidecar lets go of it.
+    pub cancelled: Option<(u64, Time)>,
 }
 
 /// A sidecar's answer to a roll call.
@@ -93,6 +96,15 @@ impl Lane {
             Some(consumer) if consumer.num_waiting > 0 => Service::Served(State::Healthy),
             Some(_) => Service::Stopped,
             None => Service::Never,
+        })
+    }
+
+    /// Calls `cancelled` with the sequence and time of each replay that is taken back.
+    pub fn on_cancel(&self, cancelled: impl Fn(u64, Time) + Send + 'static) -> Subscription {
+        self.shelf.js.client.subscribe(&outcome_subject(self.shelf.namespace(), &self.scope), move |frame| {
+            if let Ok(Outcome { cancelled: Some((sequence, time)), .. }) = serde_json::from_slice(&frame.message.body) {
+                cancelled(sequence, time);
+            }
         })
     }
 

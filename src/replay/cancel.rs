@@ -2,28 +2,30 @@
 
 use futures_util::future::try_join_all;
 
-use crate::dlq::lane::{Lane, Service};
+use crate::dlq::lane::{Lane, Outcome, Service};
 use crate::dlq::{Kind, Pick, Plan, Record, Shelf};
 use crate::jetstream::for_a_while;
+use crate::policy::State;
 
-/// Returns the planned entries of the lanes, except those that a sidecar has in hand. `returned` is told how many.
+/// Returns the planned entries of the lanes, except those that a working sidecar has in hand. `returned` is told how many.
 pub async fn cancel(dlq: &Shelf, lanes: &Shelf, plan: &Plan, mut returned: impl FnMut(u64)) -> anyhow::Result<()> {
     for (place, (scope, _)) in plan.consumers.iter().enumerate() {
         let lane = Lane { shelf: lanes.clone(), scope: scope.clone() };
-        let served = matches!(for_a_while(|| lane.service()).await?, Service::Served(_));
+        let served = for_a_while(|| lane.service()).await? == Service::Served(State::Healthy);
         let picks: Vec<Pick> = plan.picks.iter().filter(|pick| pick.consumer as usize == place).copied().collect();
         // Sidecars take from the front, so starting at the back meets them only once.
         for picks in picks.rchunks(plan.at_once()) {
             let consumer = for_a_while(|| lane.consumer()).await?.filter(|_| served);
             let in_hand = consumer.map_or(0, |consumer| consumer.delivered.stream_seq);
-            let moves = picks.iter().filter(|pick| pick.number > in_hand).map(|pick| give_back(dlq, lanes, *pick));
+            let moves = picks.iter().filter(|pick| pick.number > in_hand).map(|pick| give_back(dlq, &lane, *pick));
             returned(try_join_all(moves).await?.into_iter().map(u64::from).sum());
         }
     }
     Ok(())
 }
 
-async fn give_back(dlq: &Shelf, lanes: &Shelf, pick: Pick) -> anyhow::Result<bool> {
+async fn give_back(dlq: &Shelf, lane: &Lane, pick: Pick) -> anyhow::Result<bool> {
+    let lanes = &lane.shelf;
     let Some((entry, message)) = pick.load(lanes).await? else { return Ok(false) };
     let record = Record { kind: Kind::Dead, ..entry.head.record.clone() };
     match for_a_while(|| dlq.find(&record)).await? {
@@ -36,6 +38,11 @@ async fn give_back(dlq: &Shelf, lanes: &Shelf, pick: Pick) -> anyhow::Result<boo
         }
     }
     if for_a_while(|| lanes.remove(&entry)).await? {
+        lane.tell(&Outcome {
+            replay: Outcome::name(&record),
+            failure: None,
+            cancelled: Some((pick.number, pick.stored)),
+        });
         return Ok(true);
     }
     // A sidecar was quicker. The copy goes only if there is a newer death: a second cancel may be what took it.

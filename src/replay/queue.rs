@@ -72,6 +72,11 @@ impl Queue {
             self.put_once(&queued.record, message, once.as_deref())
         });
         let put = put.await.with_context(|| format!("cannot queue entry {}", entry.number))?;
+        anyhow::ensure!(
+            !edited || tries > 1 || matches!(put, Put::Stored(_)),
+            "a replay of entry {} already waits in the lane; take it back first, with --cancel",
+            entry.number
+        );
         // Someone else's copy may be on its way back from the lane. That original is left to the sidecar.
         if !edited && matches!(put, Put::Stored(_)) {
             for_a_while(|| self.dlq.remove(entry)).await?;
@@ -100,13 +105,16 @@ impl Queued<'_> {
         let mut pause = FIRST_LOOK;
         loop {
             let left = tokio::select! {
-                biased;
-                Ok(outcome) = &mut self.told, if !self.told.is_terminated() => {
-                    return outcome.failure.map_or(Fate::Processed, Fate::Failed);
-                }
-                _ = leaving.wait_for(|leaving| *leaving) => true,
-                () = tokio::time::sleep(pause) => false,
-            };
+                            biased;
+                            Ok(outcome) = &mut self.told, if !self.told.is_terminated() => {
+                                if outcome.cancelled.is_some() {
+             return Fate::Returned;
+            }
+                                return outcome.failure.map_or(Fate::Processed, Fate::Failed);
+                            }
+                            _ = leaving.wait_for(|leaving| *leaving) => true,
+                            () = tokio::time::sleep(pause) => false,
+                        };
             match self.look().await.unwrap_or(Fate::Queued) {
                 Fate::Queued if !left => pause = (pause * 2).min(LAST_LOOK),
                 fate => return fate,

@@ -1,6 +1,6 @@
 //! Replay without a lane: publishing on the original subject, or on another.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{bail, ensure};
 use bytes::Bytes;
@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::Fate;
 use crate::dlq::{Entry, Shelf};
-use crate::jetstream::info::StreamConfig;
+use crate::jetstream::info::{Retention, StreamConfig};
 use crate::jetstream::{Error, JetStream, Lookup, for_a_while};
 use crate::message::{Headers, Message, json, subject};
 
@@ -18,13 +18,22 @@ const MOST_SUBJECTS: usize = 10_000;
 pub struct Publisher {
     dlq: Shelf,
     streams: Vec<StreamConfig>,
+    /// For each stream with interest retention, the subjects that its consumers take.
+    interest: HashMap<String, Vec<String>>,
     to: Option<Bytes>,
 }
 
 impl Publisher {
     pub async fn new(dlq: &Shelf, to: Option<&str>) -> anyhow::Result<Self> {
-        let streams = for_a_while(|| dlq.js.streams(None)).await?.into_iter().map(|info| info.config).collect();
-        let publisher = Self { dlq: dlq.clone(), streams, to: to.map(|subject| subject.to_owned().into()) };
+        let streams: Vec<StreamConfig> =
+            for_a_while(|| dlq.js.streams(None)).await?.into_iter().map(|info| info.config).collect();
+        let mut interest = HashMap::new();
+        for stream in streams.iter().filter(|stream| stream.retention == Retention::Interest) {
+            let consumers = for_a_while(|| dlq.js.consumers(&stream.name)).await?;
+            let filters = consumers.iter().flat_map(|consumer| consumer.config.filters()).map(str::to_owned);
+            interest.insert(stream.name.clone(), filters.collect());
+        }
+        let publisher = Self { dlq: dlq.clone(), streams, interest, to: to.map(|subject| subject.to_owned().into()) };
         if let Some(subject) = &publisher.to {
             publisher.check(subject)?;
         }
@@ -40,7 +49,15 @@ impl Publisher {
             Some(stream) if self.dlq.namespace().owns(&stream.name) => {
                 bail!("{shown} is one of redrive's own subjects")
             }
-            Some(_) => Ok(()),
+            Some(stream) => {
+                let wanted = |filters: &Vec<String>| filters.iter().any(|filter| subject::covers(filter, subject));
+                ensure!(
+                    self.interest.get(&stream.name).is_none_or(wanted),
+                    "{} has interest retention and no consumer of {shown}, so it would drop the message; add a consumer first",
+                    stream.name
+                );
+                Ok(())
+            }
         }
     }
 

@@ -28,6 +28,7 @@ pub enum Fate {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Halt {
     Interrupted,
+    Cancelled,
     MostAreFailing,
     NoSidecar(Scope),
     Error(String),
@@ -86,7 +87,7 @@ impl Totals {
                 }
             }
             Ok(Fate::Queued) => self.queued += 1,
-            Ok(Fate::Returned) => {}
+            Ok(Fate::Returned) => drop(self.halt.get_or_insert(Halt::Cancelled)),
             Ok(Fate::Missing) => self.payload_missing += 1,
             Ok(Fate::Skipped) => (self.skipped, self.selected) = (self.skipped + 1, self.selected - 1),
             Err(error) => drop(self.halt.get_or_insert(Halt::Error(format!("{error:#}")))),

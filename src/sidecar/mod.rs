@@ -60,6 +60,8 @@ enum Event {
     LaneChecked,
     /// The server says that the consumer was deleted.
     Deleted,
+    /// A replay went back to the DLQ.
+    Cancelled(Key),
     /// Someone asks whether the lane is served, and wants the answer on this subject.
     RollCall(bytes::Bytes),
 }
@@ -98,6 +100,7 @@ pub struct Sidecar {
     inbox: mpsc::UnboundedReceiver<Event>,
     _background: JoinSet<()>,
     _roll_calls: Subscription,
+    _cancellations: Subscription,
     live: Puller,
     replays: Puller,
     /// The lane had more when it last delivered.
@@ -162,11 +165,16 @@ impl Sidecar {
         };
         bind::warn_of_risks(&stream_info, &consumer, settings);
         announce(config, &app, &consumer);
+        let cancelled = events.clone();
+        let _cancellations = lane.on_cancel(move |sequence, time| {
+            drop(cancelled.send(Event::Cancelled(Key { lane: true, sequence, time: time.nanos() })));
+        });
         let asked = events.clone();
         let roll_call = lane::roll_call_subject(&config.streams.namespace, scope);
         let now = Instant::now();
         Ok(Self {
             _roll_calls: js.client.subscribe(&roll_call, move |frame| drop(asked.send(Event::RollCall(frame.reply)))),
+            _cancellations,
             live: puller(&consumer, false),
             replays: puller(&lane_consumer, true),
             lane_is_busy: false,
@@ -228,6 +236,7 @@ impl Sidecar {
             Event::Described { asked, result } => self.described(now, asked, result),
             Event::LaneChecked => self.monitor.lane_checked(now),
             Event::RollCall(reply) => self.answer_roll_call(&reply),
+            Event::Cancelled(key) => self.dispatcher.withdraw(key),
             Event::Deleted => self.doubt_binding(),
         }
     }

@@ -63,7 +63,11 @@ impl Sidecar {
     pub(super) fn settled(&mut self, now: Instant, key: Key) {
         let Some(work) = self.unsettle(key) else { return };
         if let Some(head) = work.head.filter(|_| work.arrival.replay) {
-            self.lane.tell(&Outcome { replay: Outcome::name(&head.record), failure: work.failed_again });
+            self.lane.tell(&Outcome {
+                replay: Outcome::name(&head.record),
+                failure: work.failed_again,
+                cancelled: None,
+            });
         }
         if work.arrival.last_delivery {
             let late = work.epoch != self.epoch || now - work.received > self.consumer.config.shortest_ack_wait() / 2;

@@ -242,3 +242,27 @@ async fn a_message_in_parts_stays_whole_through_cancel_failure_and_success() {
     assert_eq!(rig.app.requests().iter().map(|request| request.body == body).collect::<Vec<_>>(), [true; 3]);
     rig.expect_nothing_stored().await;
 }
+
+#[tokio::test]
+async fn cancel_takes_replays_from_a_busy_app_and_tells_who_waits_for_them() {
+    let rig = Rig::new().await;
+    let mut sidecar = rig.bury(6).await;
+    rig.app.answer(|_| Reply::status(503).header("retry-after", "600"));
+    let mut waiting = rig.replay(&["--all"]).spawn();
+    sidecar.wait_for_log("the app is busy").await;
+    eventually("all to be queued", async || rig.js.message_count(DLQ).await == 0).await;
+
+    assert_eq!(rig.replay(&["--cancel"]).exits(0).await.report()["returned"], 6);
+    waiting.expect_exit(1).await;
+    assert_fields(&waiting.totals(), json!({"processed": 0, "remaining": 6, "queued": 0}));
+    assert_eq!(rig.dead_letters().await.len(), 6);
+}
+
+#[tokio::test]
+async fn a_second_correction_is_refused_while_the_first_waits() {
+    let rig = Rig::new().await;
+    rig.bury(1).await.stop().await;
+    let correct = || rig.replay(&["1", "--data", "-", "--no-wait"]);
+    correct().exits(0).await;
+    assert_contains(&correct().exits(1).await.stderr(), &["already waits", "--cancel"]);
+}

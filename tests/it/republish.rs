@@ -98,7 +98,7 @@ async fn with_no_stream_on_the_subject_the_entry_stays() {
     let before = rig.dead_letters().await;
     assert_contains(&rig.replay(&["--all", "--to", "nowhere.new"]).exits(1).await.stderr(), &["nowhere.new"]);
     rig.js.api(&format!("STREAM.DELETE.{STREAM}"), Value::Null).await;
-    assert_contains(&rig.replay(&["--all", "--republish"]).exits(1).await.stderr(), &[SUBJECT]);
+    assert_contains(&rig.replay(&["--all", "--republish"]).exits(3).await.stderr(), &[SUBJECT]);
     assert_eq!(rig.dead_letters().await, before);
 }
 
@@ -110,4 +110,13 @@ async fn when_the_stream_refuses_the_message_the_entry_stays() {
     assert!(!replay.wait().await.success());
     assert_contains(&replay.stderr(), &["maximum messages"]);
     assert_eq!(rig.dead_letters().await, before);
+}
+
+#[tokio::test]
+async fn an_interest_stream_that_nobody_reads_gets_nothing() {
+    let rig = Rig::new().await;
+    rig.bury(1).await;
+    rig.js.add_stream("PARK", "park.>", json!({"retention": "interest"})).await;
+    assert_contains(&rig.replay(&["--all", "--to", "park.x"]).exits(1).await.stderr(), &["interest", "add a consumer"]);
+    assert_eq!(rig.dead_letters().await.len(), 1);
 }

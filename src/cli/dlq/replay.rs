@@ -107,7 +107,7 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Verdict> {
 
 fn no_sidecar(scope: &Scope) -> String {
     format!(
-        "no sidecar serves {scope}, so nothing would deliver its replays; start `redrive run` for it, or use --republish or --to"
+        "no sidecar serves {scope}, so nothing would deliver its replays; start `redrive run` for it (--no-wait queues for one that is only stopped), or use --republish or --to"
     )
 }
 
@@ -134,8 +134,8 @@ pub async fn send(replay: &Replay, format: Format, stop: impl Future<Output = ()
             if (totals.failed, &totals.waiting_on) != (shown.0, &shown.1) {
                 shown = (totals.failed, totals.waiting_on.clone());
                 progress.note(match &totals.waiting_on {
-                    Some((scope, Some(state))) => format!("(waiting: the app of {scope} is {})", state.name()),
-                    Some((scope, None)) => format!("(waiting: no sidecar answers for {scope})"),
+                    Some((scope, Some(state))) => format!("(the app is {}: {scope})", state.name()),
+                    Some((scope, None)) => format!("(no sidecar answers: {scope})"),
                     None => format!("({} failed)", totals.failed),
                 });
             }
@@ -145,9 +145,10 @@ pub async fn send(replay: &Replay, format: Format, stop: impl Future<Output = ()
     drop(progress);
     report(&totals, format)?;
     match totals.halt {
-        Some(Halt::Interrupted) => bail!("interrupted"),
+        Some(Halt::Interrupted) => bail!("the replay was interrupted; what was not sent is still in the DLQ"),
+        Some(Halt::Cancelled) => bail!("another command cancelled the replay"),
         Some(Halt::NoSidecar(scope)) => bail!("no sidecar serves {scope} any more"),
-        Some(Halt::Error(error)) => bail!("{error}; nothing is lost, and the same command goes on from here"),
+        Some(Halt::Error(error)) => bail!("{error}; what was not sent is still in the DLQ"),
         _ if totals.failed + totals.payload_missing > 0 => Ok(Verdict::Trouble),
         _ if !replay.unserved.is_empty() => bail!("some entries stay in the DLQ, because no sidecar serves them"),
         _ => Ok(Verdict::Fine),
@@ -167,7 +168,7 @@ fn report(totals: &Totals, format: Format) -> anyhow::Result<()> {
     }
     let notes = [
         (totals.failed, "Failed, and in the DLQ"),
-        (totals.queued, "Waiting in a lane (`redrive dlq replay --cancel` returns them)"),
+        (totals.queued, "Waiting in a lane (--cancel, with the same consumer and selection, returns them)"),
         (totals.payload_missing, "Not sent, because the payload is missing"),
         (totals.skipped, "Already replayed or deleted by another command, and not counted"),
     ];

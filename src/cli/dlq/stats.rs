@@ -54,7 +54,7 @@ fn table(out: &mut Output, groups: &[Group]) -> anyhow::Result<()> {
     let queued: u64 = groups.iter().map(|group| group.queued).sum();
     let first = usize::from(queued == 0);
     let columns = [
-        Number("IN LANE"),
+        Number("LANE"),
         Number("COUNT"),
         Fixed("GROUP"),
         Text("CONSUMER"),
@@ -88,7 +88,7 @@ fn table(out: &mut Output, groups: &[Group]) -> anyhow::Result<()> {
     if queued > 0 {
         let waiting = text::count(queued, "message waits", "messages wait");
         output::note(format!(
-            "{waiting} in a lane for a sidecar; `redrive dlq replay --cancel` returns replays to the DLQ."
+            "{waiting} in a lane for a sidecar; `dlq replay --cancel`, with the same selection, returns replays to the DLQ."
         ));
     }
     Ok(())

@@ -300,6 +300,14 @@ impl<T> Dispatcher<T> {
         }
     }
 
+    /// Forgets a message that is no longer wanted, unless the app has it.
+    pub fn withdraw(&mut self, key: Key) {
+        if self.held.get(&key).is_some_and(|held| held.phase != Phase::InFlight) {
+            self.take(key);
+            self.drop_strays();
+        }
+    }
+
     /// Gives up every message, at shutdown.
     pub fn release(&mut self, now: Instant) {
         let mut all: Vec<Held<T>> = self.held.drain().map(|(_, held)| held).collect();
