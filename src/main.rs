@@ -7,6 +7,7 @@ mod catcher;
 mod cli;
 mod config;
 mod dlq;
+mod doctor;
 mod jetstream;
 mod logging;
 mod message;
@@ -14,6 +15,7 @@ mod policy;
 mod replay;
 mod sidecar;
 mod text;
+mod vitals;
 
 use std::time::Instant;
 

@@ -34,6 +34,42 @@ pub fn count(number: u64, one: &str, many: &str) -> String {
     format!("{} {}", indicatif::HumanCount(number), if number == 1 { one } else { many })
 }
 
+/// For an error about a name that does not exist.
+pub fn existing(names: Option<Vec<String>>) -> String {
+    const MOST_NAMES: usize = 20;
+    match names {
+        None => "the ones that exist could not be listed".into(),
+        Some(names) if names.is_empty() => "none exists yet".into(),
+        Some(names) if names.len() > MOST_NAMES => {
+            format!("these exist: {} and {} more", names[..MOST_NAMES].join(", "), names.len() - MOST_NAMES)
+        }
+        Some(names) => format!("these exist: {}", names.join(", ")),
+    }
+}
+
+/// A rate or a ratio, to about three digits: `0.25`, `12.5`, `1,200`.
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        100.0.. => {
+            format!("{}{}", if value < 0.0 { "-" } else { "" }, indicatif::HumanCount(value.abs().round() as u64))
+        }
+        10.0.. => ((value * 10.0).round() / 10.0).to_string(),
+        _ => ((value * 100.0).round() / 100.0 + 0.0).to_string(),
+    }
+}
+
+pub fn seconds(seconds: f64) -> String {
+    duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+}
+
+/// A name as one word of a shell command.
+pub fn shell_word(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/=".contains(c)) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
 /// Lines of sixteen bytes: offset, hex, and the printable ones as text.
 pub fn hex_dump(bytes: &[u8]) -> impl Iterator<Item = String> {
     bytes.chunks(16).enumerate().map(|(line, bytes)| {

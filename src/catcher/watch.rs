@@ -10,14 +10,15 @@ use crate::config::Config;
 use crate::dlq::{Shelf, Writer};
 use crate::jetstream::info::{Retention, StreamInfo};
 use crate::jetstream::{JetStream, for_a_while, until_answered};
+use crate::vitals::{Vitals, service};
 
 /// Returns only if it cannot start.
-pub async fn watch(js: &JetStream, config: &Config) -> anyhow::Result<()> {
+pub async fn watch(js: &JetStream, config: &Config, vitals: &Vitals) -> anyhow::Result<()> {
     let Config { scope, streams: settings, .. } = config;
     if let Some(stream) = scope.stream.as_ref().filter(|stream| settings.namespace.owns(stream)) {
         anyhow::bail!("{stream} is one of redrive's own streams; set REDRIVE_STREAM to yours, or leave it unset");
     }
-    let writer = Writer::new(Shelf::dlq(js, settings));
+    let writer = Writer::new(Shelf::dlq(js, settings), vitals);
     let capture = Arc::new(Capture::new(js, writer.clone(), Custody::default(), config.clear_source));
     let mut catcher = Catcher::new(js, settings, scope.clone(), capture.clone());
     until_answered(|| writer.dlq.ensure()).await?;
@@ -38,10 +39,11 @@ pub async fn watch(js: &JetStream, config: &Config) -> anyhow::Result<()> {
         }
         _ => {}
     }
+    let service = service::serve(&js.client, vitals, None);
     info!(scope = %scope, dlq = writer.dlq.stream, clear_source = config.clear_source, "watching");
 
     let search = stranded::Search { js, config, capture: &capture, writer: &writer };
-    tokio::join!(catcher.run(), writer.dlq.clone().keep_tidy(), search.run(bookmark, searched));
+    tokio::join!(catcher.run(), service, writer.dlq.clone().keep_tidy(), search.run(bookmark, searched));
     Ok(())
 }
 

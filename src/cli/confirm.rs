@@ -22,15 +22,18 @@ impl Consent {
 
     /// Only a yes lets the command go on.
     pub async fn ask(self, question: &str) -> anyhow::Result<()> {
+        anyhow::ensure!(self.agrees(question).await?, "not confirmed; nothing was changed");
+        Ok(())
+    }
+
+    pub async fn agrees(self, question: &str) -> anyhow::Result<bool> {
         self.check()?;
         if self.yes {
-            return Ok(());
+            return Ok(true);
         }
         eprint!("{question} [y/N] ");
         // On a thread of its own, so that the connection to NATS stays alive meanwhile.
         let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?.transpose()?;
-        let agreed = matches!(answer.unwrap_or_default().trim().to_lowercase().as_str(), "y" | "yes");
-        anyhow::ensure!(agreed, "not confirmed; nothing was changed");
-        Ok(())
+        Ok(matches!(answer.unwrap_or_default().trim().to_lowercase().as_str(), "y" | "yes"))
     }
 }

@@ -3,11 +3,13 @@
 mod confirm;
 mod demo;
 mod dlq;
+mod doctor;
 mod flags;
 mod output;
 mod progress;
 mod serve;
 mod settings;
+mod status;
 mod table;
 
 use std::process::ExitCode;
@@ -42,6 +44,12 @@ enum Command {
     /// Count, inspect, replay, delete, export and import dead letters
     #[command(subcommand, after_help = "Example:\n  redrive dlq stats")]
     Dlq(dlq::Command),
+    /// Say why a consumer lags, and what to change
+    #[command(after_help = "Example:\n  redrive doctor --stream ORDERS --consumer billing --window 30s")]
+    Doctor(doctor::Args),
+    /// List the running sidecars
+    #[command(after_help = "Example:\n  redrive status --stream ORDERS")]
+    Status(output::Format),
     /// Show the settings in force, and where each came from
     #[command(after_help = "Example:\n  redrive config --config redrive.toml")]
     Config(output::Format),
@@ -99,6 +107,8 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
             Command::Run => serve::run(&config).await,
             Command::Watch => serve::watch(&config).await,
             Command::Dlq(command) => dlq::run(command, &config).await,
+            Command::Doctor(args) => doctor::run(args, &config).await,
+            Command::Status(format) => status::run(&config, format).await,
             Command::Config(format) => settings::show(sources, format),
             Command::Demo => demo::run().await,
         }

@@ -6,6 +6,7 @@ use super::Verdict;
 use crate::config::Config;
 use crate::jetstream::{JetStream, Patience};
 use crate::sidecar::Sidecar;
+use crate::vitals::{Role, Vitals};
 
 /// Completes on SIGTERM or Ctrl-C.
 pub fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
@@ -29,7 +30,7 @@ pub async fn run(config: &Config) -> anyhow::Result<Verdict> {
     let start = async {
         let js =
             JetStream::connect(&config.nats, &format!("redrive run {}", config.scope.tokens()), Patience::Wait).await?;
-        Sidecar::start(&js, config).await
+        Sidecar::start(&js, config, &Vitals::new(Role::Run, config)).await
     };
     tokio::select! {
         sidecar = start => sidecar?.run(stop).await,
@@ -44,7 +45,7 @@ pub async fn watch(config: &Config) -> anyhow::Result<Verdict> {
     let watch = async {
         let js = JetStream::connect(&config.nats, &format!("redrive watch {}", config.scope.tokens()), Patience::Wait)
             .await?;
-        crate::catcher::watch(&js, config).await
+        crate::catcher::watch(&js, config, &Vitals::new(Role::Watch, config)).await
     };
     tokio::select! {
         failed = watch => failed?,

@@ -151,6 +151,11 @@ pub fn http_path(text: &str) -> Parsed<String> {
     Err("a path starts with / and has no spaces".into())
 }
 
+pub fn http_url(text: &str) -> Parsed<Url> {
+    let text = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
+    Url::parse(&text).ok().filter(|url| url.scheme() == "http").ok_or_else(|| "not an http:// URL".into())
+}
+
 /// Where the app listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AppAddress {

@@ -12,6 +12,7 @@ use crate::jetstream::wire::Subscription;
 use crate::jetstream::{Error, durable_name};
 use crate::message::{Headers, Time};
 use crate::policy::State;
+use crate::vitals::Status;
 
 /// How soon another sidecar gets the replays of one that was killed.
 pub const ACK_WAIT: Duration = Duration::from_secs(10);
@@ -29,12 +30,6 @@ pub struct Outcome {
     pub failure: Option<String>,
     /// It went back to the DLQ untried, from this sequence and time in the lane. A sidecar lets go of it.
     pub cancelled: Option<(u64, Time)>,
-}
-
-/// A sidecar's answer to a roll call.
-#[derive(Serialize, Deserialize)]
-pub struct Present {
-    pub state: State,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +83,7 @@ impl Lane {
         // With a subscriber that only listens in, there is silence in place of "no responders".
         let answer = self.shelf.js.client.request(subject.as_bytes(), &none, b"");
         if let Ok(Ok(answer)) = tokio::time::timeout(Duration::from_secs(2), answer).await
-            && let Ok(Present { state }) = serde_json::from_slice(&answer.body)
+            && let Ok(Status { state, .. }) = serde_json::from_slice(&answer.body)
         {
             return Ok(Service::Served(state));
         }

@@ -11,6 +11,7 @@ use crate::jetstream::{Error, code};
 use crate::logging::Reminder;
 use crate::message::{Message, json};
 use crate::text;
+use crate::vitals::Vitals;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LAST_PAUSE: Duration = Duration::from_secs(1);
@@ -19,13 +20,14 @@ const LITTER_EVERY: Duration = Duration::from_secs(3600);
 #[derive(Clone)]
 pub struct Writer {
     pub dlq: Shelf,
+    vitals: Vitals,
     blocked: Arc<Mutex<Reminder>>,
     troubled: Arc<Mutex<Reminder>>,
 }
 
 impl Writer {
-    pub fn new(dlq: Shelf) -> Self {
-        Self { dlq, blocked: Arc::default(), troubled: Arc::default() }
+    pub fn new(dlq: Shelf, vitals: &Vitals) -> Self {
+        Self { dlq, vitals: vitals.clone(), blocked: Arc::default(), troubled: Arc::default() }
     }
 
     /// Returns once the DLQ has this death. `same` picks an entry that tells of it already.
@@ -45,6 +47,7 @@ impl Writer {
             info!("the DLQ takes entries again");
         }
         if let Put::Stored(entry) = put {
+            self.vitals.lock().status.dead_letters += 1;
             // The error is left out: an app's answer may quote the message's body.
             warn!(
                 entry,

@@ -41,13 +41,21 @@ impl Delivery {
     }
 }
 
-/// The five numbers in `$JS.ACK.[<domain>.<account>.]<stream>.<consumer>.<numbers>[.<more>]`.
 fn numbers(reply: &[u8]) -> Option<[u64; 5]> {
-    let rest = reply.strip_prefix(b"$JS.ACK.")?;
-    let names = if memchr::memchr_iter(b'.', rest).count() == 6 { 2 } else { 4 };
-    let mut tokens = rest.split(|byte| *byte == b'.').skip(names);
+    parse_ack_subject(reply).map(|(_, numbers)| numbers)
+}
+
+/// The `<stream>.<consumer>` and the five numbers in `$JS.ACK.[<domain>.<account>.]<stream>.<consumer>.<numbers>[.<more>]`.
+pub fn parse_ack_subject(subject: &[u8]) -> Option<(&[u8], [u64; 5])> {
+    let mut rest = subject.strip_prefix(b"$JS.ACK.")?;
+    let second_dot = |text: &[u8]| memchr::memchr_iter(b'.', text).nth(1);
+    if memchr::memchr_iter(b'.', rest).count() != 6 {
+        rest = &rest[second_dot(rest)? + 1..];
+    }
+    let (names, numbers) = rest.split_at(second_dot(rest)?);
+    let mut tokens = numbers[1..].split(|byte| *byte == b'.');
     let mut next = || decimal(tokens.next()?);
-    Some([next()?, next()?, next()?, next()?, next()?])
+    Some((names, [next()?, next()?, next()?, next()?, next()?]))
 }
 
 /// The subject on which one delivery is answered.

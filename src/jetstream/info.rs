@@ -14,6 +14,7 @@ pub struct StreamInfo {
     pub config: StreamConfig,
     pub created: Time,
     pub state: StreamState,
+    pub cluster: Option<Cluster>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -26,20 +27,26 @@ pub struct StreamConfig {
     pub discard: String,
     pub max_msgs: i64,
     pub max_bytes: i64,
+    #[serde(deserialize_with = "nanos")]
+    pub max_age: Duration,
+    pub max_msgs_per_subject: i64,
     pub mirror: Option<IgnoredAny>,
     pub sources: Option<IgnoredAny>,
     pub subject_transform: Option<IgnoredAny>,
 }
 
 impl StreamConfig {
+    pub fn holds_only_its_subjects(&self) -> bool {
+        self.mirror.or(self.sources).or(self.subject_transform).is_none()
+    }
+
     pub fn takes(&self, subject: &[u8]) -> bool {
         self.subjects.iter().any(|pattern| subject::covers(pattern, subject))
     }
 
     /// Whether a message that `filter` takes can ever be stored here.
     pub fn may_hold(&self, filter: &str) -> bool {
-        self.mirror.or(self.sources).or(self.subject_transform).is_some()
-            || self.subjects.iter().any(|subject| subject::overlaps(subject, filter))
+        !self.holds_only_its_subjects() || self.subjects.iter().any(|subject| subject::overlaps(subject, filter))
     }
 }
 
@@ -66,7 +73,11 @@ impl std::fmt::Display for Retention {
 #[serde(default)]
 pub struct StreamState {
     pub messages: u64,
+    pub bytes: u64,
+    pub first_seq: u64,
+    pub first_ts: Time,
     pub last_seq: u64,
+    pub last_ts: Time,
     pub subjects: BTreeMap<String, u64>,
 }
 
@@ -80,9 +91,28 @@ pub struct ConsumerInfo {
     pub delivered: Position,
     pub ack_floor: Position,
     pub num_ack_pending: u64,
+    pub num_redelivered: u64,
     pub num_waiting: u64,
     pub num_pending: u64,
     pub paused: bool,
+    pub push_bound: bool,
+    pub cluster: Option<Cluster>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Cluster {
+    pub leader: String,
+    pub replicas: Vec<Replica>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Replica {
+    pub name: String,
+    pub current: bool,
+    pub offline: bool,
+    pub lag: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -90,11 +120,13 @@ pub struct ConsumerInfo {
 pub struct Position {
     pub consumer_seq: u64,
     pub stream_seq: u64,
+    pub last_active: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct ConsumerConfig {
+    pub durable_name: String,
     pub description: String,
     pub deliver_subject: Option<String>,
     pub ack_policy: String,
@@ -146,6 +178,16 @@ impl ConsumerInfo {
 #[serde(default)]
 pub struct AccountInfo {
     pub domain: String,
+    pub memory: u64,
+    pub storage: u64,
+    pub limits: AccountLimits,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct AccountLimits {
+    pub max_memory: i64,
+    pub max_storage: i64,
 }
 
 /// The server writes "no limit" as 0 or -1.

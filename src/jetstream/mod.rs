@@ -11,7 +11,7 @@ mod walk;
 pub mod wire;
 
 pub use api::{JetStream, Lookup, Stored};
-pub use delivery::{Ack, Delivery};
+pub use delivery::{Ack, Delivery, parse_ack_subject};
 pub use error::{Error, code, found};
 pub use pull::{PullEvent, Pulled, Puller};
 pub use retry::{for_a_while, until_answered};

@@ -14,7 +14,6 @@ use crate::text;
 const ACK_WAIT: Duration = Duration::from_secs(30);
 /// Each message that waits for a retry takes a place, so this is far above what is in flight.
 const MAX_ACK_PENDING: u32 = 20_000;
-const MOST_NAMES: usize = 20;
 
 pub async fn bind(
     js: &JetStream,
@@ -25,7 +24,7 @@ pub async fn bind(
     let Some(stream_info) = js.stream(stream).await? else {
         bail!(
             "there is no stream {stream}; {}. Check REDRIVE_STREAM, or create it",
-            existing(js.stream_names(None).await.ok())
+            text::existing(js.stream_names(None).await.ok())
         );
     };
     let consumer = match js.consumer(stream, name).await? {
@@ -41,24 +40,13 @@ pub async fn bind(
         }
         None => bail!(
             "the stream {stream} has no consumer {name}; {}. Check REDRIVE_CONSUMER, or set REDRIVE_CREATE_CONSUMER=true to create it",
-            existing(js.consumer_names(stream).await.ok())
+            text::existing(js.consumer_names(stream).await.ok())
         ),
     };
     if let Some(why) = unfit(&consumer.config) {
         bail!("the consumer {name} {why}");
     }
     Ok((stream_info, consumer))
-}
-
-fn existing(names: Option<Vec<String>>) -> String {
-    match names {
-        None => "the ones that exist could not be listed".into(),
-        Some(names) if names.is_empty() => "none exists yet".into(),
-        Some(names) if names.len() > MOST_NAMES => {
-            format!("these exist: {} and {} more", names[..MOST_NAMES].join(", "), names.len() - MOST_NAMES)
-        }
-        Some(names) => format!("these exist: {}", names.join(", ")),
-    }
 }
 
 /// Why `run` cannot serve a consumer with these settings, and what to do.

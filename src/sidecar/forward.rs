@@ -37,6 +37,9 @@ impl Sidecar {
 
     pub(super) fn answered(&mut self, now: Instant, request: Request, answer: Answer) {
         let outcome = answer.outcome;
+        if answer.status.is_some() || outcome == Outcome::TimedOut {
+            self.vitals.lock().handler.record(now, now - request.sent_at());
+        }
         if outcome != Outcome::Accepted {
             self.monitor.cause = answer.cause();
             if let Some(work) = request.keys.first().and_then(|key| self.dispatcher.get_mut(*key)) {

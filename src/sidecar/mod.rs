@@ -31,6 +31,7 @@ use crate::jetstream::{self, Ack, JetStream, Pulled, Puller, for_a_while, until_
 use crate::message::{Message, Origin};
 use crate::policy::{Arrival, Dispatcher, Key, Request, Rules};
 use crate::text;
+use crate::vitals::{Vitals, service};
 use monitor::Monitor;
 use stop::Stopping;
 
@@ -62,8 +63,6 @@ enum Event {
     Deleted,
     /// A replay went back to the DLQ.
     Cancelled(Key),
-    /// Someone asks whether the lane is served, and wants the answer on this subject.
-    RollCall(bytes::Bytes),
 }
 
 /// A message in hand.
@@ -99,7 +98,7 @@ pub struct Sidecar {
     events: mpsc::UnboundedSender<Event>,
     inbox: mpsc::UnboundedReceiver<Event>,
     _background: JoinSet<()>,
-    _roll_calls: Subscription,
+    vitals: Vitals,
     _cancellations: Subscription,
     live: Puller,
     replays: Puller,
@@ -121,7 +120,7 @@ pub struct Sidecar {
 
 impl Sidecar {
     /// Binds to the consumer, and prepares redrive's own streams.
-    pub async fn start(js: &JetStream, config: &Config) -> anyhow::Result<Self> {
+    pub async fn start(js: &JetStream, config: &Config, vitals: &Vitals) -> anyhow::Result<Self> {
         let (scope, settings) = (&config.scope, &config.sidecar);
         let (stream, name) =
             scope.stream.as_deref().zip(scope.consumer.as_deref()).context("no stream or consumer is set")?;
@@ -131,7 +130,7 @@ impl Sidecar {
         );
         let app = Arc::new(App::new(&config.app, &settings.reject_status)?);
         let (stream_info, consumer) = until_answered(|| bind::bind(js, stream, name, settings)).await?;
-        let (writer, lanes) = (Writer::new(Shelf::dlq(js, &config.streams)), Shelf::lanes(js, &config.streams));
+        let (writer, lanes) = (Writer::new(Shelf::dlq(js, &config.streams), vitals), Shelf::lanes(js, &config.streams));
         until_answered(|| writer.dlq.ensure()).await?;
         let lane = Lane { shelf: lanes.clone(), scope: scope.clone() };
         let lane_consumer = until_answered(|| lane.ensure()).await?;
@@ -144,6 +143,8 @@ impl Sidecar {
             catcher.adopt(feeds);
         }
         let mut background = JoinSet::new();
+        let roll_call = lane::roll_call_subject(&config.streams.namespace, scope);
+        background.spawn(service::serve(&js.client, vitals, Some(roll_call)));
         background.spawn(catcher.run());
         background.spawn(writer.dlq.clone().keep_tidy());
         background.spawn(lanes.clone().keep_tidy());
@@ -169,11 +170,9 @@ impl Sidecar {
         let _cancellations = lane.on_cancel(move |sequence, time| {
             drop(cancelled.send(Event::Cancelled(Key { lane: true, sequence, time: time.nanos() })));
         });
-        let asked = events.clone();
-        let roll_call = lane::roll_call_subject(&config.streams.namespace, scope);
         let now = Instant::now();
         Ok(Self {
-            _roll_calls: js.client.subscribe(&roll_call, move |frame| drop(asked.send(Event::RollCall(frame.reply)))),
+            vitals: vitals.clone(),
             _cancellations,
             live: puller(&consumer, false),
             replays: puller(&lane_consumer, true),
@@ -235,7 +234,6 @@ impl Sidecar {
             Event::Checked { started, result } => self.checked(now, started, result),
             Event::Described { asked, result } => self.described(now, asked, result),
             Event::LaneChecked => self.monitor.lane_checked(now),
-            Event::RollCall(reply) => self.answer_roll_call(&reply),
             Event::Cancelled(key) => self.dispatcher.withdraw(key),
             Event::Deleted => self.doubt_binding(),
         }
@@ -248,11 +246,12 @@ impl Sidecar {
         self.forward(now);
         let stop = self.wind_down(now);
         while let Some(action) = self.dispatcher.next_action() {
-            self.act(action);
+            self.act(now, action);
         }
         self.pull(now);
         self.renew(now);
         let look = self.look_around(now);
+        self.take_readings();
         if self.has_stopped(now) {
             return None;
         }

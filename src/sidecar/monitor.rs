@@ -6,12 +6,10 @@ use tokio::sync::mpsc;
 use tracing::{error, info, warn};
 
 use super::{Event, Sidecar, bind};
-use crate::dlq::lane::Present;
 use crate::jetstream::info::ConsumerInfo;
 use crate::jetstream::wire::Subscription;
 use crate::jetstream::{Ack, Delivery, Error, JetStream};
 use crate::logging::Reminder;
-use crate::message::Headers;
 use crate::policy::{Source, State};
 use crate::text;
 
@@ -210,12 +208,17 @@ impl Sidecar {
         self.monitor.describe_soon();
     }
 
-    pub(super) fn answer_roll_call(&self, reply: &[u8]) {
-        if let Some(body) =
-            serde_json::to_vec(&Present { state: self.dispatcher.state() }).ok().filter(|_| !reply.is_empty())
-        {
-            let _ = self.js.client.publish(reply, b"", &Headers::default(), &body);
-        }
+    pub(super) fn take_readings(&self) {
+        let status = &mut self.vitals.lock().status;
+        // Until the first check, nothing is known against the app.
+        status.state = self.monitor.reported.map_or(State::Healthy, |(state, _)| state);
+        status.cause = (status.state != State::Healthy).then(|| self.monitor.cause.clone());
+        status.limit = self.dispatcher.limit();
+        status.concurrency = self.settings.concurrency as usize;
+        status.in_flight = self.dispatcher.in_flight();
+        status.held = self.dispatcher.held() + self.settling.len();
+        status.max_attempts = bind::max_attempts(&self.settings, &self.consumer.config);
+        status.rate = self.settings.rate.map(|gap| 1.0 / gap.as_secs_f64());
     }
 
     pub(super) fn check_lane(&mut self, now: Instant) {

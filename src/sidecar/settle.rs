@@ -13,7 +13,14 @@ use crate::message::Time;
 use crate::policy::{Action, Key, Reason};
 
 impl Sidecar {
-    pub(super) fn act(&mut self, action: Action<Work>) {
+    pub(super) fn act(&mut self, now: Instant, action: Action<Work>) {
+        if let Action::Ack(work) = &action {
+            let mut readings = self.vitals.lock();
+            readings.status.processed += 1;
+            if !work.arrival.key.lane {
+                readings.publish_to_ack.record(now, Time::now().since(Time::from_nanos(work.arrival.key.time)));
+            }
+        }
         match action {
             Action::Ack(work) if work.arrival.replay => self.end_replay(work, None),
             Action::Ack(work) => self.acknowledge(work),

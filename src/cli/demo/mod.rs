@@ -21,6 +21,7 @@ use crate::jetstream::JetStream;
 use crate::message::Headers;
 use crate::replay::{Options, Replay};
 use crate::sidecar::Sidecar;
+use crate::vitals::{Role, Vitals};
 use server::Server;
 use shop::{Order, Shop};
 
@@ -67,7 +68,7 @@ impl Demo {
         js.call::<IgnoredAny>("STREAM.CREATE.ORDERS", &json!({ "name": "ORDERS", "subjects": ["orders.>"] })).await?;
         let shop = Arc::new(Shop::default());
         tokio::spawn(shop.clone().serve(listener));
-        tokio::spawn(Sidecar::start(&js, &config).await?.run(std::future::pending()));
+        tokio::spawn(Sidecar::start(&js, &config, &Vitals::new(Role::Run, &config)).await?.run(std::future::pending()));
         Ok(Self { dlq: Shelf::dlq(&js, &config.streams), lanes: Shelf::lanes(&js, &config.streams), js, shop })
     }
 

@@ -1,6 +1,6 @@
 //! The handle that callers share: publish, subscribe, request.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -68,7 +68,7 @@ struct Routes {
     sinks: HashMap<u64, (String, Sink)>,
     waiters: HashMap<u64, Waiter>,
     /// What the server has refused on this connection.
-    denied: BTreeSet<String>,
+    denied: HashMap<String, Error>,
     /// Set when no answer can reach this client at all.
     deaf: Option<Error>,
 }
@@ -106,6 +106,11 @@ impl Client {
 
     pub fn max_payload(&self) -> usize {
         self.shared.link.borrow().server.max_payload
+    }
+
+    /// Fails if the server has refused a subscription, or a plain publish, on this subject.
+    pub fn allowed(&self, subject: &str) -> Result<(), Error> {
+        lock(&self.shared.routes).denied.get(subject).cloned().map_or(Ok(()), Err)
     }
 
     /// A subject that only this client knows.
@@ -238,7 +243,7 @@ impl Shared {
 
     /// Turns a permissions violation into an error for the requests that would otherwise time out.
     pub(super) fn denied(&self, violation: &str) {
-        const MOST_REPORTS: usize = 16;
+        const MOST_REPORTS: usize = 32;
         let name = violation.split('"').nth(1).unwrap_or_default();
         let subscribing = violation.contains("Subscription");
         let error =
@@ -250,7 +255,10 @@ impl Shared {
             answered = true;
             let _ = waiter.send(Err(error.clone()));
         }
-        if !answered && routes.denied.len() < MOST_REPORTS && routes.denied.insert(name.to_owned()) {
+        if !answered
+            && routes.denied.len() < MOST_REPORTS
+            && routes.denied.insert(name.to_owned(), error.clone()).is_none()
+        {
             warn!("{error}");
         }
         if deaf {

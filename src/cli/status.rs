@@ -1,0 +1,75 @@
+//! `redrive status`.
+
+use indicatif::HumanCount;
+
+use super::Verdict;
+use super::dlq::list::age;
+use super::output::{self, Format, Output};
+use super::table::{Column, Table};
+use crate::config::{Config, Scope};
+use crate::jetstream::Patience;
+use crate::jetstream::wire::Client;
+use crate::text;
+use crate::vitals::{Role, Status, service};
+
+pub async fn run(config: &Config, format: Format) -> anyhow::Result<Verdict> {
+    use Column::{Fixed, Number, Text};
+    // No JetStream call is made, so this also works while a cluster has no leader.
+    let client = Client::connect(&config.nats, "redrive", Patience::Fail).await?;
+    let (sidecars, watchers) = tokio::join!(service::gather(&client, Role::Run), service::gather(&client, Role::Watch));
+    let mut sidecars = sidecars?;
+    let names =
+        |status: &Status| (status.stream.clone().unwrap_or_default(), status.consumer.clone().unwrap_or_default());
+    sidecars.retain(|status| {
+        let (stream, consumer) = names(status);
+        config.scope.includes(&stream, &consumer)
+    });
+
+    let mut out = Output::new();
+    let mut table = Table::new(&[
+        Text("CONSUMER"),
+        Text("HOST"),
+        Number("UP"),
+        Number("LIMIT"),
+        Number("IN FLIGHT"),
+        Number("P50"),
+        Number("P99"),
+        Number("DONE"),
+        Number("DEAD"),
+        Fixed("STATE"),
+    ]);
+    let time = |seconds: Option<f64>| seconds.map_or("-".into(), text::seconds);
+    for status in &sidecars {
+        if format.json {
+            out.json(status)?;
+            continue;
+        }
+        let (stream, consumer) = names(status);
+        table.row(
+            &mut out,
+            &[
+                &format!("{stream}/{consumer}"),
+                &status.host,
+                &age(status.started),
+                &status.limit.to_string(),
+                &status.in_flight.to_string(),
+                &time(status.handler.map(|times| times.p50)),
+                &time(status.handler.map(|times| times.p99)),
+                &HumanCount(status.processed).to_string(),
+                &HumanCount(status.dead_letters).to_string(),
+                status.state.name(),
+            ],
+        )?;
+    }
+    table.flush(&mut out)?;
+    if sidecars.is_empty() {
+        output::note(format!("No sidecar is running for {}.", config.scope));
+    }
+    for (status, cause) in sidecars.iter().filter_map(|status| Some((status, status.cause.as_ref()?))) {
+        output::note(format!("The app of {} on {} is {}: {cause}", names(status).1, status.host, status.state.name()));
+    }
+    for Status { stream, consumer, host, .. } in watchers.unwrap_or_default() {
+        output::note(format!("A watcher on {host} covers {}.", Scope { stream, consumer }));
+    }
+    Ok(Verdict::Fine)
+}

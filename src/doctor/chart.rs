@@ -1,0 +1,67 @@
+//! All that was seen of one consumer. Times are seconds from the start of the window.
+
+use std::sync::Arc;
+
+use crate::jetstream::info::{ConsumerInfo, StreamInfo};
+use crate::message::Time;
+use crate::vitals::{Quantiles, Status};
+
+#[derive(Clone, Default)]
+pub struct Chart {
+    pub stream: String,
+    pub consumer: String,
+    pub samples: Vec<(f64, ConsumerInfo)>,
+    /// Empty if the stream may not be looked at.
+    pub stream_samples: Arc<Vec<(f64, StreamInfo)>>,
+    /// The consumer exists, but it or its stream did not answer at the end.
+    pub silent: bool,
+    pub ended: Time,
+    /// `None` if acks may not be listened to.
+    pub acks: Option<Acks>,
+    /// From the server's ack samples.
+    pub sampled: Option<Quantiles>,
+    /// Max-deliveries advisories in the window.
+    pub exhausted: u64,
+    pub sidecars: Vec<Status>,
+    /// What its sidecars dead-lettered in the window.
+    pub buried: u64,
+    /// Whether something keeps its exhausted messages; `None` if that is unknown.
+    pub captured: Option<bool>,
+    pub server: Arc<Server>,
+    pub skipped: Vec<String>,
+}
+
+/// What its workers told the server.
+#[derive(Clone, Debug, Default)]
+pub struct Acks {
+    /// Different messages acknowledged, and acks for one that had been acknowledged before.
+    pub done: u64,
+    pub repeated: u64,
+    pub naks: u64,
+    pub terms: u64,
+    pub progress: u64,
+    /// The highest delivery count of a nak or a progress ack.
+    pub most_deliveries: u64,
+    /// A random choice of acks: when each came, and its delivery's consumer sequence.
+    pub some: Vec<(f64, u64)>,
+    pub publish_to_ack: Option<Quantiles>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Server {
+    /// The median time of an API call.
+    pub latency: f64,
+    /// Each limit on storage: its name, the bytes used and the bytes allowed.
+    pub storage: Vec<(&'static str, u64, u64)>,
+    pub load: Option<Load>,
+}
+
+/// From the server's monitoring port.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    /// The share of all its cores.
+    pub cpu: f64,
+    pub memory: u64,
+    /// Clients that it cut off in the window.
+    pub slow_consumers: u64,
+}

@@ -1,0 +1,227 @@
+//! From samples to rates.
+//!
+//! The server counts deliveries, not acks or arrivals. Both follow from the number of first
+//! deliveries: what was handed out and is no longer pending was acknowledged, and what was handed out
+//! or joined the backlog had arrived. The ack floor is never used, since one stuck message pins it.
+
+use serde::{Deserialize, Serialize};
+
+use super::chart::{Acks, Chart};
+use crate::jetstream::info::{ConsumerInfo, Retention, StreamInfo};
+use crate::message::subject;
+use crate::text::{number, seconds};
+use crate::vitals::{Quantiles, Status};
+
+/// Acks within this share of arrivals are keeping up.
+pub const KEEPING_UP: f64 = 0.95;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Backlog {
+    pub pending: u64,
+    pub unacknowledged: u64,
+    pub redelivered: u64,
+    pub waiting_pulls: u64,
+    pub ack_floor: u64,
+}
+
+/// Messages a second.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Rates {
+    pub arrivals: f64,
+    pub acks: f64,
+    pub redeliveries: f64,
+    /// Of the backlog; negative while it drains.
+    pub growth_per_minute: f64,
+    pub drain_seconds: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Times {
+    pub handler: Option<Timed>,
+    pub publish_to_ack: Option<Timed>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Timed {
+    #[serde(flatten)]
+    pub quantiles: Quantiles,
+    pub source: &'static str,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Measures {
+    pub backlog: Backlog,
+    pub rates: Rates,
+    pub times: Times,
+    pub window: f64,
+    /// Counts over the window.
+    pub deliveries: f64,
+    pub acked: f64,
+    pub redelivered: f64,
+    /// Unread messages that retention removed.
+    pub discarded: f64,
+    /// The mean number of unacknowledged messages.
+    pub in_hand: f64,
+    /// The backlog rose all through the window, as it would not for one burst.
+    pub rising: bool,
+    /// There was a backlog all through the window's second half.
+    pub backlogged: bool,
+    /// It takes every message of its stream.
+    pub unfiltered: bool,
+    /// The acks that were heard, if they can be believed to be all.
+    pub heard: Option<Acks>,
+}
+
+impl Measures {
+    /// `None` with fewer than two samples.
+    pub fn of(chart: &Chart) -> Option<Self> {
+        let [(began, first), .., (ended, last)] = &chart.samples[..] else { return None };
+        let infos = || chart.samples.iter().map(|(_, info)| info);
+        let change = |count: fn(&ConsumerInfo) -> u64| count(last) as f64 - count(first) as f64;
+        let stream = chart.stream_samples.first().zip(chart.stream_samples.last()).map(|(a, b)| (&a.1, &b.1));
+        let unfiltered = takes_all(last, stream.map(|(_, stream)| stream));
+        let floor_moved = change(|info| info.ack_floor.consumer_seq) > 2.0 + chart.exhausted as f64;
+        let mut measures = Self {
+            window: (ended - began).max(0.001),
+            deliveries: change(|info| info.delivered.consumer_seq),
+            in_hand: infos().map(|info| info.num_ack_pending as f64).sum::<f64>() / chart.samples.len() as f64,
+            backlogged: infos().skip(chart.samples.len() / 2).all(|info| info.num_pending > 0),
+            rising: is_rising(&infos().map(|info| info.num_pending + info.num_ack_pending).collect::<Vec<_>>()),
+            heard: chart
+                .acks
+                .clone()
+                .filter(|acks| acks.done + acks.terms + acks.naks > 0 || !floor_moved || chart.exhausted > 0),
+            unfiltered,
+            times: times(chart),
+            backlog: Backlog {
+                pending: last.num_pending,
+                unacknowledged: last.num_ack_pending,
+                redelivered: last.num_redelivered,
+                waiting_pulls: last.num_waiting,
+                ack_floor: last.ack_floor.stream_seq,
+            },
+            ..Self::default()
+        };
+
+        let (passed, held_more) =
+            (change(|info| info.delivered.stream_seq).max(0.0), change(|info| info.num_ack_pending));
+        let given_up = (chart.exhausted + measures.heard.as_ref().map_or(0, |acks| acks.terms)) as f64;
+        let repeats =
+            infos().any(|info| info.num_redelivered > 0) || measures.heard.as_ref().is_some_and(|acks| acks.naks > 0);
+        let overtaken =
+            |(info, stream): (&ConsumerInfo, &StreamInfo)| info.delivered.stream_seq + 1 < stream.state.first_seq;
+        let most = measures.deliveries.min(passed);
+        let firsts = match &measures.heard {
+            Some(acks) if repeats && last.config.ack_policy == "explicit" => {
+                (acks.done as f64 + given_up + held_more).clamp(0.0, most)
+            }
+            _ => most,
+        };
+        // Without gaps, the sequences are exact, where the acks heard may be off at the window's edges.
+        let gapless = unfiltered
+            && stream.is_none_or(|(before, after)| {
+                before.state.first_seq == after.state.first_seq || after.config.retention != Retention::Limits
+            });
+        let firsts = if gapless { most } else { firsts };
+        measures.redelivered = if repeats || gapless { measures.deliveries - firsts } else { 0.0 };
+        measures.acked = (firsts - held_more - given_up).max(0.0);
+        if let Some(acks) = measures.heard.as_ref().filter(|_| last.config.ack_policy == "explicit") {
+            // Retention, too, takes messages off the pending list.
+            measures.acked = measures.acked.min(1.2 * acks.done as f64);
+        }
+
+        let mut arrived = (firsts + change(|info| info.num_pending)).max(0.0);
+        if let Some((before, after)) = stream.filter(|(before, after)| trims_its_front(before, after)) {
+            let published = after.state.last_seq.saturating_sub(before.state.last_seq) as f64;
+            let at_the_front = last.delivered.stream_seq < after.state.first_seq + after.state.messages / 10;
+            let reached = infos().zip(chart.stream_samples.iter().map(|(_, stream)| stream)).any(overtaken);
+            if measures.backlogged && (reached || (at_the_front && unfiltered && passed > 1.05 * measures.deliveries)) {
+                let share = if unfiltered {
+                    1.0
+                } else {
+                    (last.num_pending as f64 / after.state.messages.max(1) as f64).min(1.0)
+                };
+                measures.discarded = (published * share - arrived).max(0.0);
+                arrived += measures.discarded;
+            }
+        }
+        let growth = (arrived - measures.acked - given_up) / measures.window;
+        let rounded = |rate: f64| (rate * 1000.0).round() / 1000.0;
+        measures.rates = Rates {
+            arrivals: rounded(arrived / measures.window),
+            acks: rounded(measures.acked / measures.window),
+            redeliveries: rounded(measures.redelivered / measures.window),
+            growth_per_minute: rounded(growth * 60.0),
+            drain_seconds: (growth < 0.0).then(|| rounded((last.num_pending + last.num_ack_pending) as f64 / -growth)),
+        };
+        Some(measures)
+    }
+
+    /// Acks advance, but slower than arrivals.
+    pub fn falls_behind(&self) -> bool {
+        let Rates { arrivals, acks, growth_per_minute, .. } = self.rates;
+        let grown = growth_per_minute / 60.0 * self.window;
+        acks > 0.0
+            && grown >= 5.0
+            && grown > (1.0 - KEEPING_UP) * arrivals * self.window
+            && (self.rising || self.discarded > 0.0)
+    }
+
+    /// Ends a sentence that starts with the consumer's name.
+    pub fn in_good_health(&self) -> String {
+        let (Rates { arrivals, acks, drain_seconds, .. }, pending) = (self.rates, self.backlog.pending);
+        match drain_seconds {
+            _ if arrivals + acks == 0.0 && pending + self.backlog.unacknowledged == 0 => {
+                "is idle, with nothing to do".into()
+            }
+            _ if acks == 0.0 => "finished nothing in this window, which a longer --window may explain".into(),
+            Some(drain) if drain > 1.0 && pending > 0 => {
+                format!(
+                    "is healthy, and will clear its backlog of {} in about {}",
+                    number(pending as f64),
+                    seconds(drain)
+                )
+            }
+            _ if pending as f64 > acks => {
+                format!("shows no lasting fault, but has a backlog of {}", number(pending as f64))
+            }
+            _ => format!("is healthy, and keeps up with {} a second", number(arrivals)),
+        }
+    }
+}
+
+fn takes_all(consumer: &ConsumerInfo, stream: Option<&StreamInfo>) -> bool {
+    let filters = consumer.config.filters();
+    let covered = |taken: &String| filters.iter().any(|filter| subject::covers(filter, taken.as_bytes()));
+    filters == [">"]
+        || stream
+            .is_some_and(|stream| stream.config.holds_only_its_subjects() && stream.config.subjects.iter().all(covered))
+}
+
+/// A limit on each subject replaces old values on purpose, and is no loss.
+fn trims_its_front(before: &StreamInfo, after: &StreamInfo) -> bool {
+    let config = &after.config;
+    let has_limit = !config.max_age.is_zero() || (config.discard != "new" && config.max_msgs.max(config.max_bytes) > 0);
+    has_limit && config.max_msgs_per_subject <= 0 && after.state.first_seq > before.state.first_seq
+}
+
+/// Whether each third of the window was higher than the one before, and the last still rose.
+fn is_rising(backlog: &[u64]) -> bool {
+    let third = backlog.len().div_ceil(3).max(1);
+    let means: Vec<f64> =
+        backlog.chunks(third).map(|part| part.iter().sum::<u64>() as f64 / part.len() as f64).collect();
+    let point = |thirds: usize| backlog.get((backlog.len().max(1) - 1) * thirds / 3);
+    means.is_sorted_by(|a, b| a < b) && (backlog.len() < 4 || (0..3).all(|thirds| point(thirds) < point(thirds + 1)))
+}
+
+fn times(chart: &Chart) -> Times {
+    let timed = |source| move |quantiles| Timed { quantiles, source };
+    let slowest = |pick: fn(&Status) -> Option<Quantiles>| {
+        chart.sidecars.iter().filter_map(pick).max_by(|a, b| a.p99.total_cmp(&b.p99)).map(timed("sidecars"))
+    };
+    let heard = chart.acks.as_ref().and_then(|acks| acks.publish_to_ack);
+    Times {
+        handler: slowest(|status| status.handler).or(chart.sampled.map(timed("ack samples"))),
+        publish_to_ack: slowest(|status| status.publish_to_ack).or(heard.map(timed("acks"))),
+    }
+}

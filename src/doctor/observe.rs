@@ -1,0 +1,269 @@
+//! Samples every consumer in scope, all in the same window.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use futures_util::{StreamExt, stream};
+use serde_json::Value;
+use url::Url;
+
+use super::chart::{Chart, Load, Server};
+use super::tap::Tap;
+use super::{Diagnosis, diagnose, monitor};
+use crate::config::{Namespace, Scope};
+use crate::jetstream::info::{AccountInfo, ConsumerInfo, StreamInfo, limit};
+use crate::jetstream::{Error, JetStream};
+use crate::message::{Time, subject};
+use crate::text;
+use crate::vitals::{Role, Status, service};
+
+/// Samples after the first. Many consumers get fewer, to spare the server.
+const ROUNDS: u32 = 12;
+const FEW_ROUNDS: u32 = 6;
+const MANY_CONSUMERS: usize = 200;
+const STREAMS_AT_ONCE: usize = 16;
+
+pub struct Examination<'a> {
+    pub js: &'a JetStream,
+    pub namespace: &'a Namespace,
+    pub scope: &'a Scope,
+    pub window: Duration,
+    pub monitor: Option<&'a Url>,
+}
+
+/// One stream's samples.
+#[derive(Default)]
+struct Ward {
+    samples: Vec<(f64, StreamInfo)>,
+    silent: bool,
+    /// Each consumer's samples, and whether it was silent in the last round.
+    consumers: BTreeMap<String, (Vec<(f64, ConsumerInfo)>, bool)>,
+    skipped: Vec<String>,
+}
+
+impl Examination<'_> {
+    /// Takes the whole window. The worst consumer comes first.
+    pub async fn run(&self) -> anyhow::Result<Vec<Diagnosis>> {
+        let (client, mut skipped) = (&self.js.client, Vec::new());
+        let mut wards = self.admit().await?;
+        let load_before = match self.monitor {
+            Some(url) => Some(monitor::read(url).await?),
+            None => None,
+        };
+        let start = Instant::now();
+        let mut tap = Tap::open(client, self.scope, start);
+        let (before, sampled) =
+            tokio::join!(service::gather(client, Role::Run), self.sample(&mut wards, start, &mut tap));
+        let mut server = sampled?;
+        let (sidecars, watchers) =
+            tokio::join!(service::gather(client, Role::Run), service::gather(client, Role::Watch));
+        let running = sidecars.and_then(|sidecars| Ok((sidecars, watchers?)));
+        let running = running.map_err(|error| skipped.push(format!("running sidecars and watchers: {error}"))).ok();
+        let theirs = self.other_capture().await;
+        if let Some((url, before)) = self.monitor.zip(load_before) {
+            match monitor::read(url).await {
+                Ok(after) => {
+                    server.storage.extend(after.storage());
+                    server.load = Some(Load {
+                        cpu: before.cpu.min(after.cpu) / 100.0 / after.cores.max(1.0),
+                        memory: after.mem,
+                        slow_consumers: after.slow_consumers.saturating_sub(before.slow_consumers),
+                    });
+                }
+                Err(error) => skipped.push(format!("the server's load: {error:#}")),
+            }
+        }
+
+        let (server, before) = (Arc::new(server), before.unwrap_or_default());
+        let mut diagnoses = Vec::new();
+        for (stream, ward) in wards {
+            let stream_samples = Arc::new(ward.samples);
+            let chart = |(consumer, (samples, silent)): (String, (_, bool))| {
+                let mut chart = Chart {
+                    stream: stream.clone(),
+                    consumer,
+                    samples,
+                    stream_samples: stream_samples.clone(),
+                    silent: silent || ward.silent,
+                    ended: Time::now(),
+                    server: server.clone(),
+                    skipped: [&skipped[..], &ward.skipped].concat(),
+                    ..Chart::default()
+                };
+                tap.fill_in(&mut chart);
+                if let Some((sidecars, watchers)) = &running {
+                    attend(&mut chart, &before, sidecars, watchers, &theirs);
+                }
+                chart
+            };
+            diagnoses.extend(diagnose(&ward.consumers.into_iter().map(chart).collect::<Vec<_>>()));
+        }
+        diagnoses.retain(|diagnosis| self.scope.includes(&diagnosis.stream, &diagnosis.consumer));
+        diagnoses.sort_by_key(|diagnosis| std::cmp::Reverse((diagnosis.severity(), diagnosis.backlog.pending)));
+        Ok(diagnoses)
+    }
+
+    async fn admit(&self) -> anyhow::Result<BTreeMap<String, Ward>> {
+        let names = match (self.js.stream_names(None).await, &self.scope.stream) {
+            (Ok(names), Some(stream)) if !names.contains(stream) => {
+                bail!("there is no stream {stream}; {}. Check --stream", text::existing(Some(names)))
+            }
+            (_, Some(stream)) => vec![stream.clone()],
+            (names, None) => names
+                .context("cannot list the streams")?
+                .into_iter()
+                .filter(|name| !self.namespace.owns(name))
+                .collect(),
+        };
+        Ok(names.into_iter().map(|name| (name, Ward::default())).collect())
+    }
+
+    async fn sample(
+        &self,
+        wards: &mut BTreeMap<String, Ward>,
+        start: Instant,
+        tap: &mut Tap,
+    ) -> anyhow::Result<Server> {
+        let (mut latencies, mut account) = (Vec::new(), AccountInfo::default());
+        let mut due = Duration::ZERO;
+        loop {
+            tokio::time::sleep_until((start + due).into()).await;
+            let last = due >= self.window;
+            if last {
+                tap.close();
+            }
+            let visits: Vec<_> = wards.iter_mut().map(|(stream, ward)| self.visit(stream, ward, start)).collect();
+            let visits: Vec<_> = stream::iter(visits).buffer_unordered(STREAMS_AT_ONCE).collect().await;
+            visits.into_iter().collect::<Result<(), Error>>().context("cannot list the consumers")?;
+            let asked = Instant::now();
+            if let Ok(info) = self.js.call("INFO", &Value::Null).await {
+                latencies.push(asked.elapsed().as_secs_f64());
+                account = info;
+            }
+            let consumers: usize = wards.values().map(|ward| ward.consumers.len()).sum();
+            if last || (due.is_zero() && !self.finds_any(wards)?) {
+                break;
+            }
+            let step = self.window / if consumers > MANY_CONSUMERS { FEW_ROUNDS } else { ROUNDS };
+            due = (due + step).max(start.elapsed());
+            if due + step / 2 > self.window {
+                due = due.max(self.window);
+            }
+        }
+        latencies.sort_by(f64::total_cmp);
+        let limits = [
+            ("the account's file storage", account.storage, account.limits.max_storage),
+            ("the account's memory storage", account.memory, account.limits.max_memory),
+        ];
+        Ok(Server {
+            latency: latencies.get(latencies.len() / 2).copied().unwrap_or_default(),
+            storage: limits.into_iter().filter_map(|(name, used, most)| Some((name, used, limit(most)?))).collect(),
+            load: None,
+        })
+    }
+
+    fn finds_any(&self, wards: &BTreeMap<String, Ward>) -> anyhow::Result<bool> {
+        let names = || wards.values().flat_map(|ward| ward.consumers.keys());
+        match &self.scope.consumer {
+            Some(name) if !names().any(|found| found == name) => {
+                bail!(
+                    "there is no {}; {}. Check --consumer",
+                    self.scope,
+                    text::existing(Some(names().cloned().collect()))
+                )
+            }
+            _ => Ok(names().next().is_some()),
+        }
+    }
+
+    async fn visit(&self, stream: &str, ward: &mut Ward, start: Instant) -> Result<(), Error> {
+        let at = start.elapsed().as_secs_f64();
+        let (info, listed) = tokio::join!(self.js.stream(stream), self.js.consumers(stream));
+        ward.silent = info.as_ref().is_err_and(Error::is_passing);
+        match info {
+            Ok(info) => ward.samples.extend(info.map(|info| (at, info))),
+            Err(error) => {
+                ward.skip("retention and the stream's replicas", &error);
+            }
+        }
+        let listed = match (listed, &self.scope.consumer) {
+            (Err(error @ Error::Denied { .. }), Some(name)) => {
+                ward.skip("the stream's other consumers", &error);
+                self.js.consumer(stream, name).await?.into_iter().collect()
+            }
+            (Err(error @ Error::Denied { .. }), None) if self.scope.stream.is_some() => return Err(error),
+            (Err(error @ Error::Denied { .. }), None) => {
+                if ward.skip("its consumers", &error) {
+                    tracing::warn!("the stream {stream} is skipped: {error}");
+                }
+                return Ok(());
+            }
+            (listed, _) => listed.unwrap_or_default(),
+        };
+        ward.consumers.values_mut().for_each(|(_, silent)| *silent = true);
+        for info in listed {
+            let (samples, silent) = ward.consumers.entry(info.name.clone()).or_default();
+            // A consumer whose deliveries start again is a new one.
+            samples.retain(|(_, earlier)| earlier.delivered.consumer_seq <= info.delivered.consumer_seq);
+            samples.push((at, info));
+            *silent = false;
+        }
+        // One that was not listed is either deleted or without a leader. The names tell which.
+        if self.js.client.server().cluster.is_none() && !ward.silent {
+            ward.consumers.retain(|_, (_, silent)| !*silent);
+        } else if let Ok(names) = self.js.consumer_names(stream).await {
+            let mut known = std::mem::take(&mut ward.consumers);
+            ward.consumers =
+                names.into_iter().map(|name| known.remove_entry(&name).unwrap_or((name, (Vec::new(), true)))).collect();
+        }
+        Ok(())
+    }
+
+    /// The subjects of streams, other than redrive's, that capture max-deliveries advisories.
+    async fn other_capture(&self) -> Vec<String> {
+        let mut subjects = Vec::new();
+        for stream in self.js.stream_names(Some(&exhausted(&Scope::default()))).await.unwrap_or_default() {
+            if !self.namespace.owns(&stream)
+                && let Ok(Some(info)) = self.js.stream(&stream).await
+            {
+                subjects.extend(info.config.subjects);
+            }
+        }
+        subjects
+    }
+}
+
+impl Ward {
+    /// Tells whether this is news.
+    fn skip(&mut self, check: &str, error: &Error) -> bool {
+        let note = format!("{check}: {error}");
+        let news = !error.is_passing() && !self.skipped.contains(&note);
+        self.skipped.extend(news.then_some(note));
+        news
+    }
+}
+
+fn exhausted(scope: &Scope) -> String {
+    format!("$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.{}", scope.tokens())
+}
+
+/// Notes who serves and who watches a consumer.
+fn attend(chart: &mut Chart, before: &[Status], sidecars: &[Status], watchers: &[Status], theirs: &[String]) {
+    let covers = |status: &&Status| {
+        Scope { stream: status.stream.clone(), consumer: status.consumer.clone() }
+            .includes(&chart.stream, &chart.consumer)
+    };
+    let own: Vec<Status> = sidecars.iter().filter(covers).cloned().collect();
+    let advisory = exhausted(&Scope::one(&chart.stream, &chart.consumer));
+    chart.captured = Some(
+        !own.is_empty()
+            || watchers.iter().any(|watcher| covers(&watcher))
+            || theirs.iter().any(|pattern| subject::covers(pattern, advisory.as_bytes())),
+    );
+    let earlier =
+        |status: &Status| before.iter().find(|other| other.id == status.id).map_or(0, |other| other.dead_letters);
+    chart.buried = own.iter().map(|status| status.dead_letters.saturating_sub(earlier(status))).sum();
+    chart.sidecars = own;
+}

@@ -1,0 +1,190 @@
+//! Whether work moves, and fast enough.
+
+use super::{Case, Finding, Severity, Treatment};
+use crate::policy::State;
+use crate::text::{count, number, seconds};
+
+/// Capacity that only just meets arrivals never clears a backlog.
+const HEADROOM: f64 = 1.2;
+
+impl Case<'_> {
+    pub fn paused(&self) -> Option<Finding> {
+        let evidence =
+            format!("The consumer is paused on the server, with {} waiting.", number(self.last.num_pending as f64));
+        let finding =
+            Finding::new("paused", Severity::Warning, "is paused", evidence, "Resume it, unless someone meant this.");
+        self.last.paused.then(|| finding.with_command(format!("nats consumer resume {}", self.names())))
+    }
+
+    pub fn stalled(&self) -> Option<Finding> {
+        let Case { measures, last, .. } = self;
+        let moved = measures.acked > 0.0 || last.delivered.stream_seq > self.first.delivered.stream_seq;
+        if moved || !self.infos().all(|info| info.at_ack_cap()) {
+            return None;
+        }
+        let evidence = format!(
+            "{} unacknowledged messages fill max_ack_pending, and none was acknowledged in {}; {} wait behind them.",
+            number(last.num_ack_pending as f64),
+            seconds(measures.window),
+            number(last.num_pending as f64),
+        );
+        let cause = self.unwell_app().unwrap_or_else(|| {
+            format!(
+                "The workers hang, fail or never ack: look at their logs, and at what follows sequence {}.",
+                last.ack_floor.stream_seq
+            )
+        });
+        let finding = |fix: String| {
+            Finding::new(
+                "stalled",
+                Severity::Critical,
+                "is stalled: it is at max_ack_pending, and nothing is acknowledged",
+                evidence,
+                fix,
+            )
+        };
+        if self.config.max_ack_pending == 1 || self.unwell_app().is_some() {
+            return Some(finding(format!("{cause} A higher cap would not help, or would give up the order.")));
+        }
+        let fix = format!("{cause} If only these messages are stuck, a higher cap lets the others pass.");
+        let cap = self.config.max_ack_pending.saturating_mul(10);
+        Some(self.treated(finding(fix), Treatment { max_ack_pending: Some(cap), ..Treatment::default() }))
+    }
+
+    pub fn no_workers(&self) -> Option<Finding> {
+        let Case { measures, last, .. } = self;
+        let backlog = number((last.num_pending + last.num_ack_pending) as f64);
+        let finding = |severity, evidence, fix: String| {
+            Finding::new(
+                "no-workers",
+                severity,
+                format!("has a backlog of {backlog}, and nobody is working on it"),
+                evidence,
+                fix,
+            )
+        };
+        if let Some(cause) =
+            self.unwell_app().filter(|_| measures.acked == 0.0 && last.num_pending + last.num_ack_pending > 0)
+        {
+            let evidence =
+                format!("{backlog} messages wait, and its sidecars have stopped fetching. No attempt is being spent.");
+            return Some(finding(
+                Severity::Critical,
+                evidence,
+                format!("{cause} Work resumes by itself when the app is back."),
+            ));
+        }
+        let active = measures.deliveries + measures.acked > 0.0
+            || self.infos().any(|info| info.num_waiting > 0 || info.push_bound)
+            || measures.heard.as_ref().is_some_and(|acks| acks.progress + acks.naks > 0)
+            || self.chart.sidecars.iter().any(|sidecar| sidecar.held > 0);
+        let quiet_for = last.delivered.last_active.map(|active| self.chart.ended.since(active).as_secs_f64());
+        let may_be_working = last.num_ack_pending > 0 && quiet_for.is_some_and(|quiet| quiet < self.ack_wait());
+        let abandoned = last.num_ack_pending > 0 && !may_be_working && measures.heard.is_some();
+        if active || !(measures.backlogged || abandoned) {
+            return None;
+        }
+        let since = quiet_for
+            .map_or("has never had a delivery".into(), |quiet| format!("last had a delivery {} ago", seconds(quiet)));
+        let evidence =
+            format!("{backlog} messages wait, nobody asked for one in {}, and it {since}.", seconds(measures.window));
+        Some(match may_be_working {
+            true => finding(
+                Severity::Info,
+                evidence,
+                "A worker may still be busy with what it holds. Look again with a --window longer than ack_wait."
+                    .into(),
+            ),
+            false => finding(
+                Severity::Critical,
+                evidence,
+                format!(
+                    "No setting helps. Start its workers, or check their connection and permissions. If it is no longer used, remove it: `nats consumer rm {}`.",
+                    self.names()
+                ),
+            ),
+        })
+    }
+
+    pub fn too_slow(&self) -> Option<Finding> {
+        let (measures, rates) = (self.measures, self.measures.rates);
+        if !measures.falls_behind() {
+            return None;
+        }
+        let share = number((100.0 * rates.acks / rates.arrivals).round());
+        let evidence = format!(
+            "{} arrive a second and {} are acknowledged ({share}%), so it falls behind by {} a minute.",
+            number(rates.arrivals),
+            number(rates.acks),
+            number(rates.growth_per_minute.round()),
+        );
+        let finding = |fix| {
+            Finding::new(
+                "too-slow",
+                Severity::Warning,
+                format!("is too slow: it acknowledges {share}% of what arrives"),
+                evidence,
+                fix,
+            )
+        };
+        let needed = HEADROOM * rates.arrivals / rates.acks;
+        let mostly = |holds: fn(&crate::jetstream::info::ConsumerInfo) -> bool| {
+            2 * self.infos().filter(|info| holds(info)).count() > self.chart.samples.len()
+        };
+        let has_room = self.chart.sidecars.iter().all(|sidecar| sidecar.in_flight < sidecar.concurrency);
+        if mostly(|info| info.at_ack_cap() && (info.num_waiting > 0 || info.push_bound))
+            && measures.redelivered == 0.0
+            && has_room
+            && self.config.max_ack_pending > 1
+        {
+            let cap = (self.config.max_ack_pending as f64 * needed).ceil() as i64;
+            let fix = format!(
+                "Workers ask for more, but max_ack_pending ({}) holds them back. At this pace {cap} closes the gap, if they have the capacity.",
+                self.config.max_ack_pending
+            );
+            return Some(self.treated(finding(fix), Treatment { max_ack_pending: Some(cap), ..Treatment::default() }));
+        }
+        Some(finding(self.more_capacity(needed)))
+    }
+
+    fn more_capacity(&self, needed: f64) -> String {
+        let sidecars = &self.chart.sidecars;
+        let more = |now: f64| ((now * needed).ceil() - now).max(1.0) as u64;
+        let allowed: Option<f64> = sidecars.iter().map(|sidecar| sidecar.rate).sum();
+        let how = match allowed {
+            Some(allowed) if self.has_sidecar() && self.measures.rates.acks > 0.8 * allowed => {
+                return format!(
+                    "REDRIVE_RATE holds it to {} a second in all. Raise that to {}/s, if the app can take it.",
+                    number(allowed),
+                    (allowed * needed).ceil()
+                );
+            }
+            _ if self.has_sidecar() => format!(
+                "{} beside the {} running",
+                count(more(sidecars.len() as f64), "more sidecar and app", "more sidecars and apps"),
+                sidecars.len()
+            ),
+            _ if self.config.max_ack_pending == 1 => {
+                "with max_ack_pending 1 only one worker is ever busy, so shard the subjects over more consumers".into()
+            }
+            _ => {
+                let busy = self.measures.in_hand.round().max(1.0);
+                format!(
+                    "about {busy} in hand at a time now, so {} if each holds one",
+                    count(more(busy), "more worker", "more workers")
+                )
+            }
+        };
+        format!(
+            "No consumer setting helps; it needs {} times the capacity to catch up: {how}. A faster handler, or sharding by subject, does the same.",
+            number(needed)
+        )
+    }
+
+    /// The cause, if no sidecar has a healthy app.
+    fn unwell_app(&self) -> Option<String> {
+        let sidecars = &self.chart.sidecars;
+        let unwell = sidecars.first().filter(|_| sidecars.iter().all(|sidecar| sidecar.state != State::Healthy))?;
+        Some(format!("The app is {} ({}).", unwell.state.name(), unwell.cause.as_deref().unwrap_or("no cause given")))
+    }
+}

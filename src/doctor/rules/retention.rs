@@ -1,0 +1,90 @@
+//! How long until the stream discards what a consumer has not read.
+
+use super::{Case, Finding, Severity};
+use crate::jetstream::info::{StreamInfo, limit};
+use crate::text::{number, seconds, shell_word};
+
+const IMMINENT: f64 = 3600.0;
+const IN_SIGHT: f64 = 86_400.0;
+
+impl Case<'_> {
+    /// `lags` is whether it is falling behind or standing still.
+    pub fn retention_risk(&self, lags: bool) -> Option<Finding> {
+        let (stream, measures) = (self.stream?, self.measures);
+        if !measures.backlogged || stream.config.max_msgs_per_subject > 0 {
+            return None;
+        }
+        let fix = format!(
+            "No consumer setting helps. Add capacity, and buy time by raising the stream's limits: `nats stream edit {}` with --max-msgs, --max-bytes or --max-age.",
+            shell_word(&self.chart.stream)
+        );
+        let finding = |severity, headline: &str, evidence| {
+            Some(Finding::new("retention-risk", severity, headline, evidence, &fix))
+        };
+        let gap = stream.state.first_seq.saturating_sub(self.last.delivered.stream_seq + 1);
+        let has_limit = stream.config.max_msgs.max(stream.config.max_bytes) > 0 || !stream.config.max_age.is_zero();
+        if measures.discarded >= 1.0 || (gap > 0 && has_limit && measures.unfiltered) {
+            let lost = measures.discarded.max(if measures.unfiltered { gap as f64 } else { 0.0 });
+            let evidence = format!(
+                "The stream's limits have discarded about {} messages that it had not read. The stream now starts at sequence {}.",
+                number(lost.round()),
+                stream.state.first_seq
+            );
+            return finding(Severity::Critical, "is losing unread messages to the stream's limits", evidence);
+        }
+        let by_size = self.until_full(stream).filter(|_| lags);
+        let (left, which) =
+            by_size.into_iter().chain(self.until_too_old(stream, lags)).min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let what = if stream.config.discard == "new" && which != "max_age" {
+            "refuse new messages"
+        } else {
+            "discard unread messages"
+        };
+        let when = if left < 1.0 { "from now on".into() } else { format!("in about {}", seconds(left.round())) };
+        let evidence = format!(
+            "At these rates the stream's {which} makes it {what} {when}; {} are unread.",
+            number(measures.backlog.pending as f64)
+        );
+        let severity = match left {
+            ..IMMINENT => Severity::Critical,
+            ..IN_SIGHT => Severity::Warning,
+            _ => Severity::Info,
+        };
+        finding(severity, &format!("lags so far that its stream will {what} {when}"), evidence)
+    }
+
+    /// The messages from its place to the end of the stream, its own or not.
+    fn span(&self, stream: &StreamInfo) -> f64 {
+        stream.state.last_seq.saturating_sub(self.last.delivered.stream_seq).min(stream.state.messages) as f64
+    }
+
+    /// How fast it passes sequences.
+    fn speed(&self) -> f64 {
+        self.last.delivered.stream_seq.saturating_sub(self.first.delivered.stream_seq) as f64 / self.measures.window
+    }
+
+    fn until_full(&self, stream: &StreamInfo) -> Option<(f64, &'static str)> {
+        let (config, state) = (&stream.config, &stream.state);
+        let published = state.last_seq.saturating_sub(self.chart.stream_samples.first()?.1.state.last_seq);
+        let closing = Some(published as f64 / self.measures.window - self.speed()).filter(|closing| *closing > 0.0)?;
+        let mean_size = state.bytes as f64 / state.messages.max(1) as f64;
+        let rooms = [
+            limit(config.max_msgs).map(|most| (most as f64, "max_msgs")),
+            limit(config.max_bytes).map(|most| (most as f64 / mean_size.max(1.0), "max_bytes")),
+        ];
+        let (room, which) = rooms.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some(((room - self.span(stream)).max(0.0) / closing, which))
+    }
+
+    fn until_too_old(&self, stream: &StreamInfo, lags: bool) -> Option<(f64, &'static str)> {
+        let (state, max_age) = (&stream.state, Some(stream.config.max_age.as_secs_f64()).filter(|age| *age > 0.0)?);
+        // Reading the oldest unread message's time would need the right to read messages, so it is interpolated.
+        let per_message = state.last_ts.since(state.first_ts).as_secs_f64() / state.messages.max(1) as f64;
+        let age = self.chart.ended.since(state.last_ts).as_secs_f64() + self.span(stream) * per_message;
+        let ageing = Some(1.0 - self.speed() * per_message).filter(|ageing| *ageing > 0.0)?;
+        let left = (max_age - age).max(0.0) / ageing;
+        let acks = self.measures.rates.acks;
+        (lags || (acks > 0.0 && self.measures.backlog.pending as f64 / acks > left.max(1.0)))
+            .then_some((left, "max_age"))
+    }
+}

@@ -1,0 +1,86 @@
+//! Trouble that is the server's, which no setting of a consumer cures.
+
+use bytesize::ByteSize;
+
+use super::{Chart, Finding, Severity};
+use crate::jetstream::info::Cluster;
+use crate::text::seconds;
+
+const SLOW_API: f64 = 0.5;
+const NEARLY_FULL: f64 = 0.9;
+/// Under load a replica is often a moment behind, so it must be so this many samples running.
+const LASTING: usize = 3;
+
+pub fn server_bound(chart: &Chart, all_lag: Option<usize>) -> Option<Finding> {
+    let server = &chart.server;
+    let mut signs: Vec<String> =
+        all_lag.map(|all| format!("All {all} consumers of the stream fall behind together.")).into_iter().collect();
+    if server.latency > SLOW_API {
+        signs.push(format!("The JetStream API takes {} to answer.", seconds(server.latency)));
+    }
+    for (name, used, most) in
+        server.storage.iter().filter(|(_, used, most)| *most > 0 && *used as f64 >= NEARLY_FULL * *most as f64)
+    {
+        signs.push(format!("{} of {} are used in {name}.", ByteSize(*used), ByteSize(*most)));
+    }
+    let strained = server.load.is_some_and(|load| load.cpu >= NEARLY_FULL || load.slow_consumers > 0);
+    let severity = if strained || !signs.is_empty() { Severity::Warning } else { Severity::Info };
+    signs.extend(server.load.map(|load| {
+        format!(
+            "The server uses {:.0}% of its cores and {}, and cut off {} slow clients.",
+            100.0 * load.cpu,
+            ByteSize(load.memory),
+            load.slow_consumers
+        )
+    }));
+    let fix = format!(
+        "No consumer setting helps. Look at the server's disk, CPU and network{}, and at anything that the workers share, such as a database. \
+         What can help: faster or larger storage, more cores, or sharding the subjects over more streams.",
+        if server.load.is_none() { " (--monitor-url shows some)" } else { "" }
+    );
+    (severity > Severity::Info).then(|| {
+        Finding::new(
+            "server-bound",
+            severity,
+            "is held back by the server, or by something that all its consumers share",
+            signs.join(" "),
+            fix,
+        )
+    })
+}
+
+pub fn replica_lag(chart: &Chart) -> Option<Finding> {
+    let of_stream: Vec<_> =
+        chart.stream_samples.iter().rev().take(LASTING).filter_map(|(_, info)| info.cluster.as_ref()).collect();
+    let of_consumer: Vec<_> =
+        chart.samples.iter().rev().take(LASTING).filter_map(|(_, info)| info.cluster.as_ref()).collect();
+    let leaderless =
+        |views: &[&Cluster]| views.first().is_some_and(|view| view.leader.is_empty() && !view.replicas.is_empty());
+    if chart.silent || leaderless(&of_stream) || leaderless(&of_consumer) {
+        let evidence = "The consumer or its stream has no leader, or does not answer, so nothing is delivered.".into();
+        let fix = "No setting helps. Bring back a majority of its servers; `nats server report jetstream` shows which are missing.";
+        return Some(Finding::new("replica-lag", Severity::Critical, "has no leader", evidence, fix));
+    }
+    let signs = [lagging("stream", &of_stream), lagging("consumer", &of_consumer)].concat();
+    let fix = "No setting helps. Restart that server, or look at its disk and network: until it is current, one more failure stops the stream.";
+    (!signs.is_empty()).then(|| {
+        Finding::new("replica-lag", Severity::Warning, "has a replica that is not current", signs.join(" "), fix)
+    })
+}
+
+/// `views` are newest first.
+fn lagging(of: &str, views: &[&Cluster]) -> Vec<String> {
+    let stays_behind = |name: &str| {
+        views.iter().all(|view| view.replicas.iter().any(|replica| replica.name == name && !replica.current))
+    };
+    let replicas = views.first().into_iter().flat_map(|view| &view.replicas);
+    let behind = replicas.filter(|replica| replica.offline || stays_behind(&replica.name));
+    behind
+        .map(|replica| match replica.offline {
+            true => format!("The {of}'s replica on {} is offline.", replica.name),
+            false => {
+                format!("The {of}'s replica on {} is not current ({} operations behind).", replica.name, replica.lag)
+            }
+        })
+        .collect()
+}

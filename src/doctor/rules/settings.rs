@@ -1,0 +1,70 @@
+//! Settings that lose messages, or surprise.
+
+use super::{Case, Finding, Severity, Treatment};
+use crate::jetstream::info::Retention;
+use crate::text::{self, seconds};
+
+impl Case<'_> {
+    pub fn unsafe_config(&self) -> Vec<Finding> {
+        let config = self.config;
+        // Ordered consumers and key-value watchers are ephemeral, and do without acks by design.
+        if config.durable_name.is_empty() {
+            return Vec::new();
+        }
+        let finding = |severity, evidence: String, fix: &str| {
+            Finding::new("unsafe-config", severity, "has a setting that can lose messages", evidence, fix)
+        };
+        let explicit = "The policy cannot be edited. If every message matters, create a consumer with explicit acks.";
+        let mut found = Vec::new();
+        match config.ack_policy.as_str() {
+            "none" => found.push(finding(
+                Severity::Warning,
+                "Under ack policy none, a message that a worker fails or drops never comes again.".into(),
+                explicit,
+            )),
+            "all" if config.max_ack_pending != 1 => found.push(finding(
+                Severity::Warning,
+                "Under ack policy all, a later ack also acknowledges a message that failed, with no advisory.".into(),
+                explicit,
+            )),
+            _ => {}
+        }
+        if let Some((limit, stream)) =
+            config.delivery_limit().zip(self.stream).filter(|(_, stream)| stream.config.retention != Retention::Limits)
+        {
+            let retention = stream.config.retention;
+            let (severity, fate) = match retention == Retention::Interest || stream.config.num_replicas > 1 {
+                true => (Severity::Warning, "the server may drop an exhausted message before anything can copy it"),
+                false => (Severity::Info, "an exhausted message stays in the queue for ever"),
+            };
+            let evidence = format!("With max_deliver {limit} and {retention} retention, {fate}.");
+            found.push(match self.chart.sidecars.iter().any(|sidecar| sidecar.max_attempts.is_some()) {
+                true => self.treated(finding(severity, evidence, "Let redrive count the attempts (REDRIVE_MAX_ATTEMPTS)."), Treatment { max_deliver: Some(-1), ..Treatment::default() }),
+                false => finding(severity, evidence, "Put `redrive run` in front of the app and set max_deliver to -1; redrive then counts the attempts."),
+            });
+        }
+        if !config.backoff.is_empty() && !self.has_sidecar() {
+            let evidence = format!(
+                "backoff replaces ack_wait, so a worker has {} for a message; a plain nak ignores backoff.",
+                seconds(self.ack_wait())
+            );
+            found.push(finding(
+                Severity::Info,
+                evidence,
+                "Keep its first step above the slowest handler, and nak with a delay.",
+            ));
+        }
+        if !config.inactive_threshold.is_zero() {
+            let evidence = format!(
+                "After {} unused, the server deletes this consumer and its place in the stream.",
+                text::duration(config.inactive_threshold)
+            );
+            let command = format!("nats consumer edit {} --inactive-threshold=0s", self.names());
+            found.push(
+                finding(Severity::Info, evidence, "If an outage may last longer, remove the threshold.")
+                    .with_command(command),
+            );
+        }
+        found
+    }
+}

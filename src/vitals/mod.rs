@@ -1,0 +1,91 @@
+//! What a running sidecar or watcher tells of itself.
+
+mod histogram;
+pub mod service;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+use crate::message::Time;
+use crate::policy::State;
+pub use histogram::{Histogram, Quantiles};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    #[default]
+    Run,
+    Watch,
+}
+
+/// One process, as `status` shows it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub id: String,
+    pub role: Role,
+    pub host: String,
+    pub version: String,
+    pub started: Time,
+    /// A watcher may have neither.
+    pub stream: Option<String>,
+    pub consumer: Option<String>,
+    pub state: State,
+    /// Why the app is not healthy.
+    pub cause: Option<String>,
+    pub limit: usize,
+    pub concurrency: usize,
+    pub in_flight: usize,
+    /// Messages in hand, those in flight included.
+    pub held: usize,
+    pub max_attempts: Option<u32>,
+    /// `REDRIVE_RATE`, a second.
+    pub rate: Option<f64>,
+    pub processed: u64,
+    pub dead_letters: u64,
+    pub handler: Option<Quantiles>,
+    pub publish_to_ack: Option<Quantiles>,
+}
+
+pub struct Readings {
+    pub status: Status,
+    pub handler: Histogram,
+    pub publish_to_ack: Histogram,
+}
+
+/// Written by the process's work, and read by whoever asks.
+#[derive(Clone)]
+pub struct Vitals(Arc<Mutex<Readings>>);
+
+impl Vitals {
+    pub fn new(role: Role, config: &Config) -> Self {
+        let status = Status {
+            id: crate::unique_token(),
+            role,
+            host: gethostname::gethostname().to_string_lossy().into_owned(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            started: Time::now(),
+            stream: config.scope.stream.clone(),
+            consumer: config.scope.consumer.clone(),
+            ..Status::default()
+        };
+        let histogram = || Histogram::new(Instant::now());
+        Self(Arc::new(Mutex::new(Readings { status, handler: histogram(), publish_to_ack: histogram() })))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Readings> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn status(&self) -> Status {
+        let (now, mut readings) = (Instant::now(), self.lock());
+        Status {
+            handler: readings.handler.lately(now),
+            publish_to_ack: readings.publish_to_ack.lately(now),
+            ..readings.status.clone()
+        }
+    }
+}
