@@ -12,6 +12,7 @@ SIZES ?=
 PROFILE ?= bench
 
 WITH_SERVER = NATS_SERVER_BIN="$$(scripts/nats-server.sh $(SERVER))" && export NATS_SERVER_BIN &&
+WITH_CLI = NATS_CLI_BIN="$$(scripts/nats-cli.sh)" && export NATS_CLI_BIN &&
 
 .PHONY: help demo test lint bench
 
@@ -25,7 +26,7 @@ demo:
 	@$(WITH_SERVER) cargo run --locked -- demo
 
 test:
-	@$(WITH_SERVER) "$$NATS_SERVER_BIN" --version && \
+	@$(WITH_SERVER) $(WITH_CLI) "$$NATS_SERVER_BIN" --version && \
 		cargo test --locked --no-fail-fast -- --test-threads=$(THREADS) $(TEST)
 
 lint:

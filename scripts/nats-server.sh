@@ -2,6 +2,8 @@
 # Prints the path of a nats-server, putting one in the build folder if need be.
 # It needs no root. Progress goes to standard error.
 set -eu
+# shellcheck source=scripts/tools.sh
+. "$(dirname "$0")/tools.sh"
 
 DEFAULT=2.15.1
 MODULE=github.com/nats-io/nats-server/v2
@@ -17,46 +19,14 @@ else Debian's package. With one: that server, whatever else is installed.
 USAGE
 }
 
-say() { echo "nats-server.sh: $*" >&2; }
-have() { command -v "$1" >/dev/null 2>&1; }
-
 # Each route below leaves a server at $work/nats-server. They are called as
 # conditions, where `set -e` is off, so every step is checked by hand.
 
-from_go() {
-    have go || return 1
-    say "building $1 with go install (a minute or two, once)"
-    CGO_ENABLED=0 GOBIN=$work go install "$MODULE@v$1" >&2
-}
-
 from_release() {
-    have curl || return 1
-    case $(uname -s) in
-    Linux) os=linux ;;
-    Darwin) os=darwin ;;
-    *) return 1 ;;
-    esac
-    case $(uname -m) in
-    x86_64 | amd64) arch=amd64 ;;
-    aarch64 | arm64) arch=arm64 ;;
-    *) return 1 ;;
-    esac
-    name=nats-server-v$1-$os-$arch
-    say "downloading $name.tar.gz"
-    for file in SHA256SUMS "$name.tar.gz"; do
-        curl -fsSL --connect-timeout 15 -o "$work/$file" "$RELEASES/v$1/$file" || return 1
-    done
-    expected=$(awk -v file="$name.tar.gz" '$2 == file || $2 == "*" file { print $1 }' "$work/SHA256SUMS")
-    actual=$(sha256 <"$work/$name.tar.gz" | cut -d ' ' -f 1)
-    if [ -z "$expected" ] || [ "$expected" != "$actual" ]; then
-        say "$name.tar.gz does not match the release's SHA256SUMS (expected '$expected', got '$actual')"
-        exit 1
-    fi
-    tar -xzf "$work/$name.tar.gz" -C "$work" && mv "$work/$name/nats-server" "$work/nats-server"
-}
-
-sha256() {
-    if have sha256sum; then sha256sum; else shasum -a 256; fi
+    platform=$(platform) || return 1
+    name=nats-server-v$1-$platform
+    download "$RELEASES/v$1" "$name.tar.gz" &&
+        tar -xzf "$work/$name.tar.gz" -C "$work" && mv "$work/$name/nats-server" "$work/nats-server"
 }
 
 from_debian() {
@@ -79,7 +49,7 @@ provide() {
         if [ "$1" = debian ]; then
             from_debian || return 1
         else
-            from_go "$1" || from_release "$1" || return 1
+            from_go "$MODULE@v$1" || from_release "$1" || return 1
         fi
         # Moved last, so an interrupted run leaves nothing that looks finished.
         mkdir -p "$store/$1" && mv "$work/nats-server" "$server" || return 1
@@ -95,15 +65,7 @@ give_up() {
 
 case ${1:-} in
 "")
-    if [ -n "${NATS_SERVER_BIN:-}" ]; then
-        if ! server=$(command -v "$NATS_SERVER_BIN") || [ ! -f "$server" ] || [ ! -x "$server" ]; then
-            say "NATS_SERVER_BIN is '$NATS_SERVER_BIN', which is not a program. Correct it or unset it."
-            exit 1
-        fi
-        echo "$(cd "$(dirname "$server")" && pwd)/$(basename "$server")"
-        exit 0
-    fi
-    if command -v nats-server; then exit 0; fi
+    if installed nats-server NATS_SERVER_BIN "${NATS_SERVER_BIN:-}"; then exit 0; fi
     wanted=any
     ;;
 2.9 | debian) wanted=debian ;;
@@ -121,12 +83,7 @@ case ${1:-} in
     ;;
 esac
 
-store=${CARGO_TARGET_DIR:-$(dirname "$0")/../target}/nats-server
-mkdir -p "$store"
-store=$(cd "$store" && pwd)
-work=$(mktemp -d "$store/tmp.XXXXXX")
-trap 'rm -rf "$work"' EXIT
-trap 'exit 130' INT TERM
+open_store nats-server
 
 if [ "$wanted" = any ]; then
     provide "$DEFAULT" || provide debian || give_up "$DEFAULT"

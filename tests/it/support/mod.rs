@@ -22,12 +22,14 @@ mod reply;
 mod rig;
 mod server;
 mod wait;
+mod worker;
 
 pub use app::App;
 pub use cluster::Cluster;
 pub use jetstream::{JetStream, nanos};
 pub use nix::sys::signal::Signal;
 pub use operator::{LANES, column, orders};
+pub use port::Port;
 pub use raw::RawClient;
 pub use redrive::Redrive;
 pub use reply::{Gate, Reply};
@@ -35,6 +37,7 @@ pub use rig::{CONSUMER, DLQ, Rig, STREAM, SUBJECT};
 pub use serde_json::{Value, json};
 pub use server::Server;
 pub use wait::eventually;
+pub use worker::Traffic;
 
 #[track_caller]
 pub fn assert_contains(text: &str, parts: &[&str]) {
