@@ -14,6 +14,9 @@ use crate::policy::Reason;
 /// Entries that cannot be read are named one by one up to here, and then counted.
 const MOST_REPORTED: u64 = 10;
 
+/// To start a filtered scan, the server counts every match. A short listing first tries this many without a filter.
+const GLANCE: u64 = 1000;
+
 /// An entry is selected when it meets every condition that is set.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -75,6 +78,8 @@ pub struct Entries {
     shelf: Shelf,
     selection: Selection,
     source: Source,
+    /// What follows when the source ends.
+    rest: Option<Source>,
     taken: u64,
     unreadable: u64,
 }
@@ -88,6 +93,7 @@ enum Source {
 impl Entries {
     pub async fn open(shelf: &Shelf, selection: &Selection, follow: bool) -> anyhow::Result<Self> {
         let info = for_a_while(|| shelf.js.stream(&shelf.stream)).await?;
+        let mut rest = None;
         let source = match info {
             None => Source::Numbers(BTreeSet::new().into_iter()),
             Some(_) if !selection.entries.is_empty() => Source::Numbers(selection.entries.clone().into_iter()),
@@ -98,10 +104,19 @@ impl Entries {
             Some(info) => {
                 let filter = (selection.scope != Scope::default()).then(|| shelf.filter(&selection.scope));
                 let last = (!follow).then_some(if info.state.messages == 0 { 0 } else { info.state.last_seq });
-                Source::Scan(Box::new(Scan::new(&shelf.js, &shelf.stream, filter, 1, last)))
+                let scan = |filter, first, last| {
+                    Source::Scan(Box::new(Scan::new(&shelf.js, &shelf.stream, filter, first, last)))
+                };
+                let glance = info.state.first_seq + GLANCE;
+                if filter.is_some() && selection.limit.is_some() && glance < info.state.last_seq {
+                    rest = Some(scan(filter, glance + 1, last));
+                    scan(None, 1, Some(glance))
+                } else {
+                    scan(filter, 1, last)
+                }
             }
         };
-        Ok(Self { shelf: shelf.clone(), selection: selection.clone(), source, taken: 0, unreadable: 0 })
+        Ok(Self { shelf: shelf.clone(), selection: selection.clone(), source, rest, taken: 0, unreadable: 0 })
     }
 
     pub async fn next(&mut self) -> anyhow::Result<Option<Entry>> {
@@ -120,7 +135,11 @@ impl Entries {
                     None => None,
                 },
             };
-            let Some(stored) = stored else { break };
+            let Some(stored) = stored else {
+                let Some(rest) = self.rest.take() else { break };
+                self.source = rest;
+                continue;
+            };
             let mut entry = match shelf.read(&stored) {
                 Some(Ok(entry)) if self.selection.takes(&entry) => entry,
                 Some(Err(why)) => {
