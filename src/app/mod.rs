@@ -1,5 +1,6 @@
 //! The application's side: HTTP/1.1 with keep-alive, on a Unix socket or a TCP port.
 
+mod batch;
 mod pool;
 mod request;
 
@@ -35,11 +36,13 @@ pub struct Answer {
     pub status: Option<u16>,
     /// The start of the body, or what went wrong instead. Empty on success.
     pub error: String,
+    /// After a 207 to a batch, each message's own answer.
+    pub each: Vec<Answer>,
 }
 
 impl Answer {
     pub fn without_status(outcome: Outcome, error: impl ToString) -> Self {
-        Self { outcome, status: None, error: error.to_string() }
+        Self { outcome, status: None, error: error.to_string(), each: Vec::new() }
     }
 
     /// For logs. An answer's body may quote the message, so only its status is told.
@@ -60,6 +63,7 @@ pub struct App {
     timeout: Duration,
     health_path: Option<String>,
     rejecting: Vec<u16>,
+    batches: bool,
 }
 
 impl App {
@@ -71,6 +75,7 @@ impl App {
             timeout: settings.timeout,
             health_path: settings.health_path.clone(),
             rejecting: rejecting.to_vec(),
+            batches: settings.batch > 1,
         })
     }
 
@@ -82,10 +87,18 @@ impl App {
         self.health_path.is_some()
     }
 
-    /// Posts a message. An `isolated` request gets a new connection, so that a break cannot be a stale one.
-    pub async fn deliver(&self, parcel: &Parcel, isolated: bool) -> Answer {
-        let build = || self.template.post(parcel).map_err(|why| Answer::without_status(Outcome::Undeliverable, why));
-        self.exchange(build, isolated, self.timeout).await.unwrap_or_else(|answer| answer)
+    /// Posts a message, or a batch. An `isolated` request gets a new connection, so that a break cannot be a stale one.
+    pub async fn deliver(&self, parcels: &[Parcel], isolated: bool) -> Answer {
+        let undeliverable = |why| Answer::without_status(Outcome::Undeliverable, why);
+        let Some(first) = parcels.first() else { return undeliverable("there is no message".to_owned()) };
+        let exchange = if self.batches {
+            let body = batch::encode(parcels).map_err(|error| error.to_string());
+            let build = || self.template.post_batch(first, body.clone()?);
+            self.exchange(|| build().map_err(undeliverable), isolated, self.timeout, parcels).await
+        } else {
+            self.exchange(|| self.template.post(first).map_err(undeliverable), isolated, self.timeout, &[]).await
+        };
+        exchange.unwrap_or_else(|answer| answer)
     }
 
     /// Asks the health path, or else only connects. The error is the cause.
@@ -94,7 +107,7 @@ impl App {
             return self.connect().await.map(drop).map_err(|answer| answer.error);
         };
         let build = || self.template.get(path).map_err(|why| Answer::without_status(Outcome::Undeliverable, why));
-        match self.exchange(build, true, CHECK_TIMEOUT).await.unwrap_or_else(|answer| answer) {
+        match self.exchange(build, true, CHECK_TIMEOUT, &[]).await.unwrap_or_else(|answer| answer) {
             Answer { outcome: Outcome::Accepted, .. } => Ok(()),
             answer => Err(format!("the health check GET {path} failed: {}", answer.cause())),
         }
@@ -114,6 +127,7 @@ impl App {
         build: impl Fn() -> Result<Request, Answer>,
         one_off: bool,
         timeout: Duration,
+        batch: &[Parcel],
     ) -> Result<Answer, Answer> {
         let mut idle = if one_off { None } else { self.pool.take() };
         let mut broken = None;
@@ -128,7 +142,8 @@ impl App {
             let sent = Instant::now();
             let error = match tokio::time::timeout(timeout, connection.send(request)).await {
                 Ok(Ok(response)) => {
-                    let (answer, reusable) = self.read(&mut connection, response).await;
+                    let (answer, reusable) =
+                        self.read(&mut connection, response, batch, timeout.saturating_sub(sent.elapsed())).await;
                     if reusable && !one_off {
                         self.pool.put(connection);
                     }
@@ -154,17 +169,50 @@ impl App {
         }
     }
 
-    /// The status is the verdict, whatever the body then does. Also tells whether the body ended.
-    async fn read(&self, connection: &mut Connection, response: hyper::Response<Incoming>) -> (Answer, bool) {
+    /// The status is the verdict, whatever the body then does, except for a batch's 207. Also tells whether the body ended.
+    async fn read(
+        &self,
+        connection: &mut Connection,
+        response: hyper::Response<Incoming>,
+        batch: &[Parcel],
+        time_left: Duration,
+    ) -> (Answer, bool) {
         let status = response.status().as_u16();
         let after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         let after = after.and_then(|value| policy::retry_after(value, SystemTime::now()));
-        let outcome = Outcome::of_status(status, after, &self.rejecting);
-        let keep = if outcome == Outcome::Accepted { 0 } else { ERROR_BYTES };
+        let answer = |status, error| Answer {
+            outcome: Outcome::of_status(status, after, &self.rejecting),
+            status: Some(status),
+            error,
+            each: Vec::new(),
+        };
+        let partial = status == 207 && !batch.is_empty();
+        let (keep, patience) = match status {
+            _ if partial => (batch::longest_answer(batch.len()), time_left.max(DRAIN_TIME)),
+            200..=299 => (0, DRAIN_TIME),
+            _ => (ERROR_BYTES, DRAIN_TIME),
+        };
         let mut kept = Vec::new();
         let body = read_body(response.into_body(), &mut kept, keep);
-        let ended = tokio::time::timeout(DRAIN_TIME, connection.drive(body)).await.unwrap_or(false);
-        (Answer { outcome, status: Some(status), error: error_text(&kept) }, ended)
+        let ended = tokio::time::timeout(patience, connection.drive(body)).await.unwrap_or(false);
+        if !partial {
+            return (answer(status, error_text(&kept)), ended);
+        }
+        let ids: Vec<String> = batch.iter().map(|parcel| parcel.letter.0.id()).collect();
+        let failures =
+            if ended { batch::failures(&kept, &ids) } else { Err("its body is too long, or did not end".into()) };
+        let whole = match failures {
+            Ok(failures) => {
+                let one = |failure: Option<batch::Failure>| {
+                    failure.map_or(answer(200, String::new()), |failure| answer(failure.status, failure.error))
+                };
+                Answer { each: failures.into_iter().map(one).collect(), ..answer(status, String::new()) }
+            }
+            Err(why) => {
+                Answer::without_status(Outcome::Failed { after }, format!("the app's 207 was not understood: {why}"))
+            }
+        };
+        (whole, ended)
     }
 }
 

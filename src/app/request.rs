@@ -97,7 +97,7 @@ impl Template {
         let mut request = self.request(Method::POST, self.uri(&message.subject)?, message.body.clone());
         let headers = request.headers_mut();
         let name = HeaderName::from_static;
-        headers.insert(name("redrive-id"), value(origin.id().to_string().as_bytes()));
+        headers.insert(name("redrive-id"), value(origin.id().as_bytes()));
         headers.insert(name("redrive-subject"), value(&message.subject));
         headers.insert(name("redrive-stream"), value(origin.stream.as_bytes()));
         headers.insert(name("redrive-consumer"), value(origin.consumer.as_bytes()));
@@ -114,6 +114,16 @@ impl Template {
         if message.body.is_empty() {
             headers.insert(hyper::header::CONTENT_LENGTH, 0.into());
         }
+        Ok(request)
+    }
+
+    pub fn post_batch(&self, first: &Parcel, body: Bytes) -> Result<Request, String> {
+        let (origin, message) = &*first.letter;
+        let mut request = self.request(Method::POST, self.uri(&message.subject)?, body);
+        let headers = request.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert("redrive-stream", value(origin.stream.as_bytes()));
+        headers.insert("redrive-consumer", value(origin.consumer.as_bytes()));
         Ok(request)
     }
 

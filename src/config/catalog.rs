@@ -98,6 +98,7 @@ pub const SETTINGS: &[Setting] = &[
     setting(Sidecar, Text, "deliver", "all", "new", "Where a consumer that redrive creates starts: all or new"),
     setting(Sidecar, Text, "timeout", "60s", "30s", "How long one request may take"),
     setting(Sidecar, Text, "content_type", "auto", "application/json", "Content type of messages that have none"),
+    setting(Sidecar, Text, "batch", "1", "256", "Most messages in one request; above 1 the body is a JSON array"),
     setting(Sidecar, Text, "concurrency", "64", "64", "Most requests in flight"),
     setting(Sidecar, Text, "rate", "", "100/s or 600/m", "Most messages per time for this sidecar"),
     setting(Sidecar, Text, "memory", "64MiB", "64MiB", "Most message bytes held at once"),

@@ -68,6 +68,7 @@ pub struct App {
     pub timeout: Duration,
     /// Unset means `auto`.
     pub content_type: Option<String>,
+    pub batch: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -133,6 +134,7 @@ impl Config {
                 health_path: read.optional("health_path", values::http_path),
                 timeout: read.value("timeout", positive_duration),
                 content_type: read.optional("content_type", values::header_text).filter(|kind| kind != "auto"),
+                batch: read.value("batch", number(1..=10_000)) as usize,
             },
             sidecar: Sidecar {
                 create_consumer: read.value("create_consumer", values::switch),
@@ -149,6 +151,11 @@ impl Config {
             },
             clear_source: read.value("clear_source", values::switch),
         };
+        if config.app.batch > 1 && config.app.path.contains("{subject}") {
+            read.problems.push(
+                "a batch has many subjects; take {subject} out of the app's path, or set REDRIVE_BATCH to 1".into(),
+            );
+        }
         if read.problems.is_empty() { Ok(config) } else { Err(Invalid(read.problems)) }
     }
 }

@@ -40,7 +40,7 @@ impl<'a> From<&'a Entry> for Listed<'a> {
         let record = &head.record;
         Self {
             entry: *number,
-            id: record.origin.id().to_string(),
+            id: record.origin.id(),
             stream: &record.origin.stream,
             consumer: &record.origin.consumer,
             subject: json::text(&head.subject),

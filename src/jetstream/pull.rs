@@ -19,7 +19,7 @@ const EXPIRES: Duration = Duration::from_secs(1);
 /// A pull on a consumer that is missing or has no leader may get no answer at all.
 const OVERDUE: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_TROUBLE: Duration = Duration::from_millis(250);
-const MOST_OPEN: usize = 16;
+const MOST_OPEN: usize = 32;
 /// What the server charges a message against `max_bytes`, beyond its payload: subject and ack subject.
 const ENVELOPE: usize = 8 * 1024;
 
@@ -67,6 +67,8 @@ struct Slot {
     messages: usize,
     bytes: usize,
     received: bool,
+    /// When it was sent, if the consumer then had a backlog, so that the answer should come at once.
+    timed: Option<Instant>,
     overdue: Instant,
 }
 
@@ -79,6 +81,8 @@ pub struct Puller {
     resume: Option<Instant>,
     /// The next message did not fit a pull, so it needs at least this much.
     needs: usize,
+    backlog: u64,
+    round_trip: Option<Duration>,
 }
 
 impl Puller {
@@ -97,6 +101,8 @@ impl Puller {
             slots: Vec::new(),
             resume: None,
             needs: 0,
+            backlog: 0,
+            round_trip: None,
         }
     }
 
@@ -106,6 +112,11 @@ impl Puller {
 
     pub fn open_pulls(&self) -> usize {
         self.open().count()
+    }
+
+    /// How long a pull takes to bring its first message.
+    pub fn round_trip(&self) -> Duration {
+        self.round_trip.unwrap_or_default()
     }
 
     /// How many messages may still arrive.
@@ -157,6 +168,7 @@ impl Puller {
             Ok(()) => {
                 (slot.messages, slot.bytes, slot.received) = (messages, bytes, false);
                 slot.overdue = now + expires + OVERDUE;
+                slot.timed = (self.backlog > 0).then_some(now);
             }
             Err(_) => self.resume = Some(now + PAUSE_AFTER_TROUBLE),
         }
@@ -168,7 +180,16 @@ impl Puller {
         }
         let (slot, inbox, sink) = (self.slots.len(), self.client.new_inbox(), self.sink.clone());
         let _subscription = self.client.subscribe(&format!("{inbox}.*"), move |frame| sink(Pulled { slot, frame }));
-        self.slots.push(Slot { inbox, _subscription, turn: 0, messages: 0, bytes: 0, received: false, overdue: now });
+        self.slots.push(Slot {
+            inbox,
+            _subscription,
+            turn: 0,
+            messages: 0,
+            bytes: 0,
+            received: false,
+            timed: None,
+            overdue: now,
+        });
         slot
     }
 
@@ -180,7 +201,12 @@ impl Puller {
                 slot.bytes = slot.bytes.saturating_sub(delivery.message.size());
                 slot.received = true;
                 slot.overdue = slot.overdue.max(now + OVERDUE);
-                self.needs = 0;
+                (self.needs, self.backlog) = (0, delivery.pending);
+                if let Some(took) = slot.timed.take().map(|sent| now - sent) {
+                    // It falls at once and rises slowly, because a pull may also have waited for other reasons.
+                    let known = self.round_trip.unwrap_or(took).min(took);
+                    self.round_trip = Some(known + (took.min(2 * known) - known) / 32);
+                }
                 return PullEvent::Message(delivery);
             }
             Err(status) => status,

@@ -25,23 +25,22 @@ pub struct Origin {
 
 impl Origin {
     /// The app's idempotency key.
-    pub fn id(&self) -> impl fmt::Display {
-        Id(self)
+    pub fn id(&self) -> String {
+        let mut id = Vec::with_capacity(64);
+        self.write_id(&mut id);
+        String::from_utf8(id).unwrap_or_default()
     }
-}
 
-struct Id<'a>(&'a Origin);
-
-impl fmt::Display for Id<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}.{}.{}.{}",
-            utf8_percent_encode(&self.0.stream, UNSAFE_IN_ID),
-            utf8_percent_encode(&self.0.consumer, UNSAFE_IN_ID),
-            self.0.sequence,
-            self.0.published.map_or(0, Time::nanos),
-        )
+    /// Appends the id, which is plain ASCII.
+    pub fn write_id(&self, out: &mut Vec<u8>) {
+        for name in [&self.stream, &self.consumer] {
+            utf8_percent_encode(name, UNSAFE_IN_ID).for_each(|piece| out.extend_from_slice(piece.as_bytes()));
+            out.push(b'.');
+        }
+        let mut digits = itoa::Buffer::new();
+        out.extend_from_slice(digits.format(self.sequence).as_bytes());
+        out.push(b'.');
+        out.extend_from_slice(digits.format(self.published.map_or(0, Time::nanos)).as_bytes());
     }
 }
 

@@ -9,6 +9,7 @@ mod attempts;
 mod dispatcher;
 mod health;
 mod limit;
+mod meter;
 mod pace;
 mod rate;
 mod refusals;

@@ -5,6 +5,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::meter::Meter;
+
 const SLOWEST: f64 = 1.0;
 const CUT: f64 = 0.96;
 /// A busy app that refuses a smaller share than this is not helped by slowing down.
@@ -13,14 +15,10 @@ const NOISE: f64 = 0.015;
 const BETWEEN_CUTS: Duration = Duration::from_millis(200);
 /// A timer that fires this late costs no throughput.
 const SLACK: Duration = Duration::from_millis(10);
-const TENTH: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub struct Pace {
-    /// Accepted requests in each tenth of the last second, and the number of the newest tenth.
-    accepted: [u32; 10],
-    tenth: u64,
-    start: Instant,
+    accepted: Meter,
     /// Refusals within a second of the first of them.
     refusals: Option<(Instant, u32)>,
     cut: Option<Cut>,
@@ -37,7 +35,7 @@ struct Cut {
 
 impl Pace {
     pub fn new(now: Instant) -> Self {
-        Self { accepted: [0; 10], tenth: 0, start: now, refusals: None, cut: None, next: now }
+        Self { accepted: Meter::new(now), refusals: None, cut: None, next: now }
     }
 
     /// Requests a second: creeping up past the rate that was refused, then ever faster.
@@ -54,22 +52,22 @@ impl Pace {
     pub fn sent(&mut self, now: Instant) {
         let Some(rate) = self.rate(now) else { return };
         self.next = self.next.max(now.checked_sub(SLACK).unwrap_or(now)) + Duration::from_secs_f64(1.0 / rate);
-        if rate > 4.0 * self.last_second(now).max(25.0) {
+        if rate > 4.0 * self.accepted.last_second(now).max(25.0) {
             self.lift();
         }
     }
 
     pub fn accepted(&mut self, now: Instant) {
-        self.roll(now);
-        self.accepted[(self.tenth % 10) as usize] += 1;
+        self.accepted.add(now, 1);
     }
 
     pub fn refused(&mut self, now: Instant) {
         if self.cut.is_some_and(|cut| now < cut.at + BETWEEN_CUTS) {
             return;
         }
-        let measured = self.last_second(now);
-        let (since, count) = self.refusals.filter(|(since, _)| now < *since + 10 * TENTH).unwrap_or((now, 0));
+        let measured = self.accepted.last_second(now);
+        let (since, count) =
+            self.refusals.filter(|(since, _)| now < *since + Duration::from_secs(1)).unwrap_or((now, 0));
         self.refusals = Some((since, count + 1));
         if f64::from(count + 1) < measured * NOISE {
             return;
@@ -81,20 +79,5 @@ impl Pace {
 
     pub fn lift(&mut self) {
         self.cut = None;
-    }
-
-    /// Accepted requests a second, lately.
-    pub fn last_second(&mut self, now: Instant) -> f64 {
-        self.roll(now);
-        let window = 0.9 + 0.1 * (now - self.start).div_duration_f64(TENTH).fract();
-        f64::from(self.accepted.iter().sum::<u32>()) / window
-    }
-
-    fn roll(&mut self, now: Instant) {
-        let tenth = ((now - self.start).as_millis() / TENTH.as_millis()) as u64;
-        for stale in (self.tenth + 1..=tenth).take(10) {
-            self.accepted[(stale % 10) as usize] = 0;
-        }
-        self.tenth = self.tenth.max(tenth);
     }
 }

@@ -18,35 +18,39 @@ impl Sidecar {
         while self.may_send(now)
             && let Some(request) = self.dispatcher.next_request(now)
         {
-            let Some((work, attempt)) = request.keys.first().and_then(|key| self.dispatcher.get(*key)) else {
-                continue;
-            };
-            let parcel = Parcel {
+            let parcel = |(work, attempt): (&Work, u32)| Parcel {
                 letter: work.letter.clone(),
                 attempt,
                 max_attempts: work.arrival.max_attempts,
                 replays: work.replays(),
             };
+            let parcels: Vec<Parcel> =
+                request.keys.iter().filter_map(|key| self.dispatcher.get(*key)).map(parcel).collect();
             let app = self.app.clone();
             self.spawn(async move {
-                let answer = app.deliver(&parcel, request.isolated).await;
+                let answer = app.deliver(&parcels, request.isolated).await;
                 Event::Answered(request, answer)
             });
         }
     }
 
     pub(super) fn answered(&mut self, now: Instant, request: Request, answer: Answer) {
-        let outcome = answer.outcome;
-        if answer.status.is_some() || outcome == Outcome::TimedOut {
+        if answer.status.is_some() || answer.outcome == Outcome::TimedOut {
             self.vitals.lock().handler.record(now, now - request.sent_at());
         }
-        if outcome != Outcome::Accepted {
+        let (reply, answers) = match answer.each.is_empty() {
+            true => (Reply::Whole(answer.outcome), std::slice::from_ref(&answer)),
+            false => (Reply::Each(answer.each.iter().map(|one| one.outcome).collect()), &answer.each[..]),
+        };
+        // When a whole batch fails, each message is tried again before it can die, so one error will do.
+        for (key, answer) in request.keys.iter().zip(answers).filter(|(_, answer)| answer.outcome != Outcome::Accepted)
+        {
             self.monitor.cause = answer.cause();
-            if let Some(work) = request.keys.first().and_then(|key| self.dispatcher.get_mut(*key)) {
-                work.failure = Some(Box::new(answer));
+            if let Some(work) = self.dispatcher.get_mut(*key) {
+                work.failure = Some(Box::new(answer.clone()));
             }
         }
-        self.dispatcher.answered(now, request, Reply::Whole(outcome));
+        self.dispatcher.answered(now, request, reply);
         self.report_state();
     }
 }

@@ -35,9 +35,9 @@ impl Sidecar {
         }
         // Messages that wait for the DLQ take up slots too, or a full DLQ would fill the memory.
         let slots = self.slots().saturating_sub(self.settling.len());
-        let wanted = self.dispatcher.wanted(now).min(slots);
+        let wanted = self.dispatcher.wanted(now, self.live.round_trip()).min(slots);
         let held = self.dispatcher.bytes() + self.settling_bytes;
-        let free = self.settings.memory.saturating_sub(held);
+        let free = self.memory().saturating_sub(held);
 
         let mut fits = true;
         if self.monitor.is_bound() {
@@ -54,7 +54,12 @@ impl Sidecar {
     }
 
     fn slots(&self) -> usize {
-        2 * self.settings.concurrency as usize
+        2 * self.settings.concurrency as usize * self.batch
+    }
+
+    /// A message in a batch is held twice: as it came, and as JSON, which is up to a third larger.
+    fn memory(&self) -> usize {
+        if self.batch > 1 { self.settings.memory / 7 * 3 } else { self.settings.memory }
     }
 
     pub(super) fn pulled(&mut self, now: Instant, lane: bool, pulled: Pulled) {

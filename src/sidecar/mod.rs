@@ -88,6 +88,7 @@ pub struct Sidecar {
     js: JetStream,
     app: Arc<App>,
     settings: config::Sidecar,
+    batch: usize,
     stream: Arc<str>,
     name: Arc<str>,
     consumer: ConsumerInfo,
@@ -157,7 +158,7 @@ impl Sidecar {
         };
         let rules = Rules {
             concurrency: settings.concurrency as usize,
-            batch: 1,
+            batch: config.app.batch,
             rate: settings.rate,
             timeout: config.app.timeout,
             backoff: settings.backoff.clone(),
@@ -182,6 +183,7 @@ impl Sidecar {
             js: js.clone(),
             app,
             settings: settings.clone(),
+            batch: config.app.batch,
             stream: stream.into(),
             name: name.into(),
             consumer,
@@ -277,6 +279,7 @@ fn announce(config: &Config, app: &App, consumer: &ConsumerInfo) {
         filter = consumer.config.filters().join(","),
         app = %app.address(),
         concurrency = settings.concurrency,
+        batch = config.app.batch,
         max_attempts = bind::max_attempts(settings, &consumer.config).unwrap_or(0),
         backoff = settings.backoff.iter().map(|wait| text::duration(*wait)).collect::<Vec<_>>().join(","),
         timeout = text::duration(config.app.timeout),

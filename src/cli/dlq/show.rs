@@ -69,7 +69,7 @@ fn describe(out: &mut Output, entry: &Entry, message: &Message) -> anyhow::Resul
         ("Stream", format!("{}, sequence {}", origin.stream, origin.sequence)),
         ("Subject", json::text(&message.subject)),
         ("Published", origin.published.map(|time| time.whole_seconds().to_string()).unwrap_or_default()),
-        ("Id", origin.id().to_string()),
+        ("Id", origin.id()),
     ];
     for (name, value) in facts.iter().filter(|(_, value)| !value.is_empty()) {
         out.line(format!("{name:<10} {}", harmless(value)))?;

@@ -27,6 +27,9 @@ impl<T> Dispatcher<T> {
             Reply::Each(outcomes) => outcomes,
         };
         let some_accepted = outcomes.contains(&Outcome::Accepted);
+        if some_accepted || outcomes.contains(&Outcome::Rejected) {
+            self.cleared.add(now, request.keys.len() as u32);
+        }
         self.learn(now, &request, outcomes);
         match reply {
             Reply::Whole(outcome) if request.keys.len() > 1 && outcome != Outcome::Accepted => {

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use super::attempts::{Ledger, Past};
 use super::health::Health;
 use super::limit::{Limit, Sent};
+use super::meter::Meter;
 use super::rate::Rate;
 use super::refusals::Refusals;
 use super::{Arrival, Key, Outcome, Reason, Rules, State};
@@ -118,6 +119,8 @@ pub struct Dispatcher<T> {
     limit: Limit,
     rate: Option<Rate>,
     refusals: Refusals,
+    /// Messages that the app has answered for.
+    cleared: Meter,
     ledger: Ledger,
 
     held: FxHashMap<Key, Held<T>>,
@@ -153,6 +156,7 @@ impl<T> Dispatcher<T> {
             rules,
             random,
             refusals: Refusals::default(),
+            cleared: Meter::new(now),
             ledger: Ledger::default(),
             held: FxHashMap::default(),
             bytes: 0,

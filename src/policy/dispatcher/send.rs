@@ -15,7 +15,8 @@ const BATCH_BYTES: usize = 1 << 20;
 
 impl<T> Dispatcher<T> {
     /// How many more messages there is work for, before subtracting what open pulls will bring.
-    pub fn wanted(&self, now: Instant) -> usize {
+    /// That is the free slots, and what the app clears in the `round_trip` of a pull.
+    pub fn wanted(&mut self, now: Instant, round_trip: Duration) -> usize {
         let slots = self.limit.current() * self.rules.batch;
         if self.state() == State::Down
             || self.handing_back
@@ -32,6 +33,7 @@ impl<T> Dispatcher<T> {
             return 0;
         }
         let mut free = self.limit.current().saturating_sub(self.in_flight) * self.rules.batch;
+        free += ((self.cleared.last_second(now) * round_trip.as_secs_f64()) as usize).min(slots);
         if !self.again.is_empty() {
             // Retries take turns with new messages, so that a pile of bad ones starves nobody.
             free = free.saturating_sub(self.again.len()).max(self.rules.batch);

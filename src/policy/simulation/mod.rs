@@ -193,7 +193,7 @@ impl World {
     /// Answers a pull, redeliveries first, as the server does. Tells whether anything came.
     fn deliver(&mut self, sidecar: &mut Sidecar) -> bool {
         let held = sidecar.dispatcher.held();
-        for _ in 0..sidecar.dispatcher.wanted(self.now) {
+        for _ in 0..sidecar.dispatcher.wanted(self.now, Duration::ZERO) {
             let due = self.redeliveries.first().is_some_and(|(due, _)| *due <= self.now);
             let again = if due { self.redeliveries.pop_first().map(|(_, sequence)| sequence) } else { None };
             let Some(sequence) = again.or_else(|| self.backlog.next()) else { break };
