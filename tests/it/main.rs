@@ -4,6 +4,8 @@
 mod support;
 
 mod answers;
+mod batch;
+mod batch_faults;
 mod binding;
 mod catcher;
 mod demo;

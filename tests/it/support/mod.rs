@@ -11,6 +11,7 @@
 //! Whatever it starts ends when dropped, and prints its log if the test is failing.
 
 mod app;
+mod batch;
 mod cluster;
 mod jetstream;
 mod operator;
@@ -25,6 +26,7 @@ mod wait;
 mod worker;
 
 pub use app::App;
+pub use batch::partly;
 pub use cluster::Cluster;
 pub use jetstream::{JetStream, nanos};
 pub use nix::sys::signal::Signal;
