@@ -198,11 +198,19 @@ fn takes_all(consumer: &ConsumerInfo, stream: Option<&StreamInfo>) -> bool {
             .is_some_and(|stream| stream.config.holds_only_its_subjects() && stream.config.subjects.iter().all(covered))
 }
 
-/// A limit on each subject replaces old values on purpose, and is no loss.
+/// A limit on each subject replaces old values on purpose. That is no loss, while no other limit is reached.
+pub fn only_replaces(StreamInfo { config, state, .. }: &StreamInfo) -> bool {
+    let near = |used: u64, most: i64| most > 0 && used as f64 > 0.9 * most as f64;
+    config.max_msgs_per_subject > 0
+        && config.max_age.is_zero()
+        && !near(state.messages, config.max_msgs)
+        && !near(state.bytes, config.max_bytes)
+}
+
 fn trims_its_front(before: &StreamInfo, after: &StreamInfo) -> bool {
     let config = &after.config;
     let has_limit = !config.max_age.is_zero() || (config.discard != "new" && config.max_msgs.max(config.max_bytes) > 0);
-    has_limit && config.max_msgs_per_subject <= 0 && after.state.first_seq > before.state.first_seq
+    has_limit && !only_replaces(after) && after.state.first_seq > before.state.first_seq
 }
 
 /// Whether each third of the window was higher than the one before, and the last still rose.

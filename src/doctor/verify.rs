@@ -31,9 +31,9 @@ impl Verification {
         let checks = vec![
             check(
                 "pending falls",
-                is <= now.acks || now.growth_per_minute < 0.0,
+                now.growth_per_minute < 0.0 || (is <= now.acks && now.acks >= DIP * now.arrivals),
                 format!(
-                    "{} before, {} now, changing by {} a minute",
+                    "{} before, {} now; arrivals less acks are {} a minute",
                     number(was),
                     number(is),
                     number(now.growth_per_minute.round())
@@ -41,7 +41,7 @@ impl Verification {
             ),
             check(
                 "acks meet arrivals",
-                now.acks >= KEEPING_UP * now.arrivals || is == 0.0,
+                now.acks >= KEEPING_UP * now.arrivals || (is == 0.0 && now.acks >= DIP * now.arrivals),
                 format!("{} a second against {}", number(now.acks), number(now.arrivals)),
             ),
             check(

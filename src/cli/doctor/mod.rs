@@ -74,15 +74,19 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
         });
         ensure!(!diagnoses.is_empty(), "none of the saved consumers was found for {}; check --verify", config.scope);
     }
-    if let Some(mut file) = save {
-        let lines = diagnoses.iter().map(|diagnosis| serde_json::to_string(diagnosis).map(|line| line + "\n"));
-        let lines = lines.collect::<Result<String, _>>()?;
-        file.set_len(0).and_then(|()| file.write_all(lines.as_bytes())).context("cannot save the diagnosis")?;
-    }
     if diagnoses.is_empty() {
         output::note(format!("Nothing to examine: no consumer exists for {}.", config.scope));
     }
-    report::print(&diagnoses, args.format)?;
+    let printed = report::print(&diagnoses, args.format);
+    if let Some(mut file) = save {
+        let lines = diagnoses.iter().map(|diagnosis| serde_json::to_string(diagnosis).map(|line| line + "\n"));
+        let lines = lines.collect::<Result<String, _>>()?;
+        if file.metadata()?.is_file() {
+            file.set_len(0)?;
+        }
+        file.write_all(lines.as_bytes()).context("cannot save the diagnosis")?;
+    }
+    printed?;
     if args.fix {
         fix(&js, &diagnoses, args.consent).await?;
     }
@@ -100,14 +104,25 @@ async fn count_seconds<T>(window: Duration) -> T {
     }
 }
 
+/// The consumers that had trouble, or all of them if none had.
 fn read_saved(path: &Path) -> anyhow::Result<Vec<Diagnosis>> {
+    #[derive(serde::Deserialize)]
+    struct Saved {
+        findings: Vec<serde_json::Value>,
+        #[serde(flatten)]
+        diagnosis: Diagnosis,
+    }
     let file = std::fs::File::open(path).with_context(|| format!("cannot read {}; check --verify", path.display()))?;
     let lines = serde_json::Deserializer::from_reader(std::io::BufReader::new(text::decode(file))).into_iter();
-    let saved: Vec<Diagnosis> = lines
+    let mut saved: Vec<Saved> = lines
         .collect::<Result<_, _>>()
         .with_context(|| format!("{} is not what `doctor --save` writes", path.display()))?;
     ensure!(!saved.is_empty(), "{} holds no diagnosis; make one with `doctor --save`", path.display());
-    Ok(saved)
+    let had_trouble = |one: &Saved| one.findings.iter().any(|finding| finding["severity"] != "info");
+    if saved.iter().any(had_trouble) {
+        saved.retain(had_trouble);
+    }
+    Ok(saved.into_iter().map(|one| one.diagnosis).collect())
 }
 
 async fn fix(js: &JetStream, diagnoses: &[Diagnosis], consent: Consent) -> anyhow::Result<()> {

@@ -51,6 +51,25 @@ impl Case<'_> {
         Some(self.treated(finding(fix), Treatment { max_ack_pending: Some(cap), ..Treatment::default() }))
     }
 
+    /// It takes messages and finishes none, so it will stall when it reaches the cap.
+    pub fn failing(&self) -> Option<Finding> {
+        let Case { measures, last, .. } = self;
+        let failures = self.timeouts() + measures.heard.as_ref().map_or(0.0, |acks| acks.naks as f64);
+        let piling_up = last.num_ack_pending >= self.first.num_ack_pending + 5;
+        let evidence = format!(
+            "None of {} deliveries was acknowledged in {}, {} failed or timed out, and {} are now unacknowledged.",
+            number(measures.deliveries),
+            seconds(measures.window),
+            number(failures),
+            number(last.num_ack_pending as f64)
+        );
+        let fix =
+            "No setting helps: the workers fail, hang or never ack. Look at their logs, and at what they depend on.";
+        (measures.acked == 0.0 && piling_up && failures >= 5.0).then(|| {
+            Finding::new("stalled", Severity::Critical, "takes messages, but acknowledges none", evidence, fix)
+        })
+    }
+
     pub fn no_workers(&self) -> Option<Finding> {
         let Case { measures, last, .. } = self;
         let backlog = number((last.num_pending + last.num_ack_pending) as f64);

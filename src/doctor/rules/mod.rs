@@ -30,13 +30,20 @@ pub fn examine(chart: &Chart, measures: Option<&Measures>, all_lag: Option<usize
     };
     let stream = chart.stream_samples.last().map(|(_, stream)| stream);
     let case = Case { chart, measures, first, last, config: &last.config, stream };
-    let standstill = case.paused().or_else(|| case.stalled()).or_else(|| case.no_workers());
+    let standstill = case.paused().or_else(|| case.stalled()).or_else(|| case.no_workers()).or_else(|| case.failing());
     let lags = measures.falls_behind() || standstill.as_ref().is_some_and(|finding| finding.severity > Severity::Info);
     // Causes come before their symptoms, because the first of the worst becomes the verdict.
     let findings =
         [standstill, case.over_fetching(), case.ack_wait_too_short(), case.endless_retry(), case.exhausting()];
-    let rest = [case.too_slow(), case.retention_risk(lags), case.no_dlq()];
-    findings.into_iter().chain(of_the_server).chain(rest).flatten().chain(case.unsafe_config()).collect()
+    let rest = [case.retention_risk(lags), case.no_dlq()];
+    findings
+        .into_iter()
+        .chain([case.too_slow()])
+        .chain(of_the_server)
+        .chain(rest)
+        .flatten()
+        .chain(case.unsafe_config())
+        .collect()
 }
 
 impl Case<'_> {

@@ -1,6 +1,7 @@
 //! How long until the stream discards what a consumer has not read.
 
 use super::{Case, Finding, Severity};
+use crate::doctor::measure::only_replaces;
 use crate::jetstream::info::{StreamInfo, limit};
 use crate::text::{number, seconds, shell_word};
 
@@ -11,8 +12,8 @@ impl Case<'_> {
     /// `lags` is whether it is falling behind or standing still.
     pub fn retention_risk(&self, lags: bool) -> Option<Finding> {
         let (stream, measures) = (self.stream?, self.measures);
-        if !measures.backlogged || stream.config.max_msgs_per_subject > 0 {
-            return None;
+        if !measures.backlogged || only_replaces(stream) {
+            return self.refuses_publishers(stream);
         }
         let fix = format!(
             "No consumer setting helps. Add capacity, and buy time by raising the stream's limits: `nats stream edit {}` with --max-msgs, --max-bytes or --max-age.",
@@ -51,6 +52,22 @@ impl Case<'_> {
             _ => Severity::Info,
         };
         finding(severity, &format!("lags so far that its stream will {what} {when}"), evidence)
+    }
+
+    fn refuses_publishers(&self, StreamInfo { config, state, .. }: &StreamInfo) -> Option<Finding> {
+        let full = |used: u64, most| limit(most).is_some_and(|most| used >= most - most / 100);
+        let evidence =
+            "The stream is full and has discard: new, so it refuses publishers. Nothing unread is at risk.".into();
+        (config.discard == "new" && (full(state.messages, config.max_msgs) || full(state.bytes, config.max_bytes)))
+            .then(|| {
+                Finding::new(
+                    "retention-risk",
+                    Severity::Info,
+                    "",
+                    evidence,
+                    "Raise the stream's limits, or remove what has been read.",
+                )
+            })
     }
 
     /// The messages from its place to the end of the stream, its own or not.

@@ -13,7 +13,7 @@ const OVER_AND_OVER: u64 = 10;
 
 impl Case<'_> {
     /// Redeliveries that no nak asked for.
-    fn timeouts(&self) -> f64 {
+    pub fn timeouts(&self) -> f64 {
         let naks = self.measures.heard.as_ref().map_or(0, |acks| acks.naks);
         if self.infos().any(|info| info.num_redelivered > 0) {
             (self.measures.redelivered - naks as f64).max(0.0)
@@ -101,15 +101,22 @@ impl Case<'_> {
         let measures = self.measures;
         let all_acks = measures.acked + measures.heard.as_ref().map_or(0.0, |acks| acks.repeated as f64);
         let cleared = all_acks / measures.window * self.ack_wait();
-        let queued =
-            self.timeouts() > 0.0 || self.holds_heard().is_some_and(|(_, old)| old >= 0.5 && all_acks >= A_BUFFER);
-        if measures.in_hand < A_BUFFER.max(1.2 * cleared) || all_acks < 3.0 || !queued || self.reports_progress() {
+        let (longest, old) = self.holds_heard().unwrap_or_default();
+        let expires = self.timeouts() > 0.0 || all_acks > measures.acked + 1.0 || longest > self.ack_wait();
+        // A worker that fetches, drains and fetches again holds twice its mean at the peak.
+        let in_hand = if expires {
+            self.infos().map(|info| info.num_ack_pending).max().unwrap_or(0) as f64
+        } else {
+            measures.in_hand
+        };
+        let queued = expires || (old >= 0.5 && all_acks >= A_BUFFER);
+        if in_hand < A_BUFFER.max(1.2 * cleared) || all_acks < 3.0 || !queued || self.reports_progress() {
             return None;
         }
         let cap = ((cleared / 2.0) as i64).max(1);
         let evidence = format!(
             "Workers hold about {} messages, but clear only {} in one ack_wait ({}), so the rest time out before they are done.",
-            number(measures.in_hand.round()),
+            number(in_hand.round()),
             number(cleared.round()),
             seconds(self.ack_wait()),
         );
@@ -163,10 +170,11 @@ impl Case<'_> {
     }
 
     pub fn exhausting(&self) -> Option<Finding> {
-        let deaths = self.chart.exhausted.max(self.chart.buried);
+        let terminated = self.measures.heard.as_ref().map_or(0, |acks| acks.terms);
+        let deaths = (self.chart.exhausted + terminated).max(self.chart.buried);
         let severity = if deaths >= STEADY_DEATHS { Severity::Warning } else { Severity::Info };
         let evidence = format!(
-            "{} reached max_deliver or the DLQ in {}, against {} acknowledged.",
+            "{} reached max_deliver, a terminate or the DLQ in {}, against {} acknowledged.",
             count(deaths, "message", "messages"),
             seconds(self.measures.window),
             number((self.measures.acked - self.chart.buried as f64).max(0.0)),
