@@ -9,7 +9,9 @@ async fn configs(rig: &Rig) -> [Value; 3] {
 
 #[tokio::test]
 async fn fix_changes_only_the_named_field_and_prints_an_undo_that_works() {
+    // Server 2.9 fills in a missing `name` at the first edit.
     let rig = Rig::with_consumer(json!({
+        "name": CONSUMER,
         "max_ack_pending": 3, "ack_wait": nanos(600_000), "description": "kept", "filter_subject": SUBJECT,
         "max_waiting": 77, "max_batch": 50, "sample_freq": "30%", "max_deliver": 9, "metadata": {"team": "pay"},
     }))
