@@ -6,6 +6,7 @@ THREADS ?= 6
 # Runs only the tests whose names contain it: `make test TEST=shutdown`.
 TEST ?=
 # A short benchmark: `make bench BENCH=dlq ROUNDS=1 SIZES=1000,2000 PROFILE=dev`. Unset, every part runs in full.
+# Parts: throughput python node handler latency deaths memory idle scale (together: sidecar; Linux only), and dlq.
 BENCH ?=
 ROUNDS ?=
 SIZES ?=
@@ -20,7 +21,7 @@ help:
 	@echo "make demo   see redrive work, on a throwaway server"
 	@echo "make test   run the tests (SERVER=2.9|2.10|2.11|2.12|2.15, TEST=name)"
 	@echo "make lint   rustfmt, clippy and shellcheck"
-	@echo "make bench  measure speed and memory against the targets (BENCH=dlq, ROUNDS=5)"
+	@echo "make bench  measure speed and memory against the targets (BENCH=sidecar|dlq|throughput|..., ROUNDS=5)"
 
 demo:
 	@$(WITH_SERVER) cargo run --locked -- demo

@@ -22,6 +22,11 @@ impl Plan {
         if self.sizes.is_empty() { default.to_vec() } else { self.sizes.clone() }
     }
 
+    /// For a part that has one size: the largest.
+    pub fn size_or(&self, default: u64) -> u64 {
+        self.sizes.last().copied().unwrap_or(default)
+    }
+
     /// Each contender once a round, with another going first each time, so that drift favours none.
     pub fn turns<T: Copy>(&self, contenders: &[T]) -> Vec<T> {
         let round = |round| contenders.iter().copied().cycle().skip(round).take(contenders.len());

@@ -1,5 +1,6 @@
 //! A child that runs in the background, and ends with its owner.
 
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -32,7 +33,36 @@ impl Process {
         Ok(String::from_utf8_lossy(&std::fs::read(&self.log)?).into_owned())
     }
 
+    pub fn check(&mut self) -> Result<()> {
+        ensure!(self.child.try_wait()?.is_none(), "a process ended early:\n{}", self.log()?);
+        Ok(())
+    }
+
+    /// Of the threads that are alive. `stat` would count the others too, but only in steps of 10 ms.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let mut nanoseconds = 0.0;
+        for thread in std::fs::read_dir(self.proc()?.join("task"))? {
+            nanoseconds += first_number(&std::fs::read_to_string(thread?.path().join("schedstat"))?)?;
+        }
+        Ok(nanoseconds / 1e9)
+    }
+
+    pub fn peak_mib(&self) -> Result<f64> {
+        let status = std::fs::read_to_string(self.proc()?.join("status"))?;
+        Ok(first_number(status.split_once("VmHWM:").context("/proc has no peak memory")?.1)? / 1024.0)
+    }
+
+    fn proc(&self) -> Result<PathBuf> {
+        let folder = PathBuf::from(format!("/proc/{}", self.child.id().context("the process has ended")?));
+        ensure!(folder.exists(), "this part reads /proc, so it runs only on Linux");
+        Ok(folder)
+    }
+
     pub async fn kill(mut self) -> Result<()> {
         Ok(self.child.kill().await?)
     }
+}
+
+fn first_number(text: &str) -> Result<f64> {
+    Ok(text.split_whitespace().next().unwrap_or_default().parse()?)
 }

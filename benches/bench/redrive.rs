@@ -38,7 +38,12 @@ pub async fn command(server: &Server, args: &[&str]) -> Result<Finished> {
 }
 
 pub async fn sidecar(server: &Server, app: &App, args: &[&str]) -> Result<Process> {
+    daemon(&server.url, &[&["run", "--create-consumer", "--app", &app.url], args].concat(), "running").await
+}
+
+/// Returns once it has logged the message `ready`.
+pub async fn daemon(url: &str, args: &[&str], ready: &str) -> Result<Process> {
     let mut command = Command::new(BINARY);
-    command.env_clear().args(["run", "--create-consumer", "--nats-url", &server.url, "--app", &app.url]).args(args);
-    Process::start(&mut command, r#""message":"running"#).await
+    command.env_clear().args(args).args(["--nats-url", url]);
+    Process::start(&mut command, &format!(r#""message":"{ready}"#)).await
 }

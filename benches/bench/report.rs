@@ -1,6 +1,6 @@
 //! The figures: a Markdown table on standard output, and JSON in the build folder.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -80,6 +80,11 @@ impl Report {
         self.rows.push(Row { work, unit, redrive, against: Some(against.clone()), verdict });
     }
 
+    /// Gives the ratio of the medians, where there is no target.
+    pub fn contrast(&mut self, work: String, unit: &'static str, redrive: Samples, against: &Samples) {
+        self.rows.push(Row { work, unit, redrive, against: Some(against.clone()), verdict: None });
+    }
+
     /// Judges the worst run, because a limit holds for every one.
     pub fn limit(&mut self, work: String, unit: &'static str, redrive: Samples, most: f64) {
         let verdict = Some(Verdict::new(redrive.max(), Target::AtMost(most)));
@@ -95,11 +100,13 @@ impl Report {
         println!("| Work | redrive | Against | Result | Target | |\n|---|---|---|---|---|---|");
         for Row { work, unit, redrive, against, verdict } in &self.rows {
             let result_unit = if against.is_some() { "×".into() } else { format!(" {unit}") };
-            let verdict = verdict.as_ref().map_or("| |".into(), |verdict| verdict.cells(&result_unit));
+            let ratio = against.as_ref().map(|against| format!("{:.2}× ", redrive.median() / against.median()));
+            let verdict =
+                verdict.as_ref().map_or(ratio.unwrap_or_default() + "| |", |verdict| verdict.cells(&result_unit));
             let against = against.as_ref().map(|samples| spread(samples, unit)).unwrap_or_default();
             println!("| {work} | {} | {against} | {verdict} |", spread(redrive, unit));
         }
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench");
+        let folder = folder();
         std::fs::create_dir_all(&folder)?;
         let path = folder.join(format!("{}.json", self.part));
         std::fs::write(&path, serde_json::to_vec_pretty(self)?)?;
@@ -108,7 +115,11 @@ impl Report {
     }
 }
 
+pub fn folder() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench")
+}
+
 fn spread(samples: &Samples, unit: &str) -> String {
-    let places = usize::from(samples.median() < 100.0);
+    let places = usize::from(samples.median() < 100.0) + usize::from(samples.median() < 1.0);
     format!("{:.places$} {unit} ({:.places$}–{:.places$})", samples.median(), samples.min(), samples.max())
 }

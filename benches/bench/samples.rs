@@ -2,7 +2,7 @@
 
 use crate::measure::Usage;
 
-#[derive(Clone, Default, serde::Serialize)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 #[serde(transparent)]
 pub struct Samples(Vec<f64>);
 
@@ -27,15 +27,20 @@ impl Samples {
 }
 
 /// Every run of one command.
-#[derive(Default)]
-pub struct Runs(Vec<Usage>);
+pub struct Runs<T = Usage>(Vec<T>);
 
-impl Runs {
-    pub fn push(&mut self, usage: Usage) {
-        self.0.push(usage);
+impl<T> Default for Runs<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> Runs<T> {
+    pub fn push(&mut self, run: T) {
+        self.0.push(run);
     }
 
-    pub fn each(&self, figure: impl Fn(&Usage) -> f64) -> Samples {
+    pub fn each(&self, figure: impl Fn(&T) -> f64) -> Samples {
         Samples(self.0.iter().map(figure).collect())
     }
 }

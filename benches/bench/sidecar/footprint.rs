@@ -1,0 +1,66 @@
+//! What the sidecar takes: memory under a backlog, and CPU while it waits.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use tokio::time::sleep;
+
+use super::Language::Rust;
+use super::source::{BODY, server_with};
+use super::trial::Trial;
+use super::{BATCH, SINGLE};
+use crate::plan::Plan;
+use crate::process::Process;
+use crate::report::Report;
+use crate::samples::Samples;
+
+const MODES: [(&str, &[&str]); 2] = [("one message a request", SINGLE), ("batches of 256", BATCH)];
+/// The default of `REDRIVE_MEMORY`.
+const MEMORY_MIB: f64 = 64.0;
+const LARGE_MESSAGES: u64 = 256;
+const WINDOW: Duration = Duration::from_secs(4);
+
+pub async fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
+    let backlogs = plan.sizes_or(&[100_000, 1_000_000]).into_iter();
+    let backlogs = backlogs.map(|count| (format!("a backlog of {count}"), count, BODY, "0", 20.0));
+    let large = ("1 MiB messages and a 200 ms handler".into(), LARGE_MESSAGES, 1 << 20, "200", MEMORY_MIB + 32.0);
+    for (load, messages, size, handler_ms, most) in backlogs.chain([large]) {
+        let server = server_with(messages, size).await?;
+        let mut peaks = MODES.map(|_| Samples::default());
+        for mode in plan.turns(&[0, 1]) {
+            eprintln!("{load}, {}", MODES[mode].0);
+            let trial = Trial::new(&server, 1..=messages).await?.app(Rust, &["204", handler_ms]).await?;
+            peaks[mode].push(trial.sidecar(MODES[mode].1).await?.finish().await?.peak_mib);
+        }
+        for ((mode, _), peaks) in MODES.iter().zip(peaks) {
+            report.limit(format!("Peak memory with {load}, {mode}"), "MiB", peaks, most);
+        }
+    }
+    Ok(())
+}
+
+pub async fn idle(plan: &Plan, report: &mut Report) -> Result<()> {
+    let server = server_with(500, BODY).await?;
+    let (mut busy, mut idle) = (Samples::default(), Samples::default());
+    for _ in 0..plan.rounds {
+        // The ack wait is short, so that progress acks fall inside the window.
+        let trial = Trial::with_ack_wait(&server, 1..=500, WINDOW).await?.app(Rust, &["204", "5500"]).await?;
+        let mut trial = trial.sidecar(&["--concurrency", "500"]).await?;
+        trial.delivered().await?;
+        busy.push(percent_of_a_core(&trial.sidecars[0]).await?);
+        let held = trial.consumer.info().await?.num_ack_pending;
+        ensure!(held == 500, "only {held} of 500 requests were in flight throughout");
+        trial.drained().await?;
+        idle.push(percent_of_a_core(&trial.sidecars[0]).await?);
+        trial.finish().await?;
+    }
+    report.limit("CPU when idle".into(), "% of a core", idle, 0.5);
+    report.limit("CPU with 500 slow requests in flight".into(), "% of a core", busy, 2.0);
+    Ok(())
+}
+
+async fn percent_of_a_core(process: &Process) -> Result<f64> {
+    let (before, start) = (process.cpu_seconds()?, Instant::now());
+    sleep(WINDOW).await;
+    Ok((process.cpu_seconds()? - before) / start.elapsed().as_secs_f64() * 100.0)
+}

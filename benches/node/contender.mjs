@@ -1,0 +1,49 @@
+// The same work, parsing each JSON body, behind redrive or on the NATS client.
+// Arguments: FIRST LAST app SOCKET, or FIRST LAST native URL CONSUMER FETCH.
+
+import { createServer } from "node:http";
+import { jetstream } from "@nats-io/jetstream";
+import { connect } from "@nats-io/transport-node";
+
+const [first, last, role, ...rest] = process.argv.slice(2);
+const seen = new Uint8Array(Number(last) + 1).fill(1, 0, Number(first));
+let left = seen.length - Number(first);
+let began = 0;
+
+function handle(sequence, body) {
+  began ||= (performance.timeOrigin + performance.now()) / 1000;
+  if (Number(JSON.parse(body).order) !== sequence) throw new Error(`message ${sequence} has another's body`);
+  if (seen[sequence]) return;
+  seen[sequence] = 1;
+  if (--left === 0) console.error(`done ${JSON.stringify({ began })}`);
+}
+
+function app(socket) {
+  const server = createServer((request, response) => {
+    const chunks = [];
+    request.on("data", (chunk) => chunks.push(chunk));
+    request.on("end", () => {
+      const body = (chunks.length === 1 ? chunks[0] : Buffer.concat(chunks)).toString();
+      const sequence = request.headers["redrive-sequence"];
+      if (sequence) handle(Number(sequence), body);
+      else if (body) for (const message of JSON.parse(body)) handle(message.sequence, message.data);
+      response.writeHead(204).end();
+    });
+  });
+  server.listen(socket, () => console.error("ready"));
+}
+
+async function native(url, name, fetch) {
+  const consumer = await jetstream(await connect({ servers: url })).consumers.get("ORDERS", name);
+  console.error("ready");
+  // A callback spares the promise that an iterator makes for each message.
+  await consumer.consume({
+    max_messages: Number(fetch),
+    callback: (message) => {
+      handle(message.seq, message.string());
+      message.ack();
+    },
+  });
+}
+
+await (role === "app" ? app : native)(...rest);
