@@ -24,11 +24,13 @@ struct App {
     tally: Mutex<Tally>,
     status: StatusCode,
     delay: Option<Delay>,
+    /// Sequences up to this one get a short wait instead.
+    warm_up: u64,
 }
 
-pub async fn serve(tally: Tally, socket: &str, status: u16, delay: Duration) -> Result<()> {
+pub async fn serve(tally: Tally, socket: &str, status: u16, delay: Duration, warm_up: u64) -> Result<()> {
     let delay = (!delay.is_zero()).then(|| Delay::new(delay));
-    let app = Arc::new(App { tally: Mutex::new(tally), status: StatusCode::from_u16(status)?, delay });
+    let app = Arc::new(App { tally: Mutex::new(tally), status: StatusCode::from_u16(status)?, delay, warm_up });
     let listener = UnixListener::bind(socket)?;
     eprintln!("ready");
     loop {
@@ -52,7 +54,9 @@ impl App {
                 tally.count(number(&body[at + SEQUENCE.len()..]).context("a sequence is not a number")?, &[]);
             }
         }
-        if let Some(delay) = &self.delay {
+        if single.is_some_and(|sequence| sequence <= self.warm_up) {
+            tokio::time::sleep(Duration::from_millis(40)).await;
+        } else if let Some(delay) = &self.delay {
             let mean = delay.wait().await;
             self.tally.lock().unwrap().outcome.handler_ms = mean;
         }

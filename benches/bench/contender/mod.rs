@@ -23,9 +23,10 @@ pub fn run(args: &[String]) -> Result<()> {
     let tally = Tally::new(first.parse()?, last.parse()?);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         match *role {
-            ["app", socket] => app::serve(tally, socket, 204, Duration::ZERO).await,
-            ["app", socket, status, ms] => {
-                app::serve(tally, socket, status.parse()?, Duration::from_millis(ms.parse()?)).await
+            ["app", socket] => app::serve(tally, socket, 204, Duration::ZERO, 0).await,
+            ["app", socket, status, ms, ref warm_up @ ..] => {
+                let warm_up = warm_up.first().map_or(Ok(0), |last| last.parse())?;
+                app::serve(tally, socket, status.parse()?, Duration::from_millis(ms.parse()?), warm_up).await
             }
             ["native", url, consumer, fetch] => native::ack(tally, url, consumer, fetch.parse()?).await,
             ["dead-letter", url, consumer] => native::dead_letter(tally, url, consumer).await,

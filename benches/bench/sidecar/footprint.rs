@@ -18,12 +18,15 @@ const MODES: [(&str, &[&str]); 2] = [("one message a request", SINGLE), ("batche
 /// The default of `REDRIVE_MEMORY`.
 const MEMORY_MIB: f64 = 64.0;
 const LARGE_MESSAGES: u64 = 256;
+/// Quick answers that raise the sidecar's limit on requests in flight, which starts small, to 500.
+const WARM_UP: u64 = 3000;
 const WINDOW: Duration = Duration::from_secs(4);
 
 pub async fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
     let backlogs = plan.sizes_or(&[100_000, 1_000_000]).into_iter();
     let backlogs = backlogs.map(|count| (format!("a backlog of {count}"), count, BODY, "0", 20.0));
-    let large = ("1 MiB messages and a 200 ms handler".into(), LARGE_MESSAGES, 1 << 20, "200", MEMORY_MIB + 32.0);
+    let count = plan.size_or(LARGE_MESSAGES).min(LARGE_MESSAGES);
+    let large = (format!("{count} messages of 1 MiB and a 200 ms handler"), count, 1 << 20, "200", MEMORY_MIB + 32.0);
     for (load, messages, size, handler_ms, most) in backlogs.chain([large]) {
         let server = server_with(messages, size).await?;
         let mut peaks = MODES.map(|_| Samples::default());
@@ -40,11 +43,12 @@ pub async fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
 }
 
 pub async fn idle(plan: &Plan, report: &mut Report) -> Result<()> {
-    let server = server_with(500, BODY).await?;
+    let server = server_with(WARM_UP + 500, BODY).await?;
     let (mut busy, mut idle) = (Samples::default(), Samples::default());
     for _ in 0..plan.rounds {
         // The ack wait is short, so that progress acks fall inside the window.
-        let trial = Trial::with_ack_wait(&server, 1..=500, WINDOW).await?.app(Rust, &["204", "5500"]).await?;
+        let trial = Trial::with_ack_wait(&server, 1..=WARM_UP + 500, WINDOW).await?;
+        let trial = trial.app(Rust, &["204", "6000", &WARM_UP.to_string()]).await?;
         let mut trial = trial.sidecar(&["--concurrency", "500"]).await?;
         trial.delivered().await?;
         busy.push(percent_of_a_core(&trial.sidecars[0]).await?);
