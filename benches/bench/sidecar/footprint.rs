@@ -55,6 +55,8 @@ pub async fn idle(plan: &Plan, report: &mut Report) -> Result<()> {
         let held = trial.consumer.info().await?.num_ack_pending;
         ensure!(held == 500, "only {held} of 500 requests were in flight throughout");
         trial.drained().await?;
+        // The end of the work is not idleness.
+        sleep(Duration::from_secs(1)).await;
         idle.push(percent_of_a_core(&trial.sidecars[0]).await?);
         trial.finish().await?;
     }
