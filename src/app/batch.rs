@@ -8,16 +8,31 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Parcel, error_text};
-use crate::message::json;
+use crate::message::{Message, json};
 
 /// About what the fields around one body take.
-const ENVELOPE: usize = 256;
+const ENVELOPE: usize = 192;
 
 /// One message's failure in a 207.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub status: u16,
     pub error: String,
+}
+
+/// About how many bytes a message takes in a batch.
+pub fn encoded_size(message: &Message) -> usize {
+    let escapes = |chunk: &[u8]| {
+        // Summed in small chunks and without branches, which the compiler vectorises.
+        usize::from(
+            chunk.iter().map(|byte| 5 * u8::from(*byte < b' ') + u8::from(*byte == b'"' || *byte == b'\\')).sum::<u8>(),
+        )
+    };
+    let extra = match std::str::from_utf8(&message.body) {
+        Ok(_) => message.body.chunks(48).map(escapes).sum(),
+        Err(_) => message.body.len() / 3,
+    };
+    ENVELOPE + message.size() + message.headers.as_bytes().len() + extra
 }
 
 /// Written by hand, straight into one buffer: this is most of the cost of a message in batch mode.
@@ -84,6 +99,9 @@ pub fn failures(body: &[u8], ids: &[String]) -> Result<Vec<Option<Failure>>, Str
     let mut found: FxHashMap<&str, Option<Failure>> = ids.iter().map(|id| (id.as_str(), None)).collect();
     for Item { id, status, error } in answer.failed {
         let failure = found.get_mut(id.as_str()).ok_or("it names an id that is not in the batch")?;
+        if failure.is_some() {
+            return Err("it names an id twice".into());
+        }
         let status = Some(status.unwrap_or(500)).filter(|status| (300..600).contains(status));
         let error =
             error.map_or(String::new(), |raw| serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().to_owned()));

@@ -15,6 +15,7 @@ use hyper::header::RETRY_AFTER;
 use crate::config::{self, AppAddress};
 use crate::policy::{self, Outcome};
 use crate::text;
+pub use batch::encoded_size;
 use pool::{Connection, Pool};
 pub use request::Parcel;
 

@@ -202,7 +202,8 @@ impl Catcher {
     fn start(&mut self, advisory: Advisory, ack: Option<Ack>) {
         let id = self.ids.hash_one(&advisory);
         // Across a leaf node come advisories of other domains, whose streams may have the same names.
-        let foreign = self.settings.namespace.owns(&advisory.stream) || *advisory.domain != *self.js.domain;
+        let foreign = self.settings.namespace.owns(&advisory.stream)
+            || self.js.domain.as_deref().is_some_and(|own| own != advisory.domain);
         if foreign || self.finished.iter().any(|ids| ids.contains(&id)) {
             ack.inspect(|ack| ack.done(&self.js.client));
         } else if let Some(waiting) = self.started.get_mut(&id) {

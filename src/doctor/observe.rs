@@ -138,9 +138,16 @@ impl Examination<'_> {
             let visits: Vec<_> = stream::iter(visits).buffer_unordered(STREAMS_AT_ONCE).collect().await;
             visits.into_iter().collect::<Result<(), Error>>().context("cannot list the consumers")?;
             let asked = Instant::now();
-            if let Ok(info) = self.js.call("INFO", &Value::Null).await {
-                latencies.push(asked.elapsed().as_secs_f64());
-                account = info;
+            match self.js.call("INFO", &Value::Null).await {
+                Ok(info) => {
+                    latencies.push(asked.elapsed().as_secs_f64());
+                    account = info;
+                }
+                Err(error) => {
+                    for ward in wards.values_mut() {
+                        ward.skip("API latency and storage limits", &error);
+                    }
+                }
             }
             let consumers: usize = wards.values().map(|ward| ward.consumers.len()).sum();
             if last || (due.is_zero() && !self.finds_any(wards)?) {

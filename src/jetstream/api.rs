@@ -22,8 +22,8 @@ use crate::message::{Headers, Message, Time};
 pub struct JetStream {
     pub client: Client,
     prefix: Arc<str>,
-    /// The JetStream domain that answers; empty if it has no name.
-    pub domain: Arc<str>,
+    /// The JetStream domain that answers; empty if it has no name, and `None` if this user may not ask.
+    pub domain: Option<Arc<str>>,
 }
 
 /// A message as a stream holds it.
@@ -57,19 +57,20 @@ impl JetStream {
     /// Connects, and checks that JetStream is there. `name` shows in the server's list of connections.
     pub async fn connect(settings: &config::Nats, name: &str, patience: Patience) -> Result<Self, Error> {
         let client = Client::connect(settings, name, patience).await?;
-        let mut js = Self { client, prefix: "$JS.API".into(), domain: "".into() };
+        let mut js = Self { client, prefix: "$JS.API".into(), domain: None };
         let ask = || async {
             match js.call::<AccountInfo>("INFO", &Value::Null).await {
                 Err(Error::NoResponders(_)) if js.client.server().cluster.is_none() => Err(Error::NoJetStream),
                 Err(e) if e.is(code::NOT_ENABLED) || e.is(code::NOT_ENABLED_FOR_ACCOUNT) => Err(Error::NoJetStream),
-                other => other,
+                Err(Error::Denied { action: "publish to", .. }) => Ok(None),
+                other => other.map(Some),
             }
         };
         let account = match patience {
             Patience::Wait => until_answered(ask).await?,
             Patience::Fail => for_a_while(ask).await?,
         };
-        js.domain = account.domain.into();
+        js.domain = account.map(|account| account.domain.into());
         Ok(js)
     }
 

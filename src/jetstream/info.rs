@@ -149,6 +149,11 @@ pub struct ConsumerConfig {
 }
 
 impl ConsumerConfig {
+    /// The `nats` CLI cannot unset the threshold, so one of years stands for none.
+    pub fn may_expire(&self) -> bool {
+        !self.inactive_threshold.is_zero() && self.inactive_threshold < Duration::from_secs(365 * 86_400)
+    }
+
     pub fn delivery_limit(&self) -> Option<u32> {
         limit(self.max_deliver).map(|limit| u32::try_from(limit).unwrap_or(u32::MAX))
     }

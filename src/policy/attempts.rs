@@ -34,7 +34,9 @@ pub struct Arrival {
     pub replay: bool,
     /// A delayed nak would not wait as asked, because the consumer has a `backoff` of its own.
     pub wait_here: bool,
+    /// What holding it costs, and the part of that which is its place in a batch.
     pub bytes: usize,
+    pub batch_bytes: usize,
 }
 
 /// What this process has seen of a message.

@@ -111,10 +111,10 @@ pub fn warn_of_risks(stream: &StreamInfo, consumer: &ConsumerInfo, settings: &co
              delivery, the server may drop the message before it is copied. Let redrive count the attempts: {edit} --max-deliver=-1"
         );
     }
-    if !config.inactive_threshold.is_zero() {
+    if config.may_expire() {
         warn!(
             "the server deletes this consumer when nobody has used it for {} (inactive_threshold). redrive keeps it alive \
-             while the app is down, but not while it is stopped or cut off itself. To keep it for good: {edit} --inactive-threshold=0s",
+             while the app is down, but not while it is stopped or cut off itself. To keep it for good: {edit} --inactive-threshold=876000h",
             text::duration(config.inactive_threshold)
         );
     }

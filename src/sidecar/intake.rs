@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tracing::warn;
 
 use super::{Event, Sidecar, Work, bind};
+use crate::app;
 use crate::dlq::{Head, Kind, lane};
 use crate::jetstream::{Delivery, PullEvent, Pulled, Stored};
 use crate::message::{Message, Origin};
@@ -37,7 +38,7 @@ impl Sidecar {
         let slots = self.slots().saturating_sub(self.settling.len());
         let wanted = self.dispatcher.wanted(now, self.live.round_trip()).min(slots);
         let held = self.dispatcher.bytes() + self.settling_bytes;
-        let free = self.memory().saturating_sub(held);
+        let free = self.room(held);
 
         let mut fits = true;
         if self.monitor.is_bound() {
@@ -57,9 +58,10 @@ impl Sidecar {
         2 * self.settings.concurrency as usize * self.batch
     }
 
-    /// A message in a batch is held twice: as it came, and as JSON, which is up to a third larger.
-    fn memory(&self) -> usize {
-        if self.batch > 1 { self.settings.memory / 7 * 3 } else { self.settings.memory }
+    /// How many more bytes may be pulled. A message in a batch is held twice: as it came, and as JSON, a little larger.
+    fn room(&self, held: usize) -> usize {
+        let free = self.settings.memory.saturating_sub(held);
+        if self.batch > 1 { free / 7 * 3 } else { free }
     }
 
     pub(super) fn pulled(&mut self, now: Instant, lane: bool, pulled: Pulled) {
@@ -86,6 +88,7 @@ impl Sidecar {
             replay: false,
             wait_here: !config.backoff.is_empty(),
             bytes: delivery.message.size(),
+            batch_bytes: 0,
         };
         if arrival.last_delivery {
             self.custody.hold(delivery.sequence);
@@ -121,6 +124,7 @@ impl Sidecar {
             replay,
             wait_here: false,
             bytes: head.size.min(u32::MAX as usize) + head.subject.len() + head.headers.as_bytes().len(),
+            batch_bytes: 0,
         };
         let message =
             Message { subject: head.subject.clone(), headers: head.headers.clone(), body: stored.message.body };
@@ -174,7 +178,11 @@ impl Sidecar {
         }
     }
 
-    fn admit(&mut self, now: Instant, work: Work) {
+    fn admit(&mut self, now: Instant, mut work: Work) {
+        if self.batch > 1 {
+            work.arrival.batch_bytes = app::encoded_size(&work.letter.1);
+            work.arrival.bytes += work.arrival.batch_bytes;
+        }
         let key = work.arrival.key;
         let settling = self.settling.get_mut(&key);
         let is_settling = settling.is_some();

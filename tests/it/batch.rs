@@ -177,7 +177,9 @@ async fn redrive_memory_bounds_batches_of_large_messages() {
     assert!(2 * held * SIZE <= 4 << 20, "{held} messages are held, each twice");
     gate.open();
     rig.expect_all_processed().await;
-    assert_eq!(rig.app.items().len(), 20);
+    // A starved machine can miss so short an `ack_wait`, and then a message comes twice.
+    let ids: std::collections::HashSet<String> = rig.app.items().iter().map(|item| item["id"].to_string()).collect();
+    assert_eq!(ids.len(), 20);
 }
 
 #[tokio::test]

@@ -131,7 +131,10 @@ async fn an_outage_that_begins_while_a_batch_is_being_split_costs_nothing() {
         Reply::status(if works { 200 } else { 500 }).after(std::time::Duration::from_millis(5))
     });
     rig.publish_many("order", 128).await;
-    let sidecar = rig.batching(128).env("REDRIVE_CONCURRENCY", "1").start().await;
+    let sidecar = rig.batching(128).env("REDRIVE_CONCURRENCY", "1").env("REDRIVE_BACKOFF", "1s").start().await;
+    // With no other traffic at all, this could not be told from a batch of bad messages.
+    rig.app.wait_for_requests(3).await;
+    rig.publish_many("later", 20).await;
     eventually("the outage to be seen, or a death", async || {
         !sidecar.logged("everything is failing").is_empty() || rig.js.message_count(DLQ).await > 0
     })

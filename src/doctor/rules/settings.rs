@@ -54,15 +54,19 @@ impl Case<'_> {
                 "Keep its first step above the slowest handler, and nak with a delay.",
             ));
         }
-        if !config.inactive_threshold.is_zero() {
+        if config.may_expire() {
             let evidence = format!(
                 "After {} unused, the server deletes this consumer and its place in the stream.",
                 text::duration(config.inactive_threshold)
             );
-            let command = format!("nats consumer edit {} --inactive-threshold=0s", self.names());
+            let command = format!("nats consumer edit {} --inactive-threshold=876000h", self.names());
             found.push(
-                finding(Severity::Info, evidence, "If an outage may last longer, remove the threshold.")
-                    .with_command(command),
+                finding(
+                    Severity::Info,
+                    evidence,
+                    "If an outage may last longer, raise the threshold to a hundred years.",
+                )
+                .with_command(command),
             );
         }
         found

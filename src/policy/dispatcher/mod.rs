@@ -242,7 +242,7 @@ impl<T> Dispatcher<T> {
         // The server tired of waiting for a message that is still here. That was no attempt.
         if let Some(held) = self.held.get_mut(&arrival.key) {
             held.past.correction -= i64::from(arrival.deliveries) - i64::from(held.arrival.deliveries);
-            held.arrival = Arrival { bytes: held.arrival.bytes, ..arrival };
+            held.arrival = Arrival { bytes: held.arrival.bytes, batch_bytes: held.arrival.batch_bytes, ..arrival };
             return;
         }
         let past = if arrival.deliveries > 1 { self.ledger.recall(arrival.key) } else { Past::default() };

@@ -101,7 +101,7 @@ impl<T> Dispatcher<T> {
         let mut keys = Vec::with_capacity(queue.len().min(self.rules.batch));
         let (mut share, mut bytes) = (None, 0);
         while let Some(held) = queue.front().and_then(|key| self.held.get_mut(key)) {
-            bytes += held.arrival.bytes;
+            bytes += held.arrival.batch_bytes;
             // The halves of a split batch stay apart from other messages.
             let share = *share.get_or_insert(held.share);
             if !keys.is_empty() && (probe || held.share != share || keys.len() >= share || bytes > BATCH_BYTES) {

@@ -207,6 +207,7 @@ impl World {
                 replay: false,
                 wait_here: false,
                 bytes: 256,
+                batch_bytes: 256,
             };
             sidecar.dispatcher.arrived(self.now, arrival, sequence);
         }
