@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Context;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::header::RETRY_AFTER;
 
 use crate::config::{self, AppAddress};
@@ -92,14 +92,13 @@ impl App {
     pub async fn deliver(&self, parcels: &[Parcel], isolated: bool) -> Answer {
         let undeliverable = |why| Answer::without_status(Outcome::Undeliverable, why);
         let Some(first) = parcels.first() else { return undeliverable("there is no message".to_owned()) };
-        let exchange = if self.batches {
-            let body = batch::encode(parcels).map_err(|error| error.to_string());
-            let build = || self.template.post_batch(first, body.clone()?);
-            self.exchange(|| build().map_err(undeliverable), isolated, self.timeout, parcels).await
-        } else {
-            self.exchange(|| self.template.post(first).map_err(undeliverable), isolated, self.timeout, &[]).await
+        let body = self.batches.then(|| batch::encode(parcels).map_err(|error| error.to_string()));
+        let build = || match &body {
+            Some(body) => self.template.post_batch(first, body.clone()?),
+            None => self.template.post(first),
         };
-        exchange.unwrap_or_else(|answer| answer)
+        let batch = if self.batches { parcels } else { &[] };
+        self.exchange(|| build().map_err(undeliverable), isolated, self.timeout, batch).await.unwrap_or_else(|answer| answer)
     }
 
     /// Asks the health path, or else only connects. The error is the cause.
@@ -133,15 +132,15 @@ impl App {
         let mut idle = if one_off { None } else { self.pool.take() };
         let mut broken = None;
         loop {
-            let request = build()?;
             let reused = idle.is_some();
             let mut connection = match idle.take() {
                 Some(connection) => connection,
                 // If the app is gone now, the break before was no stale connection.
-                None => self.connect().await.map_err(|unreachable| broken.take().unwrap_or(unreachable))?,
+                None => Box::pin(self.connect()).await.map_err(|unreachable| broken.take().unwrap_or(unreachable))?,
             };
             let sent = Instant::now();
-            let error = match tokio::time::timeout(timeout, connection.send(request)).await {
+            let response = connection.send(build()?);
+            let error = match tokio::time::timeout(timeout, response).await {
                 Ok(Ok(response)) => {
                     let (answer, reusable) =
                         self.read(&mut connection, response, batch, timeout.saturating_sub(sent.elapsed())).await;
@@ -193,9 +192,11 @@ impl App {
             200..=299 => (0, DRAIN_TIME),
             _ => (ERROR_BYTES, DRAIN_TIME),
         };
-        let mut kept = Vec::new();
-        let body = read_body(response.into_body(), &mut kept, keep);
-        let ended = tokio::time::timeout(patience, connection.drive(body)).await.unwrap_or(false);
+        let (body, mut kept) = (response.into_body(), Vec::new());
+        let ended = body.is_end_stream() || {
+            let body = Box::pin(read_body(body, &mut kept, keep));
+            tokio::time::timeout(patience, connection.drive(body)).await.unwrap_or(false)
+        };
         if !partial {
             return (answer(status, error_text(&kept)), ended);
         }

@@ -76,9 +76,9 @@ impl Connection {
         Ok(Self { sender, driver: Some(Box::pin(driver)) })
     }
 
-    pub async fn send(&mut self, request: Request) -> hyper::Result<hyper::Response<Incoming>> {
+    pub fn send(&mut self, request: Request) -> impl Future<Output = hyper::Result<hyper::Response<Incoming>>> {
         let response = self.sender.send_request(request);
-        self.drive(response).await
+        self.drive(response)
     }
 
     /// Moves the connection's bytes until `work` is done.

@@ -96,16 +96,15 @@ impl Template {
         let (origin, message) = &*parcel.letter;
         let mut request = self.request(Method::POST, self.uri(&message.subject)?, message.body.clone());
         let headers = request.headers_mut();
-        let name = HeaderName::from_static;
-        headers.insert(name("redrive-id"), value(origin.id().as_bytes()));
-        headers.insert(name("redrive-subject"), value(&message.subject));
-        headers.insert(name("redrive-stream"), value(origin.stream.as_bytes()));
-        headers.insert(name("redrive-consumer"), value(origin.consumer.as_bytes()));
-        headers.insert(name("redrive-sequence"), origin.sequence.into());
-        headers.insert(name("redrive-published"), value(origin.published.unwrap_or_default().to_string().as_bytes()));
-        headers.insert(name("redrive-attempt"), parcel.attempt.into());
-        headers.insert(name("redrive-max-attempts"), parcel.max_attempts.unwrap_or(0).into());
-        headers.insert(name("redrive-replays"), parcel.replays.into());
+        headers.insert(const { HeaderName::from_static("redrive-id") }, owned(origin.id()));
+        headers.insert(const { HeaderName::from_static("redrive-subject") }, value(&message.subject));
+        headers.insert(const { HeaderName::from_static("redrive-stream") }, value(origin.stream.as_bytes()));
+        headers.insert(const { HeaderName::from_static("redrive-consumer") }, value(origin.consumer.as_bytes()));
+        headers.insert(const { HeaderName::from_static("redrive-sequence") }, origin.sequence.into());
+        headers.insert(const { HeaderName::from_static("redrive-published") }, owned(origin.published.unwrap_or_default().to_string()));
+        headers.insert(const { HeaderName::from_static("redrive-attempt") }, parcel.attempt.into());
+        headers.insert(const { HeaderName::from_static("redrive-max-attempts") }, parcel.max_attempts.unwrap_or(0).into());
+        headers.insert(const { HeaderName::from_static("redrive-replays") }, parcel.replays.into());
         self.add_publishers(headers, message)?;
         if !headers.contains_key(CONTENT_TYPE) {
             headers.insert(CONTENT_TYPE, self.content_type.clone().unwrap_or_else(|| guess_type(&message.body)));
@@ -170,6 +169,10 @@ impl Template {
 /// Percent-encodes control characters and everything beyond ASCII.
 fn value(bytes: &[u8]) -> HeaderValue {
     HeaderValue::from_str(&Cow::from(percent_encode(bytes, NOT_IN_VALUE))).unwrap_or(HeaderValue::from_static(""))
+}
+
+fn owned(ascii: String) -> HeaderValue {
+    HeaderValue::try_from(ascii).unwrap_or(HeaderValue::from_static(""))
 }
 
 fn guess_type(body: &[u8]) -> HeaderValue {

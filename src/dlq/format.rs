@@ -203,6 +203,9 @@ impl<'a> Fields<'a> {
 
 /// Percent-encodes all but printable ASCII, and whatever a server or a client would act on or trim.
 fn escape(value: &[u8], out: &mut Vec<u8>) {
+    if value.iter().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_')) {
+        return out.extend_from_slice(value);
+    }
     for (index, &byte) in value.iter().enumerate() {
         let plain = match byte {
             b'%' => false,

@@ -137,13 +137,14 @@ impl Shelf {
         let (head, fields) = Head::lay_out(record, message, self.js.client.max_payload());
         let mut result = self.write(&head, &fields, message, once, &same).await;
         if let Err(Error::NoResponders(_)) = result {
-            self.ensure().await?;
-            result = self.write(&head, &fields, message, once, &same).await;
+            // The rare paths are boxed, which keeps every write's future small.
+            Box::pin(self.ensure()).await?;
+            result = Box::pin(self.write(&head, &fields, message, once, &same)).await;
         }
         // After a timeout the head may yet land, and then it needs its parts.
         if let Some(parts) = head.parts.filter(|_| !matches!(result, Err(Error::Timeout(_) | Error::Disconnected))) {
             let stored = matches!(result, Ok(Put::Stored(_)));
-            let _ = self.tidy(&record.key(), |token| stored || token == parts.token).await;
+            let _ = Box::pin(self.tidy(&record.key(), |token| stored || token == parts.token)).await;
         }
         Ok(result?)
     }
@@ -171,13 +172,13 @@ impl Shelf {
                 Err(error) if error.is(code::WRONG_LAST_SEQUENCE) || error.is(code::CONCURRENT_WRITE) => {}
                 Ok(Put::Stored(number)) => {
                     if let Some(placeholder) = placeholder {
-                        self.js.delete(&self.stream, placeholder).await?;
+                        Box::pin(self.js.delete(&self.stream, placeholder)).await?;
                     }
                     return Ok(Put::Stored(number));
                 }
                 other => return other,
             }
-            let (newest, entries) = self.under(&subject).await?;
+            let (newest, entries) = Box::pin(self.under(&subject)).await?;
             let mut twins = entries.iter().filter(|entry| same(&entry.head.record));
             // An entry without the message gives way to one that has it.
             match twins.clone().find(|entry| entry.head.record.missing.is_none() || head.record.missing.is_some()) {

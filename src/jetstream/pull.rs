@@ -203,9 +203,9 @@ impl Puller {
                 slot.overdue = slot.overdue.max(now + OVERDUE);
                 (self.needs, self.backlog) = (0, delivery.pending);
                 if let Some(took) = slot.timed.take().map(|sent| now - sent) {
-                    // It falls at once and rises slowly, because a pull may also have waited for other reasons.
-                    let known = self.round_trip.unwrap_or(took).min(took);
-                    self.round_trip = Some(known + (took.min(2 * known) - known) / 32);
+                    // A long time counts for little, because a pull may also have waited for other reasons.
+                    let known = self.round_trip.unwrap_or(took).min(8 * took);
+                    self.round_trip = Some((15 * known + took.min(4 * known)) / 16);
                 }
                 return PullEvent::Message(delivery);
             }

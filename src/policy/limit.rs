@@ -12,7 +12,7 @@ use super::pace::Pace;
 
 const START: usize = 4;
 /// With a quick handler the limit would be at its most before the first refusal, and all of it be refused.
-const DOUBLING: Duration = Duration::from_millis(20);
+const DOUBLING: Duration = Duration::from_millis(10);
 /// Accepted answers between two tries of a refused level, beyond four rounds. It keeps refusals near 2%.
 const PATIENCE: usize = 40;
 /// A level accepted this often is not beyond the app's workers.

@@ -4,6 +4,7 @@
 //! to send, actions to take and its next deadline. So an hour's outage can be
 //! tested in a moment.
 
+mod ahead;
 mod answer;
 mod attempts;
 mod dispatcher;

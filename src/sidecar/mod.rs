@@ -265,9 +265,8 @@ impl Sidecar {
     /// Runs `work` in the background, and hands its result to the loop.
     fn spawn(&self, work: impl Future<Output = Event> + Send + 'static) {
         let events = self.events.clone();
-        tokio::spawn(async move {
-            let _ = events.send(work.await);
-        });
+        // An `async` block here would hold the future twice, and copy it once more.
+        tokio::spawn(futures_util::FutureExt::map(work, move |event| drop(events.send(event))));
     }
 }
 

@@ -28,7 +28,7 @@ impl<T> Dispatcher<T> {
         };
         let some_accepted = outcomes.contains(&Outcome::Accepted);
         if some_accepted || outcomes.contains(&Outcome::Rejected) {
-            self.cleared.add(now, request.keys.len() as u32);
+            self.ahead.cleared(now, request.keys.len());
         }
         self.learn(now, &request, outcomes);
         match reply {
@@ -280,7 +280,7 @@ impl<T> Dispatcher<T> {
             return;
         }
         let untried = |held: &super::Held<T>| !held.past.has_failed && held.refused.is_none();
-        if self.held.values().any(untried) {
+        if self.held.values().any(|held| untried(held)) {
             return;
         }
         let guilty = self.settle_doubts(|this, _, since, _| {

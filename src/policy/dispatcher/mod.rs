@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::attempts::{Ledger, Past};
 use super::health::Health;
 use super::limit::{Limit, Sent};
-use super::meter::Meter;
+use super::ahead::Ahead;
 use super::rate::Rate;
 use super::refusals::Refusals;
 use super::{Arrival, Key, Outcome, Reason, Rules, State};
@@ -119,11 +119,10 @@ pub struct Dispatcher<T> {
     limit: Limit,
     rate: Option<Rate>,
     refusals: Refusals,
-    /// Messages that the app has answered for.
-    cleared: Meter,
+    ahead: Ahead,
     ledger: Ledger,
 
-    held: FxHashMap<Key, Held<T>>,
+    held: FxHashMap<Key, Box<Held<T>>>,
     bytes: usize,
     /// Queued messages: never sent, sent before, and to be sent alone.
     fresh: VecDeque<Key>,
@@ -156,7 +155,7 @@ impl<T> Dispatcher<T> {
             rules,
             random,
             refusals: Refusals::default(),
-            cleared: Meter::new(now),
+            ahead: Ahead::new(now),
             ledger: Ledger::default(),
             held: FxHashMap::default(),
             bytes: 0,
@@ -250,7 +249,7 @@ impl<T> Dispatcher<T> {
         self.bytes += arrival.bytes;
         self.held.insert(
             arrival.key,
-            Held { message, arrival, past, phase: Phase::Queued, arrived: now, share, split: None, refused: None },
+            Box::new(Held { message, arrival, past, phase: Phase::Queued, arrived: now, share, split: None, refused: None }),
         );
         match past {
             Past { suspect: true, .. } => self.suspects.push_back(arrival.key),
@@ -314,7 +313,7 @@ impl<T> Dispatcher<T> {
 
     /// Gives up every message, at shutdown.
     pub fn release(&mut self, now: Instant) {
-        let mut all: Vec<Held<T>> = self.held.drain().map(|(_, held)| held).collect();
+        let mut all: Vec<Held<T>> = self.held.drain().map(|(_, held)| *held).collect();
         all.sort_by_key(|held| held.arrival.key);
         self.actions.extend(all.into_iter().map(|Held { message, arrival, past, phase, .. }| match phase {
             _ if arrival.last_delivery => Action::Rescue { message, attempts: past.attempt(&arrival) - 1 },
@@ -363,7 +362,7 @@ impl<T> Dispatcher<T> {
     fn take(&mut self, key: Key) -> Option<Held<T>> {
         let held = self.held.remove(&key)?;
         self.bytes -= held.arrival.bytes;
-        Some(held)
+        Some(*held)
     }
 
     fn redeliver(&mut self, key: Key, after: Duration) {

@@ -33,7 +33,7 @@ impl<T> Dispatcher<T> {
             return 0;
         }
         let mut free = self.limit.current().saturating_sub(self.in_flight) * self.rules.batch;
-        free += ((self.cleared.last_second(now) * round_trip.as_secs_f64()) as usize).min(slots);
+        free += self.ahead.messages(now, round_trip).min(slots);
         if !self.again.is_empty() {
             // Retries take turns with new messages, so that a pile of bad ones starves nobody.
             free = free.saturating_sub(self.again.len()).max(self.rules.batch);
