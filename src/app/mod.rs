@@ -98,7 +98,9 @@ impl App {
             None => self.template.post(first),
         };
         let batch = if self.batches { parcels } else { &[] };
-        self.exchange(|| build().map_err(undeliverable), isolated, self.timeout, batch).await.unwrap_or_else(|answer| answer)
+        self.exchange(|| build().map_err(undeliverable), isolated, self.timeout, batch)
+            .await
+            .unwrap_or_else(|answer| answer)
     }
 
     /// Asks the health path, or else only connects. The error is the cause.

@@ -101,9 +101,13 @@ impl Template {
         headers.insert(const { HeaderName::from_static("redrive-stream") }, value(origin.stream.as_bytes()));
         headers.insert(const { HeaderName::from_static("redrive-consumer") }, value(origin.consumer.as_bytes()));
         headers.insert(const { HeaderName::from_static("redrive-sequence") }, origin.sequence.into());
-        headers.insert(const { HeaderName::from_static("redrive-published") }, owned(origin.published.unwrap_or_default().to_string()));
+        headers.insert(
+            const { HeaderName::from_static("redrive-published") },
+            owned(origin.published.unwrap_or_default().to_string()),
+        );
         headers.insert(const { HeaderName::from_static("redrive-attempt") }, parcel.attempt.into());
-        headers.insert(const { HeaderName::from_static("redrive-max-attempts") }, parcel.max_attempts.unwrap_or(0).into());
+        headers
+            .insert(const { HeaderName::from_static("redrive-max-attempts") }, parcel.max_attempts.unwrap_or(0).into());
         headers.insert(const { HeaderName::from_static("redrive-replays") }, parcel.replays.into());
         self.add_publishers(headers, message)?;
         if !headers.contains_key(CONTENT_TYPE) {

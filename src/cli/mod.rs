@@ -101,7 +101,8 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
     sources.warnings.iter().for_each(|warning| warn!("{warning}"));
 
     // One thread: more gained at most 5% on two cores, and a sidecar should leave them to the app.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // The sidecar's loop gets a turn after every few tasks, so that a burst of answers does not move as one convoy.
+    let runtime = tokio::runtime::Builder::new_current_thread().event_interval(8).enable_all().build()?;
     let verdict = runtime.block_on(async {
         match command {
             Command::Run => serve::run(&config).await,

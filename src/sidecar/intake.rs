@@ -15,6 +15,9 @@ use crate::policy::{Arrival, Key};
 /// A message in the lane that cannot be replayed stays there, and is looked at again after this long.
 const SET_ASIDE: Duration = Duration::from_secs(3600);
 
+/// Asking for more at once is no faster, and only fills the memory with a burst.
+const MOST_REQUESTED: usize = 2048;
+
 impl Sidecar {
     pub(super) fn is_pulling(&self) -> bool {
         self.live.open_pulls() + self.replays.open_pulls() > 0
@@ -36,7 +39,8 @@ impl Sidecar {
         }
         // Messages that wait for the DLQ take up slots too, or a full DLQ would fill the memory.
         let slots = self.slots().saturating_sub(self.settling.len());
-        let wanted = self.dispatcher.wanted(now, self.live.round_trip()).min(slots);
+        let wanted =
+            self.dispatcher.wanted(now, self.live.round_trip()).min(slots).min(MOST_REQUESTED.max(2 * self.batch));
         let held = self.dispatcher.bytes() + self.settling_bytes;
         let free = self.room(held);
 

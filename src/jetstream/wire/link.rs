@@ -55,6 +55,9 @@ async fn read(
                 Op::Pong | Op::Ok => {}
             }
         }
+        if input.is_empty() && input.capacity() > 4 * BUFFER {
+            input = BytesMut::new();
+        }
         if input.capacity() - input.len() < BUFFER / 4 {
             input.reserve(BUFFER);
         }

@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use super::ahead::Ahead;
 use super::attempts::{Ledger, Past};
 use super::health::Health;
 use super::limit::{Limit, Sent};
-use super::ahead::Ahead;
 use super::rate::Rate;
 use super::refusals::Refusals;
 use super::{Arrival, Key, Outcome, Reason, Rules, State};
@@ -249,7 +249,16 @@ impl<T> Dispatcher<T> {
         self.bytes += arrival.bytes;
         self.held.insert(
             arrival.key,
-            Box::new(Held { message, arrival, past, phase: Phase::Queued, arrived: now, share, split: None, refused: None }),
+            Box::new(Held {
+                message,
+                arrival,
+                past,
+                phase: Phase::Queued,
+                arrived: now,
+                share,
+                split: None,
+                refused: None,
+            }),
         );
         match past {
             Past { suspect: true, .. } => self.suspects.push_back(arrival.key),
