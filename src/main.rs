@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` is the map of these modules.
 
+mod admin;
 mod app;
 mod catcher;
 mod cli;
@@ -16,6 +17,7 @@ mod replay;
 mod sidecar;
 mod text;
 mod vitals;
+mod web;
 
 use std::time::Instant;
 

@@ -67,6 +67,7 @@ pub struct Template {
     host: HeaderValue,
     authorization: Option<HeaderValue>,
     content_type: Option<HeaderValue>,
+    cloudevents: bool,
 }
 
 impl Template {
@@ -79,6 +80,7 @@ impl Template {
             path: settings.path.clone(),
             uri: if settings.path.contains("{subject}") { None } else { Some(settings.path.parse()?) },
             host: host.parse()?,
+            cloudevents: settings.cloudevents,
             authorization: settings
                 .token
                 .as_ref()
@@ -112,6 +114,9 @@ impl Template {
         self.add_publishers(headers, message)?;
         if !headers.contains_key(CONTENT_TYPE) {
             headers.insert(CONTENT_TYPE, self.content_type.clone().unwrap_or_else(|| guess_type(&message.body)));
+        }
+        if self.cloudevents {
+            describe_as_event(headers, origin, message);
         }
         // Some servers refuse a POST without a length, and hyper leaves out a length of zero.
         if message.body.is_empty() {
@@ -167,6 +172,32 @@ impl Template {
             headers.try_append(name, value(text)).map_err(|_| "the message has more headers than HTTP allows")?;
         }
         Ok(())
+    }
+}
+
+/// A message that is an event already keeps its own attributes.
+fn describe_as_event(headers: &mut HeaderMap, origin: &Origin, message: &Message) {
+    const NOT_IN_ATTRIBUTE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
+    let is_structured =
+        headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/cloudevents"));
+    let is_binary = ["ce-specversion", "ce-id", "ce-source", "ce-type"].iter().all(|name| headers.contains_key(*name));
+    if is_structured || is_binary {
+        return;
+    }
+    let source = format!("/jetstream/{}", percent_encode(origin.stream.as_bytes(), NOT_IN_PATH));
+    let (id, time) = (origin.id(), origin.published.unwrap_or_default().to_string());
+    let attributes: [(&str, &[u8]); 6] = [
+        ("ce-specversion", b"1.0"),
+        ("ce-id", id.as_bytes()),
+        ("ce-source", source.as_bytes()),
+        ("ce-type", &message.subject),
+        ("ce-subject", &message.subject),
+        ("ce-time", time.as_bytes()),
+    ];
+    for (name, text) in attributes {
+        if let Ok(entry) = headers.try_entry(name) {
+            let _ = entry.or_try_insert_with(|| value(Cow::from(percent_encode(text, NOT_IN_ATTRIBUTE)).as_bytes()));
+        }
     }
 }
 

@@ -26,11 +26,12 @@ use crate::jetstream::wire::Subscription;
 use crate::jetstream::{Ack, Error, JetStream, PullEvent, Pulled, Puller};
 use crate::logging::Reminder;
 use crate::message::Message;
-use advisory::{Advisory, Kind};
+use advisory::Advisory;
+pub use advisory::Kind;
 pub use capture::Capture;
 pub use custody::Custody;
 use feeds::Feed;
-pub use feeds::open as open_feeds;
+pub use feeds::{ensure_captured, open as open_feeds, own_config as advisory_stream};
 pub use watch::watch;
 
 /// Live advisories beyond this many are left to the stream, which keeps memory flat in a burst.
@@ -82,7 +83,7 @@ impl Catcher {
                 .subscribe(&kind.subject(&scope), move |frame| drop(sender.try_send(Advisory::parse(&frame.message))))
         };
         Self {
-            _subscriptions: Kind::ALL.map(subscribe).into(),
+            _subscriptions: Kind::ALL.into_iter().filter(|_| !js.imported).map(subscribe).collect(),
             capture,
             largest: js.client.max_payload(),
             js: js.clone(),

@@ -40,6 +40,7 @@ pub async fn watch(js: &JetStream, config: &Config, vitals: &Vitals) -> anyhow::
         _ => {}
     }
     let service = service::serve(&js.client, vitals, None);
+    vitals.lock().status.unready = None;
     info!(scope = %scope, dlq = writer.dlq.stream, clear_source = config.clear_source, "watching");
 
     let search = stranded::Search { js, config, capture: &capture, writer: &writer };

@@ -7,10 +7,12 @@ use crate::config::catalog::{self, Kind, SETTINGS, Section};
 
 /// The commands that take more than the general settings.
 const EXTRA: &[(&str, &[Section])] = &[
-    ("run", &[Section::Sidecar, Section::Streams]),
-    ("watch", &[Section::Watch, Section::Streams]),
+    ("run", &[Section::Sidecar, Section::Admin, Section::Streams]),
+    ("probe", &[Section::Admin]),
+    ("setup", &[Section::Streams]),
+    ("watch", &[Section::Watch, Section::Admin, Section::Streams]),
     ("dlq import", &[Section::Streams]),
-    ("config", &[Section::Sidecar, Section::Watch, Section::Streams]),
+    ("config", &[Section::Sidecar, Section::Watch, Section::Admin, Section::Streams]),
 ];
 
 pub fn add_settings(root: Command) -> Command {
@@ -18,6 +20,9 @@ pub fn add_settings(root: Command) -> Command {
         Arg::new("config").long("config").value_name("FILE").help("A TOML file of settings [env: REDRIVE_CONFIG]");
     let general = [file.help_heading(heading(Section::General))].into_iter().chain(flags(Section::General));
     let root = root.args(general.map(|flag| flag.global(true)));
+    let changes_rights = |flag: &Arg| ["create_consumer", "clear_source"].contains(&flag.get_id().as_str());
+    let rights = flags(Section::Sidecar).chain(flags(Section::Watch)).filter(changes_rights);
+    let root = root.mut_subcommand("setup", |setup| setup.args(rights));
     EXTRA.iter().fold(root, |root, (path, sections)| add_at(root, path, sections))
 }
 
@@ -37,6 +42,7 @@ fn heading(section: Section) -> &'static str {
         Section::Streams => "redrive's streams",
         Section::Sidecar => "Sidecar",
         Section::Watch => "Watcher",
+        Section::Admin => "Admin port",
     }
 }
 

@@ -6,9 +6,11 @@ mod dlq;
 mod doctor;
 mod flags;
 mod output;
+mod probe;
 mod progress;
 mod serve;
 mod settings;
+mod setup;
 mod status;
 mod table;
 
@@ -50,6 +52,17 @@ enum Command {
     /// List the running sidecars
     #[command(after_help = "Example:\n  redrive status --stream ORDERS")]
     Status(output::Format),
+    /// Create redrive's streams ahead of time, or print what an administrator needs
+    #[command(
+        after_help = "Example:\n  redrive setup\n  redrive setup --print permissions --role run --stream ORDERS --consumer billing"
+    )]
+    Setup(setup::Args),
+    /// Exit with 0 if the sidecar or watcher on this machine is alive
+    #[command(after_help = "Example:\n  redrive probe --admin-addr 127.0.0.1:9464")]
+    Probe(probe::Args),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  redrive completions bash > ~/.local/share/bash-completion/completions/redrive")]
+    Completions { shell: clap_complete::Shell },
     /// Show the settings in force, and where each came from
     #[command(after_help = "Example:\n  redrive config --config redrive.toml")]
     Config(output::Format),
@@ -89,7 +102,11 @@ pub fn main() -> ExitCode {
 }
 
 fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
-    let required: &[&str] = if matches!(command, Command::Run) { &["stream", "consumer", "app"] } else { &[] };
+    let required: &[&str] = match command {
+        Command::Run => &["stream", "consumer", "app"],
+        Command::Probe(_) => &["admin_addr"],
+        _ => &[],
+    };
     // A misspelled name is the likeliest reason for a missing setting.
     let mut config = Config::parse(sources, required).inspect_err(|_| {
         sources.warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
@@ -110,12 +127,21 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
             Command::Dlq(command) => dlq::run(command, &config).await,
             Command::Doctor(args) => doctor::run(args, &config).await,
             Command::Status(format) => status::run(&config, format).await,
+            Command::Setup(args) => setup::run(args, &config).await,
+            Command::Probe(args) => probe::run(args, &config).await,
+            Command::Completions { shell } => completions(shell),
             Command::Config(format) => settings::show(sources, format),
             Command::Demo => demo::run().await,
         }
     });
     runtime.shutdown_background();
     verdict
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<Verdict> {
+    let (mut script, mut out) = (Vec::new(), output::Output::new());
+    clap_complete::generate(shell, &mut flags::add_settings(Cli::command()), "redrive", &mut script);
+    out.bytes(&script).and_then(|()| out.flush()).map(|()| Verdict::Fine)
 }
 
 /// Connects for a command that someone is waiting for.

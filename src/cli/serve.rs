@@ -25,12 +25,22 @@ pub fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
     Ok(futures_util::FutureExt::map(stopped, drop))
 }
 
+async fn connect(config: &Config, role: Role) -> anyhow::Result<(JetStream, Vitals)> {
+    let vitals = Vitals::new(role, config)?;
+    if let Some(address) = &config.admin_addr {
+        crate::admin::start(address, &vitals, config.streams.namespace.dlq_stream()).await?;
+    }
+    let name = format!("redrive {} {}", role.name(), config.scope.tokens());
+    let js = JetStream::connect(&config.nats, &name, Patience::Wait).await?;
+    vitals.lock().js = Some(js.clone());
+    Ok((js, vitals))
+}
+
 pub async fn run(config: &Config) -> anyhow::Result<Verdict> {
     let mut stop = stop_signal()?;
     let start = async {
-        let js =
-            JetStream::connect(&config.nats, &format!("redrive run {}", config.scope.tokens()), Patience::Wait).await?;
-        Sidecar::start(&js, config, &Vitals::new(Role::Run, config)).await
+        let (js, vitals) = connect(config, Role::Run).await?;
+        Sidecar::start(&js, config, &vitals).await
     };
     tokio::select! {
         sidecar = start => sidecar?.run(stop).await,
@@ -43,9 +53,8 @@ pub async fn run(config: &Config) -> anyhow::Result<Verdict> {
 pub async fn watch(config: &Config) -> anyhow::Result<Verdict> {
     let stop = stop_signal()?;
     let watch = async {
-        let js = JetStream::connect(&config.nats, &format!("redrive watch {}", config.scope.tokens()), Patience::Wait)
-            .await?;
-        crate::catcher::watch(&js, config, &Vitals::new(Role::Watch, config)).await
+        let (js, vitals) = connect(config, Role::Watch).await?;
+        crate::catcher::watch(&js, config, &vitals).await
     };
     tokio::select! {
         failed = watch => failed?,

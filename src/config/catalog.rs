@@ -11,6 +11,8 @@ pub enum Section {
     Sidecar,
     /// `watch`.
     Watch,
+    /// `run`, `watch` and `probe`.
+    Admin,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +72,7 @@ const fn setting(
 }
 
 use Kind::{Secret, Switch, Text, Url};
-use Section::{General, Sidecar, Streams, Watch};
+use Section::{Admin, General, Sidecar, Streams, Watch};
 
 #[rustfmt::skip]
 pub const SETTINGS: &[Setting] = &[
@@ -80,6 +82,16 @@ pub const SETTINGS: &[Setting] = &[
     setting(General, Text, "nats_user", "", "billing", "User name"),
     setting(General, Secret, "nats_password", "", "s3cret", "Password"),
     setting(General, Secret, "nats_token", "", "s3cret", "Authentication token"),
+    setting(General, Text, "nats_creds", "", "/etc/nats/billing.creds", "JWT credentials file, read again at every reconnect"),
+    setting(General, Text, "nats_nkey", "", "/etc/nats/billing.nk", "File with an nkey's seed"),
+    setting(General, Text, "nats_ca", "", "/etc/nats/ca.pem", "CA of the server's certificate; by default the system's"),
+    setting(General, Text, "nats_cert", "", "/etc/nats/client.pem", "Client certificate"),
+    setting(General, Text, "nats_key", "", "/etc/nats/client-key.pem", "Client certificate's key"),
+    setting(General, Switch, "tls_first", "false", "true", "Start TLS before the server's greeting"),
+    setting(General, Text, "nats_context", "", "production", "A context of the `nats` CLI; by default the selected one, if no URL is set"),
+    setting(General, Text, "js_domain", "", "hub", "JetStream domain, across a leaf node"),
+    setting(General, Text, "js_api_prefix", "", "JS.shop.API", "Where another account's JetStream API is imported"),
+    setting(General, Text, "inbox_prefix", "_INBOX", "_INBOX_billing", "Start of the subjects on which answers come"),
     setting(General, Text, "nats_timeout", "5s", "5s", "How long to wait for the server's answer"),
     setting(General, Text, "namespace", "redrive", "redrive", "Names redrive's own streams and subjects"),
     setting(General, Text, "log", "info", "debug", "Log level: off, error, warn, info, debug or trace"),
@@ -98,6 +110,7 @@ pub const SETTINGS: &[Setting] = &[
     setting(Sidecar, Text, "deliver", "all", "new", "Where a consumer that redrive creates starts: all or new"),
     setting(Sidecar, Text, "timeout", "60s", "30s", "How long one request may take"),
     setting(Sidecar, Text, "content_type", "auto", "application/json", "Content type of messages that have none"),
+    setting(Sidecar, Text, "format", "raw", "cloudevents", "raw, or cloudevents for their HTTP binary mode"),
     setting(Sidecar, Text, "batch", "1", "256", "Most messages in one request; above 1 the body is a JSON array"),
     setting(Sidecar, Text, "concurrency", "64", "64", "Most requests in flight"),
     setting(Sidecar, Text, "rate", "", "100/s or 600/m", "Most messages per time for this sidecar"),
@@ -107,6 +120,8 @@ pub const SETTINGS: &[Setting] = &[
     setting(Sidecar, Text, "reject_status", "400,413,422", "400,413,422", "Answers that dead-letter at once, or `none`"),
     setting(Sidecar, Text, "outage_grace", "10m", "10m", "How long \"everything fails\" is taken for an outage; 0s turns that off"),
     setting(Sidecar, Text, "shutdown_grace", "25s", "25s", "How long running requests may finish after SIGTERM"),
+
+    setting(Admin, Text, "admin_addr", "", "127.0.0.1:9464", "Serves /healthz, /readyz, /metrics and /status"),
 
     setting(Watch, Switch, "clear_source", "false", "true", "Delete each exhausted message from its work queue once the DLQ has it"),
 ];

@@ -1,8 +1,10 @@
 //! Settings, parsed into types once.
 
 pub mod catalog;
+mod context;
 mod file;
 mod namespace;
+mod nats;
 mod sources;
 pub mod values;
 
@@ -11,10 +13,12 @@ use std::time::Duration;
 use tracing::level_filters::LevelFilter;
 
 use catalog::{Kind, SETTINGS};
+pub use file::read_text;
 pub use namespace::Namespace;
+pub use nats::{Nats, Server, server};
 pub use sources::{Pairs, Sources};
 use values::Parsed;
-pub use values::{AppAddress, Secret, Server};
+pub use values::{AppAddress, Secret};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -25,15 +29,7 @@ pub struct Config {
     pub app: App,
     pub sidecar: Sidecar,
     pub clear_source: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Nats {
-    pub servers: Vec<Server>,
-    pub user: Option<String>,
-    pub password: Option<Secret>,
-    pub token: Option<Secret>,
-    pub timeout: Duration,
+    pub admin_addr: Option<String>,
 }
 
 /// Which consumers a command is about. Unset means all.
@@ -68,6 +64,7 @@ pub struct App {
     pub timeout: Duration,
     /// Unset means `auto`.
     pub content_type: Option<String>,
+    pub cloudevents: bool,
     pub batch: usize,
 }
 
@@ -110,13 +107,7 @@ impl Config {
                 stream: read.optional("stream", values::name),
                 consumer: read.optional("consumer", values::name),
             },
-            nats: Nats {
-                servers: read.value("nats_url", list(values::server)),
-                user: read.optional("nats_user", values::text),
-                password: read.optional("nats_password", secret),
-                token: read.optional("nats_token", secret),
-                timeout: read.value("nats_timeout", positive_duration),
-            },
+            nats: Nats::read(&mut read),
             streams: Streams {
                 namespace: read.value("namespace", Namespace::parse),
                 replicas: read.optional("dlq_replicas", number(1..=5)),
@@ -134,6 +125,7 @@ impl Config {
                 health_path: read.optional("health_path", values::http_path),
                 timeout: read.value("timeout", positive_duration),
                 content_type: read.optional("content_type", values::header_text).filter(|kind| kind != "auto"),
+                cloudevents: read.value("format", one_of(&[("raw", false), ("cloudevents", true)])),
                 batch: read.value("batch", number(1..=10_000)) as usize,
             },
             sidecar: Sidecar {
@@ -149,13 +141,25 @@ impl Config {
                 outage_grace: read.value("outage_grace", duration),
                 shutdown_grace: read.value("shutdown_grace", duration),
             },
+            admin_addr: read
+                .optional(
+                    "admin_addr",
+                    |text| if text == "off" { Ok(None) } else { values::listen_address(text).map(Some) },
+                )
+                .flatten(),
             clear_source: read.value("clear_source", values::switch),
         };
-        if config.app.batch > 1 && config.app.path.contains("{subject}") {
-            read.problems.push(
-                "a batch has many subjects; take {subject} out of the app's path, or set REDRIVE_BATCH to 1".into(),
-            );
-        }
+        let App { batch, path, cloudevents, .. } = &config.app;
+        read.refuse([
+            (
+                *batch > 1 && path.contains("{subject}"),
+                "a batch has many subjects; take {subject} out of the app's path, or set REDRIVE_BATCH to 1",
+            ),
+            (
+                *batch > 1 && *cloudevents,
+                "REDRIVE_FORMAT=cloudevents sends one event a request; set REDRIVE_BATCH to 1",
+            ),
+        ]);
         if read.problems.is_empty() { Ok(config) } else { Err(Invalid(read.problems)) }
     }
 }
@@ -179,7 +183,7 @@ pub fn shown(kind: Kind, text: &str) -> String {
         None => url.to_owned(),
     };
     match kind {
-        Kind::Secret => "***".into(),
+        _ if kind == Kind::Secret || values::holds_a_seed(text) => "***".into(),
         // A comma may be part of a password, unless another URL follows it.
         Kind::Url if text.split(',').all(|url| url.contains("://")) => {
             text.split(',').map(hide_credentials).collect::<Vec<_>>().join(",")
@@ -211,6 +215,12 @@ impl Reader<'_> {
         };
         self.problems.push(format!("{problem}; for example {}", setting.example));
         None
+    }
+
+    /// Reports each combination of settings that is present.
+    fn refuse<const N: usize>(&mut self, clashes: [(bool, &str); N]) {
+        self.problems
+            .extend(clashes.into_iter().filter(|(present, _)| *present).map(|(_, problem)| problem.to_owned()));
     }
 
     /// A setting that has a default. After a problem, the stand-in that this returns is never used.

@@ -1,4 +1,4 @@
-//! Layers flags over the environment over the file over defaults.
+//! Layers flags over the environment over the file over a `nats` context over defaults.
 //!
 //! Everything enters figment as a string. Left to guess types, it would turn
 //! the password `007700` into a number.
@@ -11,7 +11,7 @@ use figment::value::{Dict, Map};
 use figment::{Figment, Metadata, Profile, Provider};
 
 use super::catalog::{self, SETTINGS, Setting};
-use super::file;
+use super::{context, file};
 
 pub type Pairs = BTreeMap<String, String>;
 
@@ -60,6 +60,18 @@ impl Sources {
         }
         layers.push(("environment".to_owned(), sources.read_environment(environment)));
         layers.push(("flag".to_owned(), flags));
+
+        let given = |key: &str| {
+            layers[1..].iter().rev().find_map(|(_, values)| values.get(key).filter(|text| !text.is_empty()).cloned())
+        };
+        // A selected context's credentials must not follow a URL to some other server.
+        let has_url = given("nats_url").or_else(|| given("nats_url_file")).is_some();
+        if let Some(name) = given("nats_context").or_else(|| context::selected(environment).filter(|_| !has_url)) {
+            match context::read(&name, environment) {
+                Ok(values) => layers.insert(1, (format!("context {name}"), values)),
+                Err(problem) => sources.problems.push(format!("the nats context {name} (NATS_CONTEXT): {problem}")),
+            }
+        }
 
         let mut figment = Figment::new();
         for (name, mut values) in layers {

@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::message::subject;
@@ -19,6 +18,12 @@ pub struct Secret(String);
 impl Secret {
     pub fn expose(&self) -> &str {
         &self.0
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
     }
 }
 
@@ -192,36 +197,28 @@ pub fn app(text: &str) -> Parsed<(AppAddress, String)> {
     Ok((AppAddress::Tcp(authority), http_path(&path)?))
 }
 
-/// One NATS server.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Server {
-    pub host: String,
-    pub port: u16,
-    /// With no password, this is a token.
-    pub user: Option<Secret>,
-    pub password: Option<Secret>,
-}
-
-impl fmt::Display for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "nats://{}:{}", self.host, self.port)
+pub fn file(text: &str) -> Parsed<PathBuf> {
+    match std::fs::File::open(text) {
+        Ok(_) => Ok(text.into()),
+        Err(error) => Err(format!("cannot read that file: {error}")),
     }
 }
 
-pub fn server(text: &str) -> Parsed<Server> {
-    let text = if text.contains("://") { text.to_owned() } else { format!("nats://{text}") };
-    let url = Url::parse(&text).map_err(|error| format!("{error} (percent-encode any , / ? or # in a password)"))?;
-    if url.scheme() != "nats" {
-        return Err("must start with nats://".into());
+/// Whether this is a key itself, or a file's whole content, where a path was expected.
+pub fn holds_a_seed(text: &str) -> bool {
+    let is_seed = |word: &str| {
+        word.starts_with('S')
+            && word.len() > 50
+            && word.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+    };
+    text.contains("-----BEGIN") || text.split_whitespace().any(is_seed)
+}
+
+/// `host:port`, where no host means every interface.
+pub fn listen_address(text: &str) -> Parsed<String> {
+    match text.trim().rsplit_once(':').filter(|(host, port)| port.parse::<u16>().is_ok() && !host.contains('/')) {
+        Some(("", port)) => Ok(format!("0.0.0.0:{port}")),
+        Some(_) => Ok(text.trim().to_owned()),
+        None => Err("an address is a host, a colon and a port".into()),
     }
-    if url[url::Position::BeforePath..].contains('@') {
-        return Err("percent-encode any , / ? or # in a password".into());
-    }
-    let decoded = |part: &str| Secret(percent_decode_str(part).decode_utf8_lossy().into_owned());
-    Ok(Server {
-        host: url.host_str().filter(|host| !host.is_empty()).ok_or("the URL has no host")?.to_owned(),
-        port: url.port().unwrap_or(4222),
-        user: Some(url.username()).filter(|user| !user.is_empty()).map(decoded),
-        password: url.password().map(decoded),
-    })
 }

@@ -40,6 +40,11 @@ pub enum Service {
     Never,
 }
 
+/// The lane's consumer.
+pub fn name(scope: &Scope) -> String {
+    durable_name("lane", &scope.tokens())
+}
+
 pub fn outcome_subject(namespace: &Namespace, scope: &Scope) -> String {
     namespace.subject(format!("outcome.{}", scope.tokens()))
 }
@@ -57,7 +62,7 @@ impl Outcome {
 
 impl Lane {
     pub fn name(&self) -> String {
-        durable_name("lane", &self.scope.tokens())
+        name(&self.scope)
     }
 
     pub async fn consumer(&self) -> Result<Option<ConsumerInfo>, Error> {

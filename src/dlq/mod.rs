@@ -22,5 +22,5 @@ pub use plan::{Pick, Plan};
 pub use record::{Kind, Record};
 pub use select::{Entries, Selection};
 pub use shelf::{Entry, Put, Shelf};
-pub use streams::{ensure_stream, stream_config};
+pub use streams::{ensure_stream, shelf_config, stream_config};
 pub use writer::Writer;

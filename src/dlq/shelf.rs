@@ -9,12 +9,11 @@ use std::time::Instant;
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
-use serde_json::Value;
 use tracing::warn;
 
 use super::format::{self, Unreadable};
 use super::parts::{self, Parts};
-use super::{Head, Record, ensure_stream, stream_config};
+use super::{Head, Record, ensure_stream, shelf_config};
 use crate::config::{self, Scope};
 use crate::jetstream::info::limit;
 use crate::jetstream::{Error, JetStream, Lookup, Stored, code};
@@ -65,23 +64,9 @@ impl Shelf {
         &self.settings.namespace
     }
 
-    pub fn config(&self) -> Value {
-        let description =
-            if self.is_dlq { "Dead letters, kept by redrive" } else { "Messages that redrive will deliver again" };
-        let mut config =
-            stream_config(&self.stream, description, &[format!("{}.>", self.heads), format!("{}.>", self.parts)]);
-        if self.is_dlq {
-            config["max_bytes"] = self.settings.max_bytes.map_or(Value::from(-1), Value::from);
-            config["max_age"] = self.settings.max_age.map_or(0, |age| age.as_nanos() as u64).into();
-        } else {
-            config["retention"] = "workqueue".into();
-        }
-        config
-    }
-
     /// Creates the stream if it is missing.
     pub async fn ensure(&self) -> anyhow::Result<()> {
-        let config = ensure_stream(&self.js, &self.settings, self.config()).await?.config;
+        let config = ensure_stream(&self.js, &self.settings, shelf_config(&self.settings, self.is_dlq)).await?.config;
         for needed in [format!("{}.>", self.heads), format!("{}.>", self.parts)] {
             if !config.subjects.iter().any(|subject| crate::message::subject::covers(subject, needed.as_bytes())) {
                 bail!(
@@ -197,6 +182,14 @@ impl Shelf {
         match self.js.publish(subject.as_bytes(), headers, body).await? {
             receipt if receipt.stream != self.stream => {
                 Err(Error::Unexpected(format!("{subject} went to the stream {}, not {}", receipt.stream, self.stream)))
+            }
+            receipt
+                if self.js.domain.as_deref().is_some_and(|own| own != receipt.domain && !receipt.domain.is_empty()) =>
+            {
+                let domain = receipt.domain;
+                Err(Error::Unexpected(format!(
+                    "{subject} went to the domain {domain}; give each domain its own REDRIVE_NAMESPACE"
+                )))
             }
             receipt if receipt.duplicate => Ok(Put::Repeated),
             receipt => Ok(Put::Stored(receipt.seq)),

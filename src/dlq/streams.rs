@@ -16,6 +16,22 @@ pub fn stream_config(name: &str, description: &str, subjects: &[String]) -> Valu
     })
 }
 
+/// The DLQ, or else the lanes.
+pub fn shelf_config(settings: &config::Streams, is_dlq: bool) -> Value {
+    let namespace = &settings.namespace;
+    let subjects = |token| [namespace.subject(format!("{token}.>")), namespace.subject(format!("parts.{token}.>"))];
+    if !is_dlq {
+        let mut config =
+            stream_config(&namespace.replay_stream(), "Messages that redrive will deliver again", &subjects("replay"));
+        config["retention"] = "workqueue".into();
+        return config;
+    }
+    let mut config = stream_config(&namespace.dlq_stream(), "Dead letters, kept by redrive", &subjects("dlq"));
+    config["max_bytes"] = settings.max_bytes.map_or(Value::from(-1), Value::from);
+    config["max_age"] = settings.max_age.map_or(0, |age| age.as_nanos() as u64).into();
+    config
+}
+
 pub async fn ensure_stream(
     js: &JetStream,
     settings: &config::Streams,
@@ -45,7 +61,7 @@ pub async fn ensure_stream(
             _ if error.is(code::CLUSTER_NO_PEERS) || error.is(code::REPLICAS_NOT_SUPPORTED) => {
                 "start the missing servers, or lower REDRIVE_DLQ_REPLICAS"
             }
-            Error::Denied { .. } => "an administrator can create it ahead of time",
+            Error::Denied { .. } => "an administrator can create it ahead of time, with `redrive setup`",
             _ => "check the account's JetStream limits, and REDRIVE_DLQ_MAX_BYTES",
         };
         return Err(anyhow!(error)).context(format!("cannot create the stream {name} ({remedy})"));

@@ -40,6 +40,7 @@ impl Writer {
                 Err(error) if blocked().is_due() => self.report(&error),
                 Err(_) => {}
             }
+            self.vitals.metrics.dlq_write_failures.inc();
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(LAST_PAUSE);
         };
@@ -48,6 +49,7 @@ impl Writer {
         }
         if let Put::Stored(entry) = put {
             self.vitals.lock().status.dead_letters += 1;
+            self.vitals.metrics.died(record.reason);
             // The error is left out: an app's answer may quote the message's body.
             warn!(
                 entry,

@@ -1,17 +1,8 @@
 //! Reads `/varz` on a server's monitoring port.
 
-use std::time::Duration;
-
-use anyhow::{Context, anyhow, ensure};
-use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_util::rt::TokioIo;
+use anyhow::{Context, ensure};
 use serde::Deserialize;
-use tokio::net::TcpStream;
 use url::Url;
-
-const TIMEOUT: Duration = Duration::from_secs(3);
-const LARGEST: usize = 4 << 20;
 
 #[derive(Deserialize)]
 pub struct Varz {
@@ -39,17 +30,10 @@ impl Varz {
 pub async fn read(url: &Url) -> anyhow::Result<Varz> {
     let authority = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80));
     let path = format!("{}/varz", url.path().trim_end_matches('/').trim_end_matches("/varz"));
-    let get = async {
-        let stream = TokioIo::new(TcpStream::connect(&authority).await?);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
-        tokio::spawn(connection);
-        let request = hyper::Request::get(&path).header("host", &authority).body(Empty::<Bytes>::new())?;
-        let response = sender.send_request(request).await?;
-        ensure!(response.status().is_success(), "status {}", response.status());
-        let body = Limited::new(response.into_body(), LARGEST).collect().await.map_err(|error| anyhow!(error))?;
-        serde_json::from_slice(&body.to_bytes()).context("the answer is not a NATS server's")
-    };
-    let varz = tokio::time::timeout(TIMEOUT, get).await.unwrap_or_else(|_| Err(anyhow!("no answer in time")));
+    let varz = crate::web::get(&authority, &path).await.and_then(|(status, body)| {
+        ensure!(status.is_success(), "status {status}");
+        serde_json::from_slice(&body).context("the answer is not a NATS server's")
+    });
     varz.with_context(|| {
         format!("cannot read http://{authority}{path} (check --monitor-url, and http_port on the server)")
     })

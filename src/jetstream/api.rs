@@ -24,6 +24,8 @@ pub struct JetStream {
     prefix: Arc<str>,
     /// The JetStream domain that answers; empty if it has no name, and `None` if this user may not ask.
     pub domain: Option<Arc<str>>,
+    /// It is another account's, so the advisories in this one are not about it.
+    pub imported: bool,
 }
 
 /// A message as a stream holds it.
@@ -51,15 +53,25 @@ pub struct Receipt {
     pub seq: u64,
     #[serde(default)]
     pub duplicate: bool,
+    #[serde(default)]
+    pub domain: String,
 }
 
 impl JetStream {
     /// Connects, and checks that JetStream is there. `name` shows in the server's list of connections.
     pub async fn connect(settings: &config::Nats, name: &str, patience: Patience) -> Result<Self, Error> {
         let client = Client::connect(settings, name, patience).await?;
-        let mut js = Self { client, prefix: "$JS.API".into(), domain: None };
+        let mut js = Self {
+            client,
+            prefix: settings.api_prefix().into(),
+            domain: None,
+            imported: settings.js_api_prefix.is_some(),
+        };
         let ask = || async {
             match js.call::<AccountInfo>("INFO", &Value::Null).await {
+                Err(Error::NoResponders(_)) if js.imported || settings.js_domain.is_some() => {
+                    Err(Error::NoRemoteJetStream(js.prefix.to_string()))
+                }
                 Err(Error::NoResponders(_)) if js.client.server().cluster.is_none() => Err(Error::NoJetStream),
                 Err(e) if e.is(code::NOT_ENABLED) || e.is(code::NOT_ENABLED_FOR_ACCOUNT) => Err(Error::NoJetStream),
                 Err(Error::Denied { action: "publish to", .. }) => Ok(None),

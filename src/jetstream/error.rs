@@ -39,7 +39,9 @@ pub enum Error {
     Timeout(String),
     #[error("nothing answers on {0}")]
     NoResponders(String),
-    #[error("this NATS user may not {action} {subject}; add that subject to its permissions")]
+    #[error(
+        "this NATS user may not {action} {subject}; add that subject to its permissions (`redrive setup --print permissions` lists them all)"
+    )]
     Denied { action: &'static str, subject: String },
     #[error("{size} bytes is more than the server's max_payload of {limit}")]
     TooLarge { size: usize, limit: usize },
@@ -47,6 +49,10 @@ pub enum Error {
         "JetStream is not enabled on this server or for this account; start nats-server with -js, or enable it for the account"
     )]
     NoJetStream,
+    #[error(
+        "no JetStream answers on {0}.>; check REDRIVE_JS_DOMAIN or REDRIVE_JS_API_PREFIX, and the leaf node or the import"
+    )]
+    NoRemoteJetStream(String),
     #[error("{}", .0.description)]
     Api(ApiError),
     #[error("the server's answer was not understood: {0}")]
@@ -72,7 +78,7 @@ impl Error {
     /// Whether the same call may work in a moment, as after a restart or an election.
     pub fn is_passing(&self) -> bool {
         use code::{CLUSTER_NOT_LEADER, CLUSTER_UNAVAILABLE, CONCURRENT_WRITE, CONSUMER_OFFLINE, STREAM_OFFLINE};
-        matches!(self, Self::Disconnected | Self::Timeout(_) | Self::NoResponders(_))
+        matches!(self, Self::Disconnected | Self::Timeout(_) | Self::NoResponders(_) | Self::NoRemoteJetStream(_))
             || [CLUSTER_UNAVAILABLE, CLUSTER_NOT_LEADER, STREAM_OFFLINE, CONSUMER_OFFLINE, CONCURRENT_WRITE]
                 .iter()
                 .any(|code| self.is(*code))

@@ -37,7 +37,12 @@ impl Sidecar {
     pub(super) fn answered(&mut self, now: Instant, request: Request, answer: Answer) {
         if answer.status.is_some() || answer.outcome == Outcome::TimedOut {
             self.vitals.lock().handler.record(now, now - request.sent_at());
+            self.vitals.metrics.handler.observe((now - request.sent_at()).as_secs_f64());
         }
+        if answer.each.is_empty() {
+            self.vitals.metrics.delivered(answer.outcome, request.keys.len());
+        }
+        answer.each.iter().for_each(|one| self.vitals.metrics.delivered(one.outcome, 1));
         let (reply, answers) = match answer.each.is_empty() {
             true => (Reply::Whole(answer.outcome), std::slice::from_ref(&answer)),
             false => (Reply::Each(answer.each.iter().map(|one| one.outcome).collect()), &answer.each[..]),

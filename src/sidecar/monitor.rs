@@ -213,6 +213,14 @@ impl Sidecar {
         // Until the first check, nothing is known against the app.
         status.state = self.monitor.reported.map_or(State::Healthy, |(state, _)| state);
         status.cause = (status.state != State::Healthy).then(|| self.monitor.cause.clone());
+        status.unready = match &self.monitor.unbound {
+            _ if self.stopping.is_some() => Some("stopping".into()),
+            unbound => {
+                unbound.as_ref().map(|why| format!("the consumer {} of stream {} {why}", self.name, self.stream))
+            }
+        };
+        (status.pending, status.unacknowledged) =
+            (Some(self.consumer.num_pending), Some(self.consumer.num_ack_pending));
         status.limit = self.dispatcher.limit();
         status.concurrency = self.settings.concurrency as usize;
         status.in_flight = self.dispatcher.in_flight();

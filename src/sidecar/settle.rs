@@ -18,7 +18,9 @@ impl Sidecar {
             let mut readings = self.vitals.lock();
             readings.status.processed += 1;
             if !work.arrival.key.lane {
-                readings.publish_to_ack.record(now, Time::now().since(Time::from_nanos(work.arrival.key.time)));
+                let took = Time::now().since(Time::from_nanos(work.arrival.key.time));
+                readings.publish_to_ack.record(now, took);
+                self.vitals.metrics.publish_to_ack.observe(took.as_secs_f64());
             }
         }
         match action {

@@ -1,6 +1,7 @@
 //! What a running sidecar or watcher tells of itself.
 
 mod histogram;
+mod metrics;
 pub mod service;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,9 +10,11 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
+use crate::jetstream::JetStream;
 use crate::message::Time;
 use crate::policy::State;
 pub use histogram::{Histogram, Quantiles};
+use metrics::Metrics;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -19,6 +22,15 @@ pub enum Role {
     #[default]
     Run,
     Watch,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Run => "run",
+            Self::Watch => "watch",
+        }
+    }
 }
 
 /// One process, as `status` shows it.
@@ -33,6 +45,8 @@ pub struct Status {
     /// A watcher may have neither.
     pub stream: Option<String>,
     pub consumer: Option<String>,
+    /// Why it is not connected and bound.
+    pub unready: Option<String>,
     pub state: State,
     /// Why the app is not healthy.
     pub cause: Option<String>,
@@ -44,6 +58,9 @@ pub struct Status {
     pub max_attempts: Option<u32>,
     /// `REDRIVE_RATE`, a second.
     pub rate: Option<f64>,
+    /// The consumer's, as of a few seconds ago.
+    pub pending: Option<u64>,
+    pub unacknowledged: Option<u64>,
     pub processed: u64,
     pub dead_letters: u64,
     pub handler: Option<Quantiles>,
@@ -52,16 +69,21 @@ pub struct Status {
 
 pub struct Readings {
     pub status: Status,
+    /// Set once connected.
+    pub js: Option<JetStream>,
     pub handler: Histogram,
     pub publish_to_ack: Histogram,
 }
 
 /// Written by the process's work, and read by whoever asks.
 #[derive(Clone)]
-pub struct Vitals(Arc<Mutex<Readings>>);
+pub struct Vitals {
+    readings: Arc<Mutex<Readings>>,
+    pub metrics: Arc<Metrics>,
+}
 
 impl Vitals {
-    pub fn new(role: Role, config: &Config) -> Self {
+    pub fn new(role: Role, config: &Config) -> anyhow::Result<Self> {
         let status = Status {
             id: crate::unique_token(),
             role,
@@ -70,19 +92,23 @@ impl Vitals {
             started: Time::now(),
             stream: config.scope.stream.clone(),
             consumer: config.scope.consumer.clone(),
+            unready: Some("starting".into()),
             ..Status::default()
         };
         let histogram = || Histogram::new(Instant::now());
-        Self(Arc::new(Mutex::new(Readings { status, handler: histogram(), publish_to_ack: histogram() })))
+        let readings = Readings { status, js: None, handler: histogram(), publish_to_ack: histogram() };
+        Ok(Self { readings: Arc::new(Mutex::new(readings)), metrics: Arc::new(Metrics::new(role)?) })
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Readings> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.readings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn status(&self) -> Status {
         let (now, mut readings) = (Instant::now(), self.lock());
+        let connected = readings.js.as_ref().is_some_and(|js| js.client.link().borrow().up);
         Status {
+            unready: if connected { readings.status.unready.clone() } else { Some("not connected to NATS".into()) },
             handler: readings.handler.lately(now),
             publish_to_ack: readings.publish_to_ack.lately(now),
             ..readings.status.clone()

@@ -68,7 +68,9 @@ impl Demo {
         js.call::<IgnoredAny>("STREAM.CREATE.ORDERS", &json!({ "name": "ORDERS", "subjects": ["orders.>"] })).await?;
         let shop = Arc::new(Shop::default());
         tokio::spawn(shop.clone().serve(listener));
-        tokio::spawn(Sidecar::start(&js, &config, &Vitals::new(Role::Run, &config)).await?.run(std::future::pending()));
+        let vitals = Vitals::new(Role::Run, &config)?;
+        vitals.lock().js = Some(js.clone());
+        tokio::spawn(Sidecar::start(&js, &config, &vitals).await?.run(std::future::pending()));
         Ok(Self { dlq: Shelf::dlq(&js, &config.streams), lanes: Shelf::lanes(&js, &config.streams), js, shop })
     }
 

@@ -83,7 +83,7 @@ impl Client {
         let mut dialer = Dialer::new(settings.clone(), name);
         let connection = dialer.first(patience).await?;
         let shared = Arc::new(Shared {
-            inbox: format!("_INBOX.{}", crate::unique_token()),
+            inbox: format!("{}.{}", settings.inbox_prefix, crate::unique_token()),
             timeout: settings.timeout,
             next_id: AtomicU64::new(REPLIES + 1),
             outbox: Mutex::default(),
@@ -246,10 +246,13 @@ impl Shared {
         const MOST_REPORTS: usize = 32;
         let name = violation.split('"').nth(1).unwrap_or_default();
         let subscribing = violation.contains("Subscription");
-        let error =
-            Error::Denied { action: if subscribing { "subscribe to" } else { "publish to" }, subject: name.into() };
-        let mut routes = lock(&self.routes);
         let deaf = subscribing && subject::covers(&format!("{}.r.*", self.inbox), name.as_bytes());
+        let subject = match self.inbox.rsplit_once('.').filter(|_| deaf) {
+            Some((prefix, _)) => format!("{prefix}.> (where answers come, unless REDRIVE_INBOX_PREFIX is changed)"),
+            None => name.into(),
+        };
+        let error = Error::Denied { action: if subscribing { "subscribe to" } else { "publish to" }, subject };
+        let mut routes = lock(&self.routes);
         let mut answered = deaf;
         for (_, (_, waiter)) in routes.waiters.extract_if(|_, (subject, _)| deaf || subject == name.as_bytes()) {
             answered = true;

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
-use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tracing::warn;
 
 use super::protocol::{self, Op, ServerInfo};
-use crate::config::{self, Secret, Server};
+use super::{login, tls, websocket};
+use crate::config::{self, Server};
 use crate::jetstream::Error;
 use crate::logging::Reminder;
 
@@ -83,8 +83,15 @@ impl Dialer {
 
     pub fn learn(&mut self, info: &ServerInfo) {
         let Some(current) = &self.last else { return };
-        let members = info.connect_urls.iter().filter_map(|url| config::values::server(url).ok());
-        self.discovered = members.map(|Server { host, port, .. }| Server { host, port, ..current.clone() }).collect();
+        let members = info.connect_urls.iter().filter_map(|url| config::server(url).ok());
+        // Members are listed by address, while their certificates have the name that was configured.
+        let name = current.certified_as.as_ref().unwrap_or(&current.host);
+        let member = |Server { host, port, .. }| {
+            let is_address = |host: &str| host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
+            let certified_as = (is_address(&host) && !is_address(name)).then(|| name.clone());
+            Server { host, port, certified_as, ..current.clone() }
+        };
+        self.discovered = members.map(member).collect();
         self.discovered.retain(|server| !self.settings.servers.contains(server));
     }
 
@@ -95,7 +102,9 @@ impl Dialer {
         let mut failure = Error::Disconnected;
         for server in servers {
             let attempt = tokio::time::timeout(timeout, self.dial(&server)).await;
-            match attempt.unwrap_or_else(|_| Err(unreachable(&server, "no greeting in time"))) {
+            match attempt.unwrap_or_else(|_| {
+                Err(unreachable(&server, "no greeting in time (a server with handshake_first needs REDRIVE_TLS_FIRST)"))
+            }) {
                 Ok(connection) => {
                     self.last = Some(server);
                     self.learn(&connection.info);
@@ -109,51 +118,48 @@ impl Dialer {
     }
 
     async fn dial(&self, server: &Server) -> Result<Connection, Error> {
-        let failed = |error: std::io::Error| unreachable(server, error);
-        let tcp = TcpStream::connect(format!("{}:{}", server.host, server.port)).await.map_err(failed)?;
-        tcp.set_nodelay(true).map_err(failed)?;
+        let (settings, broken) = (&self.settings, |error| failed(server, &error));
+        let tcp = TcpStream::connect(format!("{}:{}", server.host, server.port)).await.map_err(broken)?;
+        tcp.set_nodelay(true).map_err(broken)?;
         let mut stream: Box<dyn Stream> = Box::new(tcp);
+        let wants_tls = server.tls || settings.tls_first || settings.ca.is_some() || settings.cert.is_some();
+        let tls_first = if server.websocket { server.tls } else { settings.tls_first };
+        if tls_first {
+            stream = tls::secure(settings, server, stream).await?;
+        }
+        if server.websocket {
+            stream = websocket::upgrade(server, stream).await?;
+        }
         let mut input = BytesMut::new();
         let Op::Info(info) = next_op(server, &mut stream, &mut input).await? else {
             return Err(unreachable(server, protocol::Malformed));
         };
-        if info.tls_required {
-            return Err(refused(server, "it requires TLS".into()));
+        if !tls_first && !server.websocket && (wants_tls || info.tls_required) {
+            if !(info.tls_required || info.tls_available) {
+                return Err(refused(
+                    server,
+                    "it does not offer TLS; use nats://, without NATS_CA and NATS_CERT".into(),
+                ));
+            }
+            // Nothing that came in the clear may pass for part of the secured stream.
+            input.clear();
+            stream = tls::secure(settings, server, stream).await?;
         }
-        stream.write_all(format!("CONNECT {}\r\nPING\r\n", self.login(server)).as_bytes()).await.map_err(failed)?;
-        stream.flush().await.map_err(failed)?;
+        let login = login::login(settings, server, &self.name, &info.nonce).map_err(|why| refused(server, why))?;
+        stream.write_all(format!("CONNECT {login}\r\nPING\r\n").as_bytes()).await.map_err(broken)?;
+        stream.flush().await.map_err(broken)?;
         let mut info = *info;
         loop {
             match next_op(server, &mut stream, &mut input).await? {
                 Op::Pong => return Ok(Connection { stream, input, server: server.clone(), info }),
                 Op::Info(newer) => info = *newer,
-                Op::Error(text) if text.to_lowercase().contains("authorization") => {
-                    let remedy = "check the user and password (NATS_USER, NATS_PASSWORD) or the token (NATS_TOKEN)";
-                    return Err(refused(server, format!("{text}; {remedy}")));
+                Op::Error(text) if text.to_lowercase().contains("auth") && !text.contains("Timeout") => {
+                    return Err(refused(server, format!("{text}; {}", login::remedy(settings))));
                 }
                 Op::Error(text) => return Err(unreachable(server, text)),
                 _ => {}
             }
         }
-    }
-
-    fn login(&self, server: &Server) -> serde_json::Value {
-        let settings = &self.settings;
-        let (user, password, token) = match (&server.user, &server.password) {
-            (Some(user), Some(password)) => (Some(user.expose()), Some(password), None),
-            (Some(user), None) if settings.password.is_some() => {
-                (Some(user.expose()), settings.password.as_ref(), None)
-            }
-            (Some(token), None) => (None, None, Some(token)),
-            // As in the `nats` CLI, a user without a password is a token.
-            (None, _) => (settings.user.as_deref(), settings.password.as_ref(), settings.token.as_ref()),
-        };
-        let token = token.map(Secret::expose).or(user.filter(|_| password.is_none()));
-        json!({
-            "name": self.name, "lang": "rust", "version": env!("CARGO_PKG_VERSION"),
-            "protocol": 1, "verbose": false, "pedantic": false, "echo": true, "headers": true, "no_responders": true,
-            "user": user, "pass": password.map(Secret::expose), "auth_token": token,
-        })
     }
 }
 
@@ -163,16 +169,24 @@ async fn next_op(server: &Server, stream: &mut Box<dyn Stream>, input: &mut Byte
         if let Some(op) = parsed {
             return Ok(op);
         }
-        if stream.read_buf(input).await.map_err(|error| unreachable(server, error))? == 0 {
+        if stream.read_buf(input).await.map_err(|error| failed(server, &error))? == 0 {
             return Err(unreachable(server, "it closed the connection"));
         }
     }
 }
 
-fn unreachable(server: &Server, cause: impl ToString) -> Error {
+/// A failure of TLS is a mistake in the settings; any other may pass.
+pub(super) fn failed(server: &Server, error: &std::io::Error) -> Error {
+    match tls::remedy(error) {
+        Some(remedy) => refused(server, format!("TLS: {error}; {remedy}")),
+        None => unreachable(server, error),
+    }
+}
+
+pub(super) fn unreachable(server: &Server, cause: impl ToString) -> Error {
     Error::Unreachable { server: server.to_string(), cause: cause.to_string() }
 }
 
-fn refused(server: &Server, cause: String) -> Error {
+pub(super) fn refused(server: &Server, cause: String) -> Error {
     Error::Refused { server: server.to_string(), cause }
 }

@@ -11,7 +11,10 @@
 mod client;
 mod connect;
 mod link;
+mod login;
 pub mod protocol;
+mod tls;
+mod websocket;
 
 pub use client::{Client, Subscription};
 pub use connect::Patience;

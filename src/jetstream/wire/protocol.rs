@@ -27,6 +27,8 @@ pub struct ServerInfo {
     pub cluster: Option<String>,
     pub connect_urls: Vec<String>,
     pub tls_required: bool,
+    pub tls_available: bool,
+    pub nonce: String,
 }
 
 #[derive(Debug)]

@@ -1,0 +1,101 @@
+//! `redrive setup`: what an administrator does ahead of time.
+
+mod permissions;
+
+use std::fmt::Write;
+
+use clap::ValueEnum;
+use serde_json::{Value, json};
+
+use super::output::{Format, Output};
+use super::{Verdict, connect};
+use crate::catcher::{self, Kind};
+use crate::config::{Config, Invalid, Scope};
+use crate::dlq::{Shelf, shelf_config};
+use crate::jetstream::for_a_while;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print this instead, without connecting
+    #[arg(long, value_name = "WHAT")]
+    print: Option<Printable>,
+    /// Whose permissions to print; --stream and --consumer narrow them
+    #[arg(long, requires = "print")]
+    role: Option<permissions::Role>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Printable {
+    /// The least that a role needs, for a user in the server's configuration
+    Permissions,
+    /// The streams, as resources for the NATS Kubernetes controller
+    Nack,
+}
+
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+    let (object, text) = match (args.print, args.role) {
+        (None, _) => create(config).await?,
+        (Some(Printable::Nack), _) => nack(config)?,
+        (Some(Printable::Permissions), Some(role)) => permissions::print(role, config),
+        (Some(Printable::Permissions), None) => {
+            Err(Invalid::one("say whose permissions: --role run, watch, operator or doctor"))?
+        }
+    };
+    Output::report(args.format, &object, text.trim_end().to_owned())?;
+    Ok(Verdict::Fine)
+}
+
+async fn create(config: &Config) -> anyhow::Result<(Value, String)> {
+    let (js, settings) = (connect(config).await?, &config.streams);
+    let before = for_a_while(|| js.stream_names(None)).await?;
+    let shelves = [Shelf::dlq(&js, settings), Shelf::lanes(&js, settings)];
+    for shelf in &shelves {
+        for_a_while(|| shelf.ensure()).await?;
+    }
+    for_a_while(|| catcher::ensure_captured(&js, settings, &config.scope)).await?;
+    let mut streams: Vec<String> = shelves.map(|shelf| shelf.stream).into();
+    for kind in Kind::ALL {
+        let capturing = js.stream_names(Some(&kind.subject(&config.scope))).await?;
+        streams.extend(capturing.into_iter().filter(|name| !streams.contains(name)).collect::<Vec<_>>());
+    }
+    let line = |name: &String| match (before.contains(name), settings.namespace.owns(name)) {
+        (false, _) => format!("{name}: created\n"),
+        (true, true) => format!("{name}: exists, and is left as it is\n"),
+        (true, false) => format!(
+            "{name}: captures the advisories already, so redrive will read it; grant rights on it in place of {}\n",
+            settings.namespace.advisory_stream()
+        ),
+    };
+    let objects: Vec<Value> =
+        streams.iter().map(|name| json!({ "name": name, "created": !before.contains(name) })).collect();
+    Ok((json!({ "streams": objects }), streams.iter().map(line).collect()))
+}
+
+fn nack(config: &Config) -> anyhow::Result<(Value, String)> {
+    let settings = &config.streams;
+    let advisories = catcher::advisory_stream(settings, &Kind::ALL.map(|kind| kind.subject(&Scope::default())));
+    let (mut items, mut yaml) =
+        (Vec::new(), "# Leave out the last one if another stream captures those advisories.\n".to_owned());
+    for stream in [shelf_config(settings, true), shelf_config(settings, false), advisories] {
+        let mut spec = json!({});
+        for field in ["name", "description", "subjects", "storage", "retention", "discard"] {
+            spec[field] = stream[field].clone();
+        }
+        spec["replicas"] = settings.replicas.unwrap_or(3).into();
+        if let Some(bytes) = stream["max_bytes"].as_u64() {
+            spec["maxBytes"] = bytes.into();
+        }
+        if let Some(nanos) = stream["max_age"].as_u64().filter(|nanos| *nanos > 0) {
+            spec["maxAge"] = format!("{}s", nanos as f64 / 1e9).into();
+        }
+        // Deleting the resource must not take the dead letters with it.
+        spec["preventDelete"] = true.into();
+        let name = spec["name"].as_str().unwrap_or_default().to_lowercase().replace('_', "-");
+        write!(yaml, "---\napiVersion: jetstream.nats.io/v1beta2\nkind: Stream\nmetadata:\n  name: {name}\nspec:\n")?;
+        spec.as_object().into_iter().flatten().try_for_each(|(field, value)| writeln!(yaml, "  {field}: {value}"))?;
+        items.push(json!({ "apiVersion": "jetstream.nats.io/v1beta2", "kind": "Stream", "metadata": { "name": name }, "spec": spec }));
+    }
+    Ok((json!({ "apiVersion": "v1", "kind": "List", "items": items }), yaml))
+}

@@ -1,0 +1,155 @@
+//! The least that each role must be allowed, once `redrive setup` has made the streams.
+
+use clap::ValueEnum;
+use serde_json::{Value, json};
+
+use crate::config::Config;
+use crate::dlq::lane;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Role {
+    /// A sidecar
+    Run,
+    Watch,
+    /// The dlq commands, and status
+    Operator,
+    Doctor,
+}
+
+/// `{API}` and the like are filled in from the settings, and `{A,B}` stands for each of the two.
+struct Rights {
+    publish: Vec<&'static str>,
+    subscribe: Vec<&'static str>,
+    note: &'static str,
+}
+
+const CATCH_PUBLISH: [&str; 8] = [
+    "{API}.STREAM.NAMES",
+    "{API}.STREAM.INFO.{{S},{DLQ},{ADVISORIES}}",
+    "{API}.STREAM.MSG.GET.{{S},{DLQ}}",
+    "{API}.STREAM.MSG.DELETE.{DLQ}",
+    "{API}.CONSUMER.LIST.{ADVISORIES}",
+    "{API}.CONSUMER.{CREATE,MSG.NEXT}.{ADVISORIES}.*",
+    "$JS.ACK.{,*.*.}{ADVISORIES}.>",
+    "{NS}.{,parts.}dlq.{S}.{C}.>",
+];
+const ADVISORIES: &str = "$JS.EVENT.ADVISORY.CONSUMER.{MAX_DELIVERIES,MSG_TERMINATED}.{S}.{C}";
+
+fn rights(role: Role, config: &Config) -> Rights {
+    let only_if = |condition: bool, subject| if condition { vec![subject] } else { Vec::new() };
+    match role {
+        Role::Run => Rights {
+            publish: [
+                vec![
+                    "{API}.CONSUMER.{INFO,MSG.NEXT}.{S}.{C}",
+                    "$JS.ACK.{,*.*.}{{S}.{C},{REPLAY}.{LANE}}.>",
+                    "{API}.STREAM.{INFO,MSG.GET,MSG.DELETE}.{REPLAY}",
+                    "{API}.CONSUMER.{INFO,CREATE,MSG.NEXT}.{REPLAY}.{LANE}",
+                    "{NS}.{,parts.}replay.{S}.{C}.>",
+                    "{NS}.outcome.{S}.{C}",
+                ],
+                CATCH_PUBLISH.into(),
+                only_if(config.sidecar.create_consumer, "{API}.CONSUMER.CREATE.{S}.{C}"),
+            ]
+            .concat(),
+            subscribe: vec![
+                ADVISORIES,
+                "$JS.EVENT.ADVISORY.CONSUMER.DELETED.{S}.{C}",
+                "{NS}.{sidecar,outcome}.{S}.{C}",
+                "$SRV.*{,.redrive,.redrive.*}",
+            ],
+            note: "If the sidecar is to create its consumer, print this with --create-consumer.",
+        },
+        Role::Watch => Rights {
+            publish: [
+                vec!["{API}.CONSUMER.LIST.{S}", "{API}.CONSUMER.INFO.{{S}.{C},{ADVISORIES}.*}"],
+                CATCH_PUBLISH.into(),
+                only_if(config.scope.stream.is_none(), "{API}.STREAM.LIST"),
+                only_if(config.clear_source, "{API}.STREAM.MSG.DELETE.{S}"),
+            ]
+            .concat(),
+            subscribe: vec![ADVISORIES, "$SRV.*{,.redrive-watch,.redrive-watch.*}"],
+            note: "If the watcher is to clear work queues, print this with --clear-source.",
+        },
+        Role::Operator => Rights {
+            publish: vec![
+                "{API}.STREAM.{INFO,MSG.GET,MSG.DELETE}.{{DLQ},{REPLAY}}",
+                "{API}.STREAM.INFO.{S}",
+                "{API}.CONSUMER.{CREATE,MSG.NEXT,DELETE}.{DLQ}.*",
+                "{API}.CONSUMER.INFO.{REPLAY}.{LANE}",
+                "{NS}.{,parts.}{dlq,replay}.{S}.{C}.>",
+                "{NS}.{sidecar,outcome}.{S}.{C}",
+                "$SRV.STATS.{redrive,redrive-watch}",
+            ],
+            subscribe: vec!["{NS}.outcome.*.*"],
+            note: "--republish and --to also need their subjects, {API}.STREAM.LIST and {API}.CONSUMER.LIST.*.",
+        },
+        Role::Doctor => Rights {
+            publish: vec![
+                "{API}.STREAM.NAMES",
+                "{API}.STREAM.INFO.{S}",
+                "{API}.CONSUMER.{LIST,NAMES}.{S}",
+                "$SRV.STATS.{redrive,redrive-watch}",
+            ],
+            subscribe: vec![
+                "$JS.ACK.{,*.*.}{S}.{C}.>",
+                "$JS.EVENT.{ADVISORY.CONSUMER.MAX_DELIVERIES,METRIC.CONSUMER.ACK}.{S}.{C}",
+            ],
+            note: "--fix also needs {API}.CONSUMER.INFO.{S}.{C} and {API}.CONSUMER.CREATE.{S}.{C}.",
+        },
+    }
+}
+
+/// As an object, and as a block of the server's configuration.
+pub fn print(role: Role, config: &Config) -> (Value, String) {
+    let (scope, namespace) = (&config.scope, &config.streams.namespace);
+    let names = [
+        ("{API}", config.nats.api_prefix()),
+        ("{INBOX}", config.nats.inbox_prefix.clone()),
+        ("{NS}", namespace.as_str().to_owned()),
+        ("{DLQ}", namespace.dlq_stream()),
+        ("{REPLAY}", namespace.replay_stream()),
+        ("{ADVISORIES}", namespace.advisory_stream()),
+        ("{LANE}", if scope.stream.is_some() && scope.consumer.is_some() { lane::name(scope) } else { "*".into() }),
+        ("{S}", scope.stream.clone().unwrap_or("*".into())),
+        ("{C}", scope.consumer.clone().unwrap_or("*".into())),
+    ];
+    let fill = |text: &str| names.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value));
+    let subjects = |first, rest: &[&str]| {
+        let mut all: Vec<String> =
+            [first].iter().chain(rest).flat_map(|pattern| expand(pattern)).map(|subject| fill(&subject)).collect();
+        all.sort();
+        all.dedup();
+        all
+    };
+    let rights = rights(role, config);
+    let (publish, subscribe) = (subjects("{API}.INFO", &rights.publish), subjects("{INBOX}.>", &rights.subscribe));
+    // Answering `status` and a replay's roll call.
+    let answers = matches!(role, Role::Run | Role::Watch);
+    let list =
+        |subjects: &[String]| subjects.iter().map(|subject| format!("      {}\n", json!(subject))).collect::<String>();
+    let text = format!(
+        "# {}\npermissions: {{\n  publish: {{\n    allow: [\n{}    ]\n  }}\n  subscribe: {{\n    allow: [\n{}    ]\n  }}\n  allow_responses: {answers}\n}}",
+        fill(rights.note),
+        list(&publish),
+        list(&subscribe),
+    );
+    (json!({ "publish": { "allow": publish }, "subscribe": { "allow": subscribe }, "allow_responses": answers }), text)
+}
+
+/// Expands the braces that hold a comma. Those inside them hold none.
+fn expand(pattern: &str) -> Vec<String> {
+    let (mut depth, mut start) = (0, 0);
+    for (index, c) in pattern.char_indices() {
+        match c {
+            '{' => (depth, start) = (depth + 1, if depth == 0 { index } else { start }),
+            '}' if depth == 1 && pattern[start..index].contains(',') => {
+                let (before, choices, after) = (&pattern[..start], &pattern[start + 1..index], &pattern[index + 1..]);
+                return choices.split(',').flat_map(|choice| expand(&format!("{before}{choice}{after}"))).collect();
+            }
+            '}' => depth -= 1,
+            _ => {}
+        }
+    }
+    vec![pattern.to_owned()]
+}
