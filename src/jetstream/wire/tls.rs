@@ -44,6 +44,7 @@ fn client_config(settings: &config::Nats) -> Result<ClientConfig, String> {
         Some(path) => certificates("NATS_CA", path)?,
         None => rustls_native_certs::load_native_certs().certs,
     });
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is small and builds anywhere")]
     let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
     let builder =
         builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?.with_root_certificates(roots);
