@@ -5,6 +5,8 @@ SERVER ?=
 THREADS ?= 6
 # Runs only the tests whose names contain it: `make test TEST=shutdown`.
 TEST ?=
+# Lints only these: `make lint LINT="python node"`. Unset: shell python node go java rust.
+LINT ?=
 # A short benchmark: `make bench BENCH=dlq ROUNDS=1 SIZES=1000,2000 PROFILE=dev`. Unset, every part runs in full.
 # Parts: throughput python node handler latency deaths memory idle scale (together: sidecar; Linux only), and dlq.
 BENCH ?=
@@ -15,13 +17,15 @@ PROFILE ?= bench
 WITH_SERVER = NATS_SERVER_BIN="$$(scripts/nats-server.sh $(SERVER))" && export NATS_SERVER_BIN &&
 WITH_CLI = NATS_CLI_BIN="$$(scripts/nats-cli.sh)" && export NATS_CLI_BIN &&
 
-.PHONY: help demo test lint bench
+.PHONY: help demo test examples alerts lint bench
 
 help:
-	@echo "make demo   see redrive work, on a throwaway server"
-	@echo "make test   run the tests (SERVER=2.9|2.10|2.11|2.12|2.15, TEST=name)"
-	@echo "make lint   rustfmt, clippy and shellcheck"
-	@echo "make bench  measure speed and memory against the targets (BENCH=sidecar|dlq|throughput|..., ROUNDS=5)"
+	@echo "make demo      see redrive work, on a throwaway server"
+	@echo "make test      run the tests (SERVER=2.9|2.10|2.11|2.12|2.15, TEST=name)"
+	@echo "make examples  run the example handlers behind the sidecar"
+	@echo "make alerts    test the Prometheus alert rules"
+	@echo "make lint      each language's linter and type checker (LINT=rust|python|node|go|java|shell)"
+	@echo "make bench     measure speed and memory against the targets (BENCH=sidecar|dlq|throughput|..., ROUNDS=5)"
 
 demo:
 	@$(WITH_SERVER) cargo run --locked -- demo
@@ -30,10 +34,14 @@ test:
 	@$(WITH_SERVER) $(WITH_CLI) "$$NATS_SERVER_BIN" --version && \
 		cargo test --locked --no-fail-fast -- --test-threads=$(THREADS) $(TEST)
 
+examples:
+	@$(WITH_SERVER) scripts/examples.sh
+
+alerts:
+	@promtool="$$(scripts/debian-tool.sh promtool prometheus)" && "$$promtool" test rules config/prometheus/*test*.yml
+
 lint:
-	cargo fmt --all --check
-	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck .ci/run scripts/*.sh
+	@scripts/lint.sh $(LINT)
 
 bench:
 	@$(WITH_SERVER) ROUNDS="$(ROUNDS)" SIZES="$(SIZES)" \
