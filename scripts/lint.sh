@@ -32,9 +32,7 @@ lint_node() (
     echo '{}' >biome.json
     biome lint --error-on-warnings "$@"
     set -- --noEmit --allowJs --checkJs --strict --skipLibCheck --target es2023 --module nodenext
-    tsc "$@" --lib es2023 --types node examples/node/*.mjs
-    # The benchmark's functions have no JSDoc.
-    tsc "$@" --lib es2023 --types node --noImplicitAny false benches/node/*.mjs
+    tsc "$@" --lib es2023 --types node examples/node/*.mjs benches/node/*.mjs
     if [ -d src/console/assets ]; then
         # An empty typeRoots keeps Node's globals out of the browser's modules.
         tsc "$@" --lib es2023,dom,dom.iterable --typeRoots none src/console/assets/*.js

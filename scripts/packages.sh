@@ -32,7 +32,7 @@ if ! cmp -s "$work/pins" "$home/installed"; then
     else
         mkdir "$home"
         cp "$bench" "$home"
-        (cd "$home" && xargs npm install --no-package-lock --ignore-scripts --no-audit --no-fund <"$pins")
+        (cd "$home" && xargs npm install --prefer-offline --no-package-lock --ignore-scripts --no-audit --no-fund <"$pins")
     fi >&2
     # Moved last, so an interrupted run leaves nothing that looks finished.
     mv "$work/pins" "$home/installed"

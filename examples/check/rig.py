@@ -101,8 +101,10 @@ class Rig:
             yield
 
     def ask(self, *arguments: str) -> list[dict[str, Any]]:
-        output = subprocess.check_output(self.command(*arguments, "--json"), env=ENVIRONMENT, timeout=PATIENCE)
-        return [json.loads(line) for line in output.splitlines()]
+        command = self.command(*arguments, "--json")
+        answer = subprocess.run(command, env=ENVIRONMENT, timeout=PATIENCE, capture_output=True, text=True)
+        expect(answer.returncode, 0, f"the exit code of {arguments}, which said {answer.stderr!r}")
+        return [json.loads(line) for line in answer.stdout.splitlines()]
 
     async def add_consumer(self, max_ack_pending: int = 1000) -> None:
         config = ConsumerConfig(durable_name=CONSUMER, ack_policy=AckPolicy.EXPLICIT, max_ack_pending=max_ack_pending)
@@ -116,7 +118,7 @@ class Rig:
     async def drained(self) -> None:
         async def done() -> bool:
             info = await self.js.consumer_info(STREAM, CONSUMER)
-            return info.num_pending == 0 and info.num_ack_pending == 0
+            return (info.num_pending, info.num_ack_pending) == (0, 0)
 
         await until("every message is acknowledged", done)
 
