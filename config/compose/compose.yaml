@@ -2,7 +2,6 @@
 name: redrive
 
 x-locked-down: &locked-down
-  # One user for both, so that the sidecar may open the app's socket.
   user: "65532:65532"
   read_only: true
   cap_drop: [ALL]
@@ -30,17 +29,22 @@ services:
     depends_on:
       nats: { condition: service_healthy }
 
+  # Holds the loopback that the app and the sidecar share, so that either can restart without the other.
+  pod:
+    <<: *locked-down
+    image: python:3-slim
+    init: true
+    command: [sleep, infinity]
+
   app:
     <<: *locked-down
     image: python:3-slim
     # As PID 1, Python would ignore SIGTERM.
     init: true
     command: [python3, -u, /app/handler.py]
-    environment:
-      APP_SOCKET: /run/app/app.sock
+    network_mode: service:pod
     volumes:
       - ../../examples/python:/app:ro
-      - socket:/run/app
 
   redrive:
     <<: *locked-down
@@ -50,9 +54,8 @@ services:
       REDRIVE_STREAM: ORDERS
       REDRIVE_CONSUMER: billing
       REDRIVE_CREATE_CONSUMER: "true"
-      REDRIVE_APP: unix:///run/app/app.sock
-    volumes:
-      - socket:/run/app
+      REDRIVE_APP: http://127.0.0.1:8080
+    network_mode: service:pod
     # Compose stops in the reverse order, so the app and the server outlive the drain.
     depends_on:
       nats: { condition: service_healthy }
@@ -63,5 +66,3 @@ services:
 
 volumes:
   jetstream:
-  socket:
-    driver_opts: { type: tmpfs, device: tmpfs, o: "size=1m,uid=65532,gid=65532,mode=0770" }

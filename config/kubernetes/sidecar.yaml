@@ -28,6 +28,7 @@ spec:
           image: billing:1.0.0 # your app
           restartPolicy: Always
           env:
+            # However your app is told where to listen.
             - { name: APP_SOCKET, value: /run/app/app.sock }
           volumeMounts:
             - { name: socket, mountPath: /run/app }
