@@ -7,6 +7,7 @@ mod app;
 mod catcher;
 mod cli;
 mod config;
+mod console;
 mod dlq;
 mod doctor;
 mod jetstream;

@@ -8,11 +8,12 @@ use crate::config::catalog::{self, Kind, SETTINGS, Section};
 /// The commands that take more than the general settings.
 const EXTRA: &[(&str, &[Section])] = &[
     ("run", &[Section::Sidecar, Section::Admin, Section::Streams]),
+    ("console", &[Section::Console]),
     ("probe", &[Section::Admin]),
     ("setup", &[Section::Streams]),
     ("watch", &[Section::Watch, Section::Admin, Section::Streams]),
     ("dlq import", &[Section::Streams]),
-    ("config", &[Section::Sidecar, Section::Watch, Section::Admin, Section::Streams]),
+    ("config", &[Section::Sidecar, Section::Watch, Section::Admin, Section::Console, Section::Streams]),
 ];
 
 pub fn add_settings(root: Command) -> Command {
@@ -42,6 +43,7 @@ fn heading(section: Section) -> &'static str {
         Section::Streams => "redrive's streams",
         Section::Sidecar => "Sidecar",
         Section::Watch => "Watcher",
+        Section::Console => "Console",
         Section::Admin => "Admin port",
     }
 }

@@ -1,6 +1,7 @@
 //! The command line: arguments in, tables or JSON out.
 
 mod confirm;
+mod console;
 mod demo;
 mod dlq;
 mod doctor;
@@ -52,6 +53,9 @@ enum Command {
     /// List the running sidecars
     #[command(after_help = "Example:\n  redrive status --stream ORDERS")]
     Status(output::Format),
+    /// See it, and fix it, in a browser
+    #[command(after_help = "Example:\n  redrive console --read-only")]
+    Console(console::Args),
     /// Create redrive's streams ahead of time, or print what an administrator needs
     #[command(
         after_help = "Example:\n  redrive setup\n  redrive setup --print permissions --role run --stream ORDERS --consumer billing"
@@ -68,7 +72,7 @@ enum Command {
     Config(output::Format),
     /// See redrive at work, on a throwaway local server
     #[command(after_help = "Example:\n  NATS_SERVER_BIN=./nats-server redrive demo")]
-    Demo,
+    Demo(demo::Args),
 }
 
 /// How a command that did its job ended.
@@ -111,7 +115,7 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
     let mut config = Config::parse(sources, required).inspect_err(|_| {
         sources.warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
     })?;
-    if matches!(command, Command::Demo) && sources.get("log").is_some_and(|level| level.source == "default") {
+    if matches!(command, Command::Demo(_)) && sources.get("log").is_some_and(|level| level.source == "default") {
         config.log.level = tracing::level_filters::LevelFilter::OFF;
     }
     logging::start(config.log);
@@ -131,7 +135,8 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
             Command::Probe(args) => probe::run(args, &config).await,
             Command::Completions { shell } => completions(shell),
             Command::Config(format) => settings::show(sources, format),
-            Command::Demo => demo::run().await,
+            Command::Demo(args) => demo::run(args).await,
+            Command::Console(args) => console::run(args, &config).await,
         }
     });
     runtime.shutdown_background();

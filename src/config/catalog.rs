@@ -13,6 +13,7 @@ pub enum Section {
     Watch,
     /// `run`, `watch` and `probe`.
     Admin,
+    Console,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +73,7 @@ const fn setting(
 }
 
 use Kind::{Secret, Switch, Text, Url};
-use Section::{Admin, General, Sidecar, Streams, Watch};
+use Section::{Admin, Console, General, Sidecar, Streams, Watch};
 
 #[rustfmt::skip]
 pub const SETTINGS: &[Setting] = &[
@@ -122,6 +123,9 @@ pub const SETTINGS: &[Setting] = &[
     setting(Sidecar, Text, "shutdown_grace", "25s", "25s", "How long running requests may finish after SIGTERM"),
 
     setting(Admin, Text, "admin_addr", "", "127.0.0.1:9464", "Serves /healthz, /readyz, /metrics and /status"),
+
+    setting(Console, Secret, "console_token", "", "a long random text", "Opens the console; by default a new one is printed at each start"),
+    setting(Console, Text, "console_host", "", "redrive.example.com", "Names under which a reverse proxy serves the console"),
 
     setting(Watch, Switch, "clear_source", "false", "true", "Delete each exhausted message from its work queue once the DLQ has it"),
 ];

@@ -30,6 +30,13 @@ pub struct Config {
     pub sidecar: Sidecar,
     pub clear_source: bool,
     pub admin_addr: Option<String>,
+    pub console: Console,
+}
+
+#[derive(Clone, Debug)]
+pub struct Console {
+    pub token: Option<Secret>,
+    pub hosts: Vec<String>,
 }
 
 /// Which consumers a command is about. Unset means all.
@@ -147,6 +154,10 @@ impl Config {
                     |text| if text == "off" { Ok(None) } else { values::listen_address(text).map(Some) },
                 )
                 .flatten(),
+            console: Console {
+                token: read.optional("console_token", |text| secret(&values::header_text(text.trim())?)),
+                hosts: read.value("console_host", list(values::host)),
+            },
             clear_source: read.value("clear_source", values::switch),
         };
         let App { batch, path, cloudevents, .. } = &config.app;

@@ -222,3 +222,9 @@ pub fn listen_address(text: &str) -> Parsed<String> {
         None => Err("an address is a host, a colon and a port".into()),
     }
 }
+
+/// A host's name, also out of a URL.
+pub fn host(text: &str) -> Parsed<String> {
+    let uri = text.parse::<hyper::Uri>().ok();
+    uri.as_ref().and_then(|uri| uri.host()).map(str::to_owned).ok_or_else(|| "not a host name".into())
+}

@@ -66,10 +66,12 @@ impl Plan {
         (MEMORY / largest.max(1)).clamp(1, MOST_AT_ONCE)
     }
 
-    /// Deletes the entries that are still there. `deleted` is told of each.
-    pub async fn remove(&self, shelf: &Shelf, mut deleted: impl FnMut()) -> anyhow::Result<()> {
-        let removals = stream::iter(self.picks.iter().copied()).map(|pick| for_a_while(move || pick.remove(shelf)));
-        let mut removals = removals.buffer_unordered(self.at_once());
+    /// Deletes the entries that are still there. `deleted` is told of each. After `stop`, no more are begun.
+    pub async fn remove(&self, shelf: &Shelf, stop: impl Future, mut deleted: impl FnMut()) -> anyhow::Result<()> {
+        let removals = stream::iter(0..self.picks.len())
+            .take_until(stop)
+            .map(|index| for_a_while(move || self.picks[index].remove(shelf)));
+        let mut removals = std::pin::pin!(removals.buffer_unordered(self.at_once()));
         while let Some(removed) = removals.next().await {
             if removed? {
                 deleted();

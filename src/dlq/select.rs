@@ -30,12 +30,14 @@ pub struct Selection {
     pub since: Option<Time>,
     pub until: Option<Time>,
     pub limit: Option<u64>,
+    /// Only entries with a higher number, for paging.
+    pub after: u64,
 }
 
 impl Selection {
     /// Whether it says more than a stream and a consumer, which may have come from the environment.
     pub fn is_narrowed(&self) -> bool {
-        let Self { entries, scope: _, subject, reason, group, error, since, until, limit } = self;
+        let Self { entries, scope: _, subject, reason, group, error, since, until, limit, after: _ } = self;
         !entries.is_empty()
             || [subject, group, error].iter().any(|text| text.is_some())
             || reason.is_some()
@@ -46,7 +48,8 @@ impl Selection {
     /// All but the subject, of which a head may hold only the start.
     fn takes(&self, entry: &Entry) -> bool {
         let record = &entry.head.record;
-        self.scope.includes(&record.origin.stream, &record.origin.consumer)
+        entry.number > self.after
+            && self.scope.includes(&record.origin.stream, &record.origin.consumer)
             && self.reason.is_none_or(|reason| reason == record.reason)
             && self.group.as_ref().is_none_or(|group| group.eq_ignore_ascii_case(&entry.head.group))
             && self.since.is_none_or(|since| record.died >= since)
@@ -107,12 +110,13 @@ impl Entries {
                 let scan = |filter, first, last| {
                     Source::Scan(Box::new(Scan::new(&shelf.js, &shelf.stream, filter, first, last)))
                 };
-                let glance = info.state.first_seq + GLANCE;
+                let first = info.state.first_seq.max(selection.after.saturating_add(1));
+                let glance = first.saturating_add(GLANCE);
                 if filter.is_some() && selection.limit.is_some() && glance < info.state.last_seq {
                     rest = Some(scan(filter, glance + 1, last));
-                    scan(None, 1, Some(glance))
+                    scan(None, first, Some(glance))
                 } else {
-                    scan(filter, 1, last)
+                    scan(filter, first, last)
                 }
             }
         };

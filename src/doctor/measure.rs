@@ -24,6 +24,18 @@ pub struct Backlog {
     pub ack_floor: u64,
 }
 
+impl From<&ConsumerInfo> for Backlog {
+    fn from(info: &ConsumerInfo) -> Self {
+        Self {
+            pending: info.num_pending,
+            unacknowledged: info.num_ack_pending,
+            redelivered: info.num_redelivered,
+            waiting_pulls: info.num_waiting,
+            ack_floor: info.ack_floor.stream_seq,
+        }
+    }
+}
+
 /// Messages a second.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Rates {
@@ -93,13 +105,7 @@ impl Measures {
                 .filter(|acks| acks.done + acks.terms + acks.naks > 0 || !floor_moved || chart.exhausted > 0),
             unfiltered,
             times: times(chart),
-            backlog: Backlog {
-                pending: last.num_pending,
-                unacknowledged: last.num_ack_pending,
-                redelivered: last.num_redelivered,
-                waiting_pulls: last.num_waiting,
-                ack_floor: last.ack_floor.stream_seq,
-            },
+            backlog: last.into(),
             ..Self::default()
         };
 

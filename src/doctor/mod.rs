@@ -18,7 +18,7 @@ use chart::Chart;
 pub use finding::{Finding, Severity, Treatment};
 use measure::Measures;
 pub use measure::{Backlog, Rates, Times};
-pub use observe::Examination;
+pub use observe::{Examination, Rounds};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Diagnosis {
@@ -55,7 +55,8 @@ fn diagnose(charts: &[Chart]) -> Vec<Diagnosis> {
             Some(worst) => worst.headline.clone(),
             None => measures.as_ref().map_or("could not be measured".into(), Measures::in_good_health),
         };
-        let Measures { backlog, rates, times, .. } = measures.unwrap_or_default();
+        let Measures { rates, times, .. } = measures.unwrap_or_default();
+        let backlog = chart.samples.last().map(|(_, info)| Backlog::from(info)).unwrap_or_default();
         Diagnosis {
             verdict: format!("{}/{} {verdict}.", chart.stream, chart.consumer),
             stream: chart.stream.clone(),

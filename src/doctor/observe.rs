@@ -33,6 +33,18 @@ pub struct Examination<'a> {
     pub monitor: Option<&'a Url>,
 }
 
+/// The samples that [`Examination::glance`] keeps between calls.
+pub struct Rounds {
+    start: Instant,
+    wards: BTreeMap<String, Ward>,
+}
+
+impl Default for Rounds {
+    fn default() -> Self {
+        Self { start: Instant::now(), wards: BTreeMap::new() }
+    }
+}
+
 /// One stream's samples.
 #[derive(Default)]
 struct Ward {
@@ -77,32 +89,62 @@ impl Examination<'_> {
         }
 
         let (server, before) = (Arc::new(server), before.unwrap_or_default());
+        Ok(self.conclude(&wards, |chart| {
+            chart.server = server.clone();
+            chart.skipped.extend(skipped.iter().cloned());
+            tap.fill_in(chart);
+            if let Some((sidecars, watchers)) = &running {
+                attend(chart, &before, sidecars, watchers, &theirs);
+            }
+        }))
+    }
+
+    /// Takes one more sample, and diagnoses from the latest few. It is light enough to repeat for ever,
+    /// because it does not listen to acks, and for that reason it is less sure than [`Self::run`].
+    pub async fn glance(&self, rounds: &mut Rounds, sidecars: &[Status]) -> anyhow::Result<Vec<Diagnosis>> {
+        let mut known = std::mem::replace(&mut rounds.wards, self.admit().await?);
+        let since = rounds.start.elapsed().saturating_sub(self.window).as_secs_f64();
+        for (name, ward) in &mut rounds.wards {
+            *ward = known.remove(name).unwrap_or_default();
+            ward.samples.retain(|(at, _)| *at >= since);
+            ward.consumers.values_mut().for_each(|(samples, _)| samples.retain(|(at, _)| *at >= since));
+        }
+        self.visit_all(&mut rounds.wards, rounds.start).await?;
+        Ok(self.conclude(&rounds.wards, |chart| {
+            attend(chart, sidecars, sidecars, &[], &[]);
+            chart.captured = None;
+        }))
+    }
+
+    fn conclude(&self, wards: &BTreeMap<String, Ward>, complete: impl Fn(&mut Chart)) -> Vec<Diagnosis> {
         let mut diagnoses = Vec::new();
         for (stream, ward) in wards {
-            let stream_samples = Arc::new(ward.samples);
-            let chart = |(consumer, (samples, silent)): (String, (_, bool))| {
+            let stream_samples = Arc::new(ward.samples.clone());
+            let chart = |(consumer, (samples, silent)): (&String, &(Vec<_>, bool))| {
                 let mut chart = Chart {
                     stream: stream.clone(),
-                    consumer,
-                    samples,
+                    consumer: consumer.clone(),
+                    samples: samples.clone(),
                     stream_samples: stream_samples.clone(),
-                    silent: silent || ward.silent,
+                    silent: *silent || ward.silent,
                     ended: Time::now(),
-                    server: server.clone(),
-                    skipped: [&skipped[..], &ward.skipped].concat(),
+                    skipped: ward.skipped.clone(),
                     ..Chart::default()
                 };
-                tap.fill_in(&mut chart);
-                if let Some((sidecars, watchers)) = &running {
-                    attend(&mut chart, &before, sidecars, watchers, &theirs);
-                }
+                complete(&mut chart);
                 chart
             };
-            diagnoses.extend(diagnose(&ward.consumers.into_iter().map(chart).collect::<Vec<_>>()));
+            diagnoses.extend(diagnose(&ward.consumers.iter().map(chart).collect::<Vec<_>>()));
         }
         diagnoses.retain(|diagnosis| self.scope.includes(&diagnosis.stream, &diagnosis.consumer));
         diagnoses.sort_by_key(|diagnosis| std::cmp::Reverse((diagnosis.severity(), diagnosis.backlog.pending)));
-        Ok(diagnoses)
+        diagnoses
+    }
+
+    async fn visit_all(&self, wards: &mut BTreeMap<String, Ward>, start: Instant) -> anyhow::Result<()> {
+        let visits: Vec<_> = wards.iter_mut().map(|(stream, ward)| self.visit(stream, ward, start)).collect();
+        let visits: Vec<_> = stream::iter(visits).buffer_unordered(STREAMS_AT_ONCE).collect().await;
+        visits.into_iter().collect::<Result<(), Error>>().context("cannot list the consumers")
     }
 
     async fn admit(&self) -> anyhow::Result<BTreeMap<String, Ward>> {
@@ -134,9 +176,7 @@ impl Examination<'_> {
             if last {
                 tap.close();
             }
-            let visits: Vec<_> = wards.iter_mut().map(|(stream, ward)| self.visit(stream, ward, start)).collect();
-            let visits: Vec<_> = stream::iter(visits).buffer_unordered(STREAMS_AT_ONCE).collect().await;
-            visits.into_iter().collect::<Result<(), Error>>().context("cannot list the consumers")?;
+            self.visit_all(wards, start).await?;
             let asked = Instant::now();
             match self.js.call("INFO", &Value::Null).await {
                 Ok(info) => {

@@ -42,8 +42,21 @@ pub fn text(bytes: &[u8]) -> String {
     text
 }
 
-/// A body for people: JSON indented, other text as it is, and `None` if it is binary.
-pub fn readable(body: &[u8]) -> Option<String> {
+/// A body for people, as lines: JSON indented, other text as it is, and binary as hex.
+pub fn readable_lines(bytes: &[u8]) -> Vec<String> {
+    // More hex than this tells a reader nothing.
+    const MOST_HEX: usize = 4096;
+    match readable(bytes) {
+        Some(text) => text.lines().map(str::to_owned).collect(),
+        None => {
+            let rest = (bytes.len() > MOST_HEX).then(|| format!("… and {} more bytes", bytes.len() - MOST_HEX));
+            crate::text::hex_dump(&bytes[..bytes.len().min(MOST_HEX)]).chain(rest).collect()
+        }
+    }
+}
+
+/// `None` if it is binary.
+fn readable(body: &[u8]) -> Option<String> {
     let text = std::str::from_utf8(body).ok()?;
     if text.contains(|c: char| c.is_control() && !"\t\r\n\x1b".contains(c)) {
         return None;

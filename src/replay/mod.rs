@@ -98,7 +98,8 @@ impl Replay {
     pub async fn run(&self, stop: impl Future<Output = ()>, mut report: impl FnMut(&Totals)) -> Totals {
         let mut totals = Totals::new(self.plan.len());
         let moves: Vec<bool> = self.plan.consumers.iter().map(|(scope, _)| !self.unserved.contains(scope)).collect();
-        let mut picks = self.plan.picks.iter().filter(|pick| moves[pick.consumer as usize]).peekable();
+        let picks = &self.plan.picks;
+        let mut places = (0..picks.len()).filter(|place| moves[picks[*place].consumer as usize]).peekable();
         let mut rate = self.options.rate.and_then(|gap| Rate::new(Instant::now(), gap));
         let memory = Semaphore::new(self.plan.at_once());
         // Loads are taken in order, so that the messages are sent in the order in which they died.
@@ -110,13 +111,13 @@ impl Replay {
             let mut wake = None;
             while totals.halt.is_none()
                 && loading.len() + moving.len() < window
-                && let Some(&&pick) = picks.peek()
+                && let Some(pick) = places.peek().map(|place| picks[*place])
             {
                 wake = rate.as_mut().and_then(|rate| rate.take(Instant::now()).err());
                 if wake.is_some() {
                     break;
                 }
-                picks.next();
+                places.next();
                 let memory = &memory;
                 loading.push_back(async move { (memory.acquire().await.ok(), pick.load(&self.dlq).await) });
             }

@@ -27,13 +27,25 @@ use shop::{Order, Shop};
 
 const TEXT: Format = Format { json: false };
 
-pub async fn run() -> anyhow::Result<Verdict> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Keep it running with live traffic, and open the web console
+    #[arg(long)]
+    console: bool,
+    #[command(flatten)]
+    options: super::console::Args,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let stop = serve::stop_signal()?;
     let folder =
         tempfile::Builder::new().prefix("redrive-demo-").tempdir().context("cannot make a temporary folder")?;
     let server = Server::start(folder.path()).await?;
     let told = tokio::select! {
-        told = async { Demo::set_up(&server.url).await?.tell().await } => told,
+        told = async {
+            let demo = Demo::set_up(&server.url).await?;
+            if args.console { demo.stay(&args.options).await } else { demo.tell().await }
+        } => told,
         () = stop => Ok(()),
     };
     server.stop().await;
@@ -41,6 +53,7 @@ pub async fn run() -> anyhow::Result<Verdict> {
 }
 
 struct Demo {
+    config: Config,
     js: JetStream,
     dlq: Shelf,
     lanes: Shelf,
@@ -71,7 +84,7 @@ impl Demo {
         let vitals = Vitals::new(Role::Run, &config)?;
         vitals.lock().js = Some(js.clone());
         tokio::spawn(Sidecar::start(&js, &config, &vitals).await?.run(std::future::pending()));
-        Ok(Self { dlq: Shelf::dlq(&js, &config.streams), lanes: Shelf::lanes(&js, &config.streams), js, shop })
+        Ok(Self { dlq: Shelf::dlq(&js, &config.streams), lanes: Shelf::lanes(&js, &config.streams), js, shop, config })
     }
 
     async fn tell(&self) -> anyhow::Result<()> {
@@ -88,6 +101,27 @@ impl Demo {
         self.outage().await?;
         self.replay().await?;
         say("\nThat is all. The server and its data are removed.")
+    }
+
+    async fn stay(&self, options: &super::console::Args) -> anyhow::Result<()> {
+        self.js
+            .put_consumer("ORDERS", "shipping", &json!({ "durable_name": "shipping", "ack_policy": "explicit" }))
+            .await?;
+        self.publish((1..=600).map(Order::mixed)).await?;
+        self.settled().await?;
+        self.shop.knows_francs.store(true, Relaxed);
+        say(
+            "Orders keep arriving. Billing had a bug with francs, now fixed, so those can be replayed. Nobody serves shipping.",
+        )?;
+        let traffic = async {
+            for order in 601.. {
+                self.publish([if order % 300 == 7 { Order::mixed(order) } else { Order::good(order) }].into_iter())
+                    .await?;
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(20..180))).await;
+            }
+            Ok(())
+        };
+        tokio::try_join!(traffic, super::console::serve(options, &self.js, &self.config)).map(drop)
     }
 
     async fn outage(&self) -> anyhow::Result<()> {

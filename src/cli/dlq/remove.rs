@@ -6,7 +6,7 @@ use serde_json::json;
 use super::change::Args;
 use crate::cli::output::{self, Output};
 use crate::cli::progress::Progress;
-use crate::cli::{Verdict, connect};
+use crate::cli::{Verdict, connect, serve};
 use crate::config::Config;
 use crate::dlq::Shelf;
 use crate::text;
@@ -23,7 +23,9 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
         args.consent.ask("Delete them for good?").await?;
     }
     let (mut progress, mut deleted) = (Progress::new("Deleting", Some(plan.len())), 0);
-    let removal = plan.remove(&dlq, || {
+    let mut interrupted = false;
+    let stop = futures_util::FutureExt::map(serve::stop_signal()?, |()| interrupted = true);
+    let removal = plan.remove(&dlq, stop, || {
         deleted += 1;
         progress.set(deleted);
     });
@@ -31,5 +33,6 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     drop(progress);
     let line = format!("Deleted {}.", text::count(deleted, "entry", "entries"));
     Output::report(args.format, &json!({ "selected": plan.len(), "deleted": deleted }), line)?;
+    anyhow::ensure!(!interrupted, "interrupted; the rest is still in the DLQ");
     Ok(Verdict::Fine)
 }

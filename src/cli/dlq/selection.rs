@@ -54,6 +54,7 @@ impl Args {
             since,
             until,
             limit,
+            after: 0,
         }
     }
 }

@@ -15,9 +15,6 @@ use crate::jetstream::for_a_while;
 use crate::message::{Message, json};
 use crate::text::{self, harmless};
 
-/// More hex than this tells a reader nothing; `--raw` has the rest.
-const MOST_HEX: usize = 4096;
-
 #[derive(clap::Args)]
 pub struct Args {
     /// The entry's number, as `dlq ls` shows it
@@ -57,7 +54,7 @@ fn describe(out: &mut Output, entry: &Entry, message: &Message) -> anyhow::Resul
     let label = record.label();
     out.line(style(harmless(&format!("Entry {}: {}: {label}", entry.number, record.verdict()))).bold())?;
     if record.error.trim() != label && !record.error.trim().is_empty() {
-        section(out, "Error", readable(record.error.as_bytes()))?;
+        section(out, "Error", json::readable_lines(record.error.as_bytes()))?;
     }
     out.line("")?;
     let attempts = text::count(record.attempts.into(), "attempt", "attempts");
@@ -84,7 +81,7 @@ fn describe(out: &mut Output, entry: &Entry, message: &Message) -> anyhow::Resul
         None => section(
             out,
             &format!("Body ({})", text::count(message.body.len() as u64, "byte", "bytes")),
-            readable(&message.body),
+            json::readable_lines(&message.body),
         ),
     }
 }
@@ -92,15 +89,4 @@ fn describe(out: &mut Output, entry: &Entry, message: &Message) -> anyhow::Resul
 fn section(out: &mut Output, title: &str, lines: Vec<String>) -> anyhow::Result<()> {
     out.line(format!("\n{}", style(title).bold()))?;
     lines.iter().try_for_each(|line| out.line(format!("  {}", harmless(&line.replace('\t', "    ")))))
-}
-
-fn readable(bytes: &[u8]) -> Vec<String> {
-    match json::readable(bytes) {
-        Some(text) => text.lines().map(str::to_owned).collect(),
-        None => {
-            let rest = (bytes.len() > MOST_HEX)
-                .then(|| format!("… and {} more bytes; --raw writes them all", bytes.len() - MOST_HEX));
-            text::hex_dump(&bytes[..bytes.len().min(MOST_HEX)]).chain(rest).collect()
-        }
-    }
 }

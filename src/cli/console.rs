@@ -1,0 +1,40 @@
+//! `redrive console`.
+
+use super::output::{self, Output};
+use super::{Verdict, connect, serve};
+use crate::config::{Config, values};
+use crate::console::Console;
+use crate::jetstream::JetStream;
+
+#[derive(clap::Args)]
+#[group(id = "console_options")]
+pub struct Args {
+    /// Where the console listens
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8223", value_parser = values::listen_address)]
+    listen: String,
+    /// Refuse replays and deletes
+    #[arg(long)]
+    read_only: bool,
+}
+
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+    let stop = serve::stop_signal()?;
+    tokio::select! {
+        failed = async { serve(&args, &connect(config).await?, config).await } => failed?,
+        () = stop => {}
+    }
+    Ok(Verdict::Fine)
+}
+
+/// Prints the link, and returns only if it cannot start.
+pub async fn serve(args: &Args, js: &JetStream, config: &Config) -> anyhow::Result<()> {
+    let (link, serving) = Console::open(js, config, &args.listen, args.read_only).await?;
+    output::note(match config.console.token {
+        Some(_) => "The console is open, and will ask for REDRIVE_CONSOLE_TOKEN. Ctrl-C stops it.",
+        None => "The console is open to whoever has this link. Ctrl-C stops it.",
+    });
+    let mut out = Output::new();
+    out.line(link).and_then(|()| out.flush())?;
+    serving.await;
+    Ok(())
+}

@@ -1,0 +1,120 @@
+// Building the page. Strings only ever become text nodes, so nothing from a message can be markup.
+
+/** @typedef {Node | string | false | null | undefined} Child */
+/** @typedef {Record<string, string | boolean | ((event: Event) => unknown)>} Attributes */
+
+/**
+ * Control characters and those that reorder text are spelled out, so that a value cannot pose as another.
+ * @param {Element} parent
+ * @param {...Child} children
+ */
+export function fill(parent, ...children) {
+  const spell = (/** @type {string} */ c) => ("\n\t".includes(c) ? c : `\\u{${c.charCodeAt(0).toString(16)}}`);
+  const plain = (/** @type {string} */ text) => text.replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, spell);
+  parent.replaceChildren(...children.flatMap((child) => (child ? [typeof child === "string" ? plain(child) : child] : [])));
+}
+
+/**
+ * @template {Element} E
+ * @param {E} element
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
+function build(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name, value);
+    else if (value !== false) element.setAttribute(name, value === true ? "" : value);
+  }
+  fill(element, ...children);
+  return element;
+}
+
+/**
+ * An attribute whose value is a function listens for the event of that name.
+ * @template {keyof HTMLElementTagNameMap} K
+ * @param {K} tag
+ * @param {Attributes} attributes
+ * @param {...Child} children
+ */
+export function h(tag, attributes = {}, ...children) {
+  return build(document.createElement(tag), attributes, children);
+}
+
+/** @param {string} tag @param {Attributes} attributes @param {...Child} children */
+export function svg(tag, attributes, ...children) {
+  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/** @param {string} label @param {() => unknown} click */
+export function button(label, click, kind = "") {
+  return h("button", { type: "button", class: kind, click }, label);
+}
+
+/** @param {string} text */
+export function badge(text, kind = text) {
+  return h("span", { class: `badge ${kind}` }, text);
+}
+
+/** @param {string} title @param {...Child} advice */
+export function notice(title, ...advice) {
+  return h("div", { class: "notice", role: "status" }, h("h2", {}, title), h("p", { class: "quiet" }, ...advice));
+}
+
+/** @param {[string, string, string?][]} all Each is a label, a value and a colour. */
+export function figures(all) {
+  const one = (/** @type {[string, string, string?]} */ [label, value, kind]) =>
+    h("div", {}, h("b", { class: kind ?? "" }, value), h("span", { class: "quiet small" }, label));
+  return h("div", { class: "figures" }, ...all.map(one));
+}
+
+/**
+ * @template Row
+ * @param {Row[]} rows
+ * @param {[string, string, (row: Row) => Child | Child[]][]} columns Each is a title, a class and the cell.
+ */
+export function table(rows, columns) {
+  const line = (/** @type {Row} */ row) =>
+    h("tr", {}, ...columns.map(([title, kind, cell]) => h("td", { class: kind, "data-title": title }, ...[cell(row)].flat())));
+  const titles = columns.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title));
+  return h("table", {}, h("thead", {}, h("tr", {}, ...titles)), h("tbody", {}, ...rows.map(line)));
+}
+
+/** @param {string} view @param {Record<string, string> | URLSearchParams} query */
+export function link(view, query = {}) {
+  const text = new URLSearchParams(query).toString();
+  return `#/${view}${text && `?${text}`}`;
+}
+
+/** @param {number} value */
+export function number(value) {
+  return value.toLocaleString("en", { maximumFractionDigits: Math.abs(value) < 10 ? 1 : 0 });
+}
+
+/** @param {number} amount @param {string} one @param {string} many */
+export function count(amount, one, many) {
+  return `${number(amount)} ${amount === 1 ? one : many}`;
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  if (seconds < 1) return `${number(seconds * 1000)} ms`;
+  if (seconds < 120) return `${number(seconds)} s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} d`;
+}
+
+/** @param {string} time */
+export function ago(time) {
+  const seconds = Math.round((Date.now() - Date.parse(time)) / 1000);
+  return h("time", { datetime: time, title: time }, seconds < 1 ? "just now" : `${duration(seconds)} ago`);
+}
+
+/** @param {{reason: string, status: number | null}} death */
+export function reason(death) {
+  return badge([death.reason, death.status ?? ""].join(" ").trim(), death.reason === "rejected" ? "warning" : "critical");
+}
+
+/** @param {string} text */
+export function clip(text, most = 160) {
+  return text.length > most ? `${text.slice(0, most)}…` : text;
+}
