@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use hyper::header::{ALLOW, HeaderValue};
 use hyper::{Method, StatusCode};
 use tokio::net::TcpListener;
 use tracing::info;
@@ -27,7 +28,9 @@ pub async fn start(address: &str, vitals: &Vitals, dlq: String) -> anyhow::Resul
 
 async fn answer(request: Request, vitals: Vitals, dlq: String) -> Response {
     if ![Method::GET, Method::HEAD].contains(request.method()) {
-        return web::response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n");
+        let mut refusal = web::response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n");
+        refusal.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+        return refusal;
     }
     match request.uri().path() {
         // The process has one thread, so answering at all shows that its work is not stuck.

@@ -14,7 +14,11 @@ pub struct Args {
 
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     let address = config.admin_addr.as_deref().context("REDRIVE_ADMIN_ADDR is off, so there is nothing to ask")?;
-    let address = address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:");
+    let address = match address.rsplit_once(':') {
+        Some(("0.0.0.0", port)) => format!("127.0.0.1:{port}"),
+        Some(("[::]", port)) => format!("[::1]:{port}"),
+        _ => address.to_owned(),
+    };
     let answer = crate::web::get(&address, if args.ready { "/readyz" } else { "/healthz" }).await;
     let (status, body) = answer.with_context(|| format!("nothing answers on {address} (REDRIVE_ADMIN_ADDR)"))?;
     ensure!(status.is_success(), "{status}: {}", crate::text::clip(String::from_utf8_lossy(&body).trim(), 300));

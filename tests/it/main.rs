@@ -3,18 +3,22 @@
 
 mod support;
 
+mod admin;
 mod answers;
 mod batch;
 mod batch_faults;
 mod binding;
 mod catcher;
+mod cli;
 mod demo;
 mod dlq;
 mod doctor;
 mod format;
 mod identity;
+mod monitoring;
 mod outage;
 mod overload;
+mod permissions;
 mod pulling;
 mod reconnect;
 mod replay;

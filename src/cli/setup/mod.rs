@@ -13,6 +13,7 @@ use crate::catcher::{self, Kind};
 use crate::config::{Config, Invalid, Scope};
 use crate::dlq::{Shelf, shelf_config};
 use crate::jetstream::for_a_while;
+use crate::jetstream::info::Retention;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +38,8 @@ enum Printable {
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     let (object, text) = match (args.print, args.role) {
         (None, _) => create(config).await?,
-        (Some(Printable::Nack), _) => nack(config)?,
+        (Some(Printable::Nack), None) => nack(config)?,
+        (Some(Printable::Nack), Some(_)) => Err(Invalid::one("--role goes with --print permissions; leave it out"))?,
         (Some(Printable::Permissions), Some(role)) => permissions::print(role, config),
         (Some(Printable::Permissions), None) => {
             Err(Invalid::one("say whose permissions: --role run, watch, operator or doctor"))?
@@ -60,24 +62,31 @@ async fn create(config: &Config) -> anyhow::Result<(Value, String)> {
         let capturing = js.stream_names(Some(&kind.subject(&config.scope))).await?;
         streams.extend(capturing.into_iter().filter(|name| !streams.contains(name)).collect::<Vec<_>>());
     }
-    let line = |name: &String| match (before.contains(name), settings.namespace.owns(name)) {
-        (false, _) => format!("{name}: created\n"),
-        (true, true) => format!("{name}: exists, and is left as it is\n"),
-        (true, false) => format!(
-            "{name}: captures the advisories already, so redrive will read it; grant rights on it in place of {}\n",
-            settings.namespace.advisory_stream()
-        ),
-    };
+    let own = settings.namespace.advisory_stream();
+    let mut text = String::new();
+    for name in &streams {
+        let state = if !before.contains(name) {
+            "created".into()
+        } else if settings.namespace.owns(name) {
+            "exists, and keeps its limits".into()
+        } else if js.stream(name).await?.is_some_and(|info| info.config.retention != Retention::Limits) {
+            "captures advisories already, but redrive cannot read it, and will miss those sent while it is not running; give it limits retention".into()
+        } else {
+            let how = if streams.contains(&own) { "as well as" } else { "in place of" };
+            format!("captures advisories already, so redrive will read it; grant rights on it {how} {own}")
+        };
+        writeln!(text, "{name}: {state}")?;
+    }
     let objects: Vec<Value> =
         streams.iter().map(|name| json!({ "name": name, "created": !before.contains(name) })).collect();
-    Ok((json!({ "streams": objects }), streams.iter().map(line).collect()))
+    Ok((json!({ "streams": objects }), text))
 }
 
 fn nack(config: &Config) -> anyhow::Result<(Value, String)> {
     let settings = &config.streams;
     let advisories = catcher::advisory_stream(settings, &Kind::ALL.map(|kind| kind.subject(&Scope::default())));
     let (mut items, mut yaml) =
-        (Vec::new(), "# Leave out the last one if another stream captures those advisories.\n".to_owned());
+        (Vec::new(), "# On a single server, print this with --dlq-replicas 1.\n# Leave out the last one if another stream captures those advisories.\n".to_owned());
     for stream in [shelf_config(settings, true), shelf_config(settings, false), advisories] {
         let mut spec = json!({});
         for field in ["name", "description", "subjects", "storage", "retention", "discard"] {
@@ -93,6 +102,8 @@ fn nack(config: &Config) -> anyhow::Result<(Value, String)> {
         // Deleting the resource must not take the dead letters with it.
         spec["preventDelete"] = true.into();
         let name = spec["name"].as_str().unwrap_or_default().to_lowercase().replace('_', "-");
+        // Kubernetes wants a letter or a digit first.
+        let name = name.trim_start_matches('-');
         write!(yaml, "---\napiVersion: jetstream.nats.io/v1beta2\nkind: Stream\nmetadata:\n  name: {name}\nspec:\n")?;
         spec.as_object().into_iter().flatten().try_for_each(|(field, value)| writeln!(yaml, "  {field}: {value}"))?;
         items.push(json!({ "apiVersion": "jetstream.nats.io/v1beta2", "kind": "Stream", "metadata": { "name": name }, "spec": spec }));

@@ -82,7 +82,7 @@ fn rights(role: Role, config: &Config) -> Rights {
                 "$SRV.STATS.{redrive,redrive-watch}",
             ],
             subscribe: vec!["{NS}.outcome.*.*"],
-            note: "--republish and --to also need their subjects, {API}.STREAM.LIST and {API}.CONSUMER.LIST.*.",
+            note: "--republish and --to also need their subjects, {API}.STREAM.LIST, {API}.CONSUMER.LIST.* and {API}.STREAM.MSG.GET on the target stream.",
         },
         Role::Doctor => Rights {
             publish: vec![

@@ -56,6 +56,11 @@ impl Server {
         self.process.is_some()
     }
 
+    /// What it has logged since its last start.
+    pub fn log(&self) -> String {
+        self.process.as_ref().expect("a running server").stderr()
+    }
+
     /// Ends it as a crash would.
     pub async fn kill(&mut self) {
         self.process.take().expect("a running server").kill().await;

@@ -1,0 +1,101 @@
+# promtool test rules config/prometheus/alerts.test.yml
+rule_files: [alerts.yml]
+tests:
+  - name: failed writes fire when they last, and one hiccup does not
+    interval: 1m
+    input_series:
+      - {series: 'redrive_dlq_write_failures_total{instance="a"}', values: 0+60x20}
+      - {series: 'redrive_dlq_write_failures_total{instance="b"}', values: 0 3x19}
+    alert_rule_test:
+      - {alertname: RedriveDlqWritesFailing, eval_time: 4m}
+      - alertname: RedriveDlqWritesFailing
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: Dead letters cannot be stored, and work stops as they pile up. The log says why.
+  - name: a reconnect is not an alert
+    interval: 1m
+    input_series:
+      - {series: 'redrive_ready{instance="a"}', values: 0x20}
+      - {series: 'redrive_ready{instance="b"}', values: 0 0 1x18}
+    alert_rule_test:
+      - {alertname: RedriveNotReady, eval_time: 4m}
+      - alertname: RedriveNotReady
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: Not connected to NATS, or the consumer is gone. /readyz says which.
+  - name: an outage counts as one while its state changes
+    interval: 1m
+    input_series:
+      - {series: 'redrive_app_state{instance="a", state="healthy"}', values: 0x20}
+      - {series: 'redrive_app_state{instance="a", state="down"}', values: 1x3 0x16}
+      - {series: 'redrive_app_state{instance="a", state="busy"}', values: 0x3 1x16}
+      - {series: 'redrive_app_state{instance="b", state="healthy"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: RedriveAppUnhealthy, eval_time: 4m}
+      - alertname: RedriveAppUnhealthy
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: The app is down, busy or failing. `redrive status` gives the cause.
+  - name: new dead letters fire once for all reasons, and old ones do not
+    interval: 1m
+    input_series:
+      - {series: 'redrive_dead_letters_total{instance="a", reason="failed"}', values: 0x5 1x14}
+      - {series: 'redrive_dead_letters_total{instance="a", reason="rejected"}', values: 0x5 2x14}
+      - {series: 'redrive_dead_letters_total{instance="b", reason="failed"}', values: 9x20}
+    alert_rule_test:
+      - {alertname: RedriveDeadLetters, eval_time: 4m}
+      - alertname: RedriveDeadLetters
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: There are new dead letters. Start with `redrive dlq stats`.
+  - name: a backlog that is small or shrinking is fine
+    interval: 1m
+    input_series:
+      - {series: 'redrive_consumer_pending{instance="a"}', values: 2000+100x20}
+      - {series: 'redrive_consumer_pending{instance="b"}', values: 9000-100x20}
+      - {series: 'redrive_consumer_pending{instance="c"}', values: 0+1x20}
+    alert_rule_test:
+      - {alertname: RedriveBacklogGrowing, eval_time: 10m}
+      - alertname: RedriveBacklogGrowing
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: The consumer is falling behind. `redrive doctor` says why.
+  - name: a filling DLQ fires once for a job, and an unlimited one never
+    interval: 1m
+    input_series:
+      - {series: 'redrive_dlq_bytes{job="shop", instance="a"}', values: 50x5 90x14}
+      - {series: 'redrive_dlq_max_bytes{job="shop", instance="a"}', values: 100x20}
+      - {series: 'redrive_dlq_bytes{job="shop", instance="b"}', values: 50x5 90x14}
+      - {series: 'redrive_dlq_max_bytes{job="shop", instance="b"}', values: 100x20}
+      - {series: 'redrive_dlq_bytes{job="other", instance="c"}', values: 90x20}
+      - {series: 'redrive_dlq_max_bytes{job="other", instance="c"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: RedriveDlqNearlyFull, eval_time: 7m}
+      - alertname: RedriveDlqNearlyFull
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: shop, severity: warning}
+            exp_annotations:
+              summary: The DLQ is over 80% full. Replay or delete entries, or raise its limit.
+  - name: an entry is neglected after three days
+    interval: 1m
+    input_series:
+      - {series: 'redrive_dlq_oldest_entry_age_seconds{job="shop", instance="a"}', values: 258900+60x20}
+    alert_rule_test:
+      - {alertname: RedriveDeadLettersNeglected, eval_time: 4m}
+      - alertname: RedriveDeadLettersNeglected
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: shop, severity: info}
+            exp_annotations:
+              summary: A dead letter is over three days old. Replay or delete it.

@@ -1,0 +1,46 @@
+# Alert rules for redrive. docs/monitoring.md explains the metrics.
+# Every process reports the whole DLQ, so the rules about it take the maximum of a job.
+groups:
+  - name: redrive
+    rules:
+      - alert: RedriveDlqWritesFailing
+        expr: increase(redrive_dlq_write_failures_total[2m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Dead letters cannot be stored, and work stops as they pile up. The log says why.
+      - alert: RedriveNotReady
+        expr: redrive_ready == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Not connected to NATS, or the consumer is gone. /readyz says which.
+      # The state may change within one outage, which must not restart the clock.
+      - alert: RedriveAppUnhealthy
+        expr: max without (state) (redrive_app_state{state="healthy"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The app is down, busy or failing. `redrive status` gives the cause.
+      - alert: RedriveDeadLetters
+        expr: sum without (reason) (increase(redrive_dead_letters_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: There are new dead letters. Start with `redrive dlq stats`.
+      - alert: RedriveBacklogGrowing
+        expr: redrive_consumer_pending > 1000 and deriv(redrive_consumer_pending[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The consumer is falling behind. `redrive doctor` says why.
+      - alert: RedriveDlqNearlyFull
+        expr: max by (job) (redrive_dlq_bytes / (redrive_dlq_max_bytes > 0)) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The DLQ is over 80% full. Replay or delete entries, or raise its limit.
+      - alert: RedriveDeadLettersNeglected
+        expr: max by (job) (redrive_dlq_oldest_entry_age_seconds) > 3 * 86400
+        labels: {severity: info}
+        annotations:
+          summary: A dead letter is over three days old. Replay or delete it.
