@@ -58,7 +58,8 @@ fn rights(role: Role, config: &Config) -> Rights {
                 "{NS}.{sidecar,outcome}.{S}.{C}",
                 "$SRV.*{,.redrive,.redrive.*}",
             ],
-            note: "If the sidecar is to create its consumer, print this with --create-consumer.",
+            note: "If the sidecar is to create its consumer, print this with --create-consumer.\n\
+                   # allow_responses slows server 2.9 down; there, allow publishing to the operators' inboxes instead.",
         },
         Role::Watch => Rights {
             publish: [
