@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 
 use super::output::{Format, Output};
 use super::{Verdict, connect, dlq, serve};
-use crate::config::{Config, Pairs, Sources};
+use crate::config::{Config, Pairs, Scope, Sources};
 use crate::dlq::{Plan, Selection, Shelf};
 use crate::jetstream::JetStream;
 use crate::message::Headers;
@@ -121,7 +121,8 @@ impl Demo {
             }
             Ok(())
         };
-        tokio::try_join!(traffic, super::console::serve(options, &self.js, &self.config)).map(drop)
+        let config = Config { scope: Scope::default(), ..self.config.clone() };
+        tokio::try_join!(traffic, super::console::serve(options, &self.js, &config)).map(drop)
     }
 
     async fn outage(&self) -> anyhow::Result<()> {
