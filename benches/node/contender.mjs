@@ -10,6 +10,7 @@ const seen = new Uint8Array(Number(last) + 1).fill(1, 0, Number(first));
 let left = seen.length - Number(first);
 let began = 0;
 
+/** @type {(sequence: number, body: string) => void} */
 function handle(sequence, body) {
   began ||= (performance.timeOrigin + performance.now()) / 1000;
   if (Number(JSON.parse(body).order) !== sequence) throw new Error(`message ${sequence} has another's body`);
@@ -18,8 +19,10 @@ function handle(sequence, body) {
   if (--left === 0) console.error(`done ${JSON.stringify({ began })}`);
 }
 
+/** @type {(socket: string) => void} */
 function app(socket) {
   const server = createServer((request, response) => {
+    /** @type {Buffer[]} */
     const chunks = [];
     request.on("data", (chunk) => chunks.push(chunk));
     request.on("end", () => {
@@ -33,6 +36,7 @@ function app(socket) {
   server.listen(socket, () => console.error("ready"));
 }
 
+/** @type {(url: string, name: string, fetch: string) => Promise<void>} */
 async function native(url, name, fetch) {
   const consumer = await jetstream(await connect({ servers: url })).consumers.get("ORDERS", name);
   console.error("ready");
@@ -46,4 +50,5 @@ async function native(url, name, fetch) {
   });
 }
 
-await (role === "app" ? app : native)(...rest);
+if (role === "app") app(rest[0]);
+else await native(rest[0], rest[1], rest[2]);
