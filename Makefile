@@ -46,3 +46,13 @@ lint:
 bench:
 	@$(WITH_SERVER) ROUNDS="$(ROUNDS)" SIZES="$(SIZES)" \
 		cargo bench --locked --profile $(PROFILE) --bench bench -- $(BENCH)
+
+# The fault campaign. With no variables, a one-minute slice; FULL=1 is every server and retention, JOBS at a time.
+# One run: `make chaos SEED=7 SERVER=2.10 RETENTION=workqueue BATCH=20 MAX_DELIVER=5 SECONDS=30 RATE=500`.
+# REDRIVE_BIN names another binary to try. Without it, FULL=1 makes a release build.
+CHAOS_VARIABLES = SEED SERVER RETENTION BATCH MAX_DELIVER SECONDS RATE REDRIVE_BIN FULL JOBS
+
+.PHONY: chaos
+chaos:
+	@cargo test --locked $(if $(REDRIVE_BIN),,$(if $(filter 1,$(FULL)),--release)) --test chaos -- \
+		$(foreach name,$(CHAOS_VARIABLES),"$(name)=$($(name))")

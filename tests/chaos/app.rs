@@ -1,0 +1,142 @@
+//! The app, as a process of its own. It writes down what it accepts before it answers.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::message::{self, Kind};
+use crate::process::lock;
+
+/// In the answer to every message that fails by its own fault.
+pub const BAD: &str = "bad order";
+/// Starts the answer in an outage. The number of requests with new messages that it has failed follows.
+pub const OUTAGE: &str = "outage ";
+/// A line of the record, in place of a number, for a body that nobody published.
+pub const CORRUPT: &str = "corrupt";
+
+#[derive(Default, Deserialize)]
+struct Item {
+    id: String,
+    attempt: u64,
+    replays: u64,
+    data: Option<String>,
+    data_base64: Option<String>,
+    #[serde(skip)]
+    body: Vec<u8>,
+}
+
+struct App {
+    seed: u64,
+    record: File,
+    /// While one of these files exists, every answer is 500.
+    outages: [PathBuf; 2],
+    sightings: Mutex<HashMap<u64, u64>>,
+    refused: Mutex<(HashSet<String>, u64)>,
+}
+
+pub fn serve(seed: u64, home: &Path, name: &str) {
+    let app = App {
+        seed,
+        record: File::options().create(true).append(true).open(home.join(format!("{name}.accepted"))).unwrap(),
+        outages: [name, "all"].map(|name| home.join(format!("{name}.outage"))),
+        sightings: Default::default(),
+        refused: Default::default(),
+    };
+    let socket = home.join(format!("{name}.sock"));
+    let _ = fs::remove_file(&socket);
+    let listener = UnixListener::bind(socket).unwrap();
+    std::thread::scope(|scope| {
+        for stream in listener.incoming().flatten() {
+            scope.spawn(|| app.converse(stream));
+        }
+    });
+}
+
+impl App {
+    fn converse(&self, stream: UnixStream) -> io::Result<()> {
+        let mut reader = BufReader::new(&stream);
+        loop {
+            let (mut item, mut length, mut line) = (Item::default(), 0, Vec::new());
+            while line != b"\r\n" {
+                line.clear();
+                if reader.read_until(b'\n', &mut line)? == 0 {
+                    return Ok(());
+                }
+                let text = String::from_utf8_lossy(&line);
+                let Some((name, value)) = text.split_once(':') else { continue };
+                match name.to_ascii_lowercase().as_str() {
+                    "content-length" => length = value.trim().parse().unwrap(),
+                    "redrive-id" => item.id = value.trim().into(),
+                    "redrive-attempt" => item.attempt = value.trim().parse().unwrap(),
+                    "redrive-replays" => item.replays = value.trim().parse().unwrap(),
+                    _ => {}
+                }
+            }
+            item.body = vec![0; length];
+            reader.read_exact(&mut item.body)?;
+            let (status, text) = match item.body.first() {
+                None => self.answer(&[], false),
+                Some(b'[') => self.answer(&batch(&item.body), true),
+                Some(_) => self.answer(&[item], false),
+            };
+            let answer = format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{text}", text.len());
+            (&stream).write_all(answer.as_bytes())?;
+        }
+    }
+
+    fn answer(&self, items: &[Item], is_batch: bool) -> (u16, String) {
+        if self.outages.iter().any(|flag| flag.exists()) {
+            let (seen, requests) = &mut *lock(&self.refused);
+            let new =
+                items.iter().filter(|item| item.attempt == 1 && item.replays == 0 && seen.insert(item.id.clone()));
+            *requests += u64::from(new.count() > 0);
+            return (500, format!("{OUTAGE}{requests}"));
+        }
+        *lock(&self.refused) = Default::default();
+        let (mut accepted, mut failed) = (String::new(), Vec::new());
+        for item in items {
+            let number = message::number_of(&item.body);
+            let Some(number) = number.filter(|number| message::make(self.seed, *number).body == item.body) else {
+                accepted += &format!("{CORRUPT} {}\n", item.id);
+                continue;
+            };
+            match message::kind(self.seed, number) {
+                Kind::Broken => return (500, BAD.into()),
+                Kind::Rejected => failed.push((item, 422, BAD)),
+                Kind::Fixable if item.replays == 0 => failed.push((item, 422, BAD)),
+                Kind::Flaky if self.sight(number) <= 1 + number % 2 => failed.push((item, 500, "flaky")),
+                _ => accepted += &format!("{number}\n"),
+            }
+        }
+        (&self.record).write_all(accepted.as_bytes()).unwrap();
+        match failed.first() {
+            None => (200, String::new()),
+            Some((_, status, error)) if !is_batch => (*status, (*error).into()),
+            Some(_) => {
+                let failed =
+                    failed.iter().map(|(item, status, error)| json!({"id": item.id, "status": status, "error": error}));
+                (207, json!({"failed": failed.collect::<Vec<_>>()}).to_string())
+            }
+        }
+    }
+
+    fn sight(&self, number: u64) -> u64 {
+        *lock(&self.sightings).entry(number).and_modify(|count| *count += 1).or_insert(1)
+    }
+}
+
+fn batch(body: &[u8]) -> Vec<Item> {
+    let mut items: Vec<Item> = serde_json::from_slice(body).unwrap();
+    for item in &mut items {
+        let binary = item.data_base64.take().map(|text| BASE64_STANDARD.decode(text).unwrap());
+        item.body = binary.or(item.data.take().map(String::into_bytes)).unwrap();
+    }
+    items
+}

@@ -1,0 +1,145 @@
+//! Checks 1 to 3: what became of every confirmed message.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::app::{CORRUPT, OUTAGE};
+use crate::format::Entry;
+use crate::message::{self, Kind};
+use crate::native::Verdict;
+use crate::process::lock;
+use crate::world::{NATIVE, ORDERS, SIDECARS, World};
+
+/// The failures that docs/outages.md needs to see before it knows an outage from bad messages.
+const ENOUGH_TRAFFIC: u64 = 10;
+
+pub fn check(world: &World, dlq: &[Entry], lanes: &[Entry]) {
+    let confirmed = lock(&world.confirmed).clone();
+    let numbers = confirmed.iter().map(|&(number, sequence)| ((stream_of(number), sequence), number)).collect();
+    for entries in lock(&world.deleted).iter().map(Vec::as_slice).chain([dlq]) {
+        one_entry_per_death(world, entries);
+        entries.iter().for_each(|entry| deserved(world, entry, &numbers));
+    }
+    let kept: HashSet<_> = dlq.iter().chain(lanes).filter_map(|entry| whole(world, entry)).collect();
+    let named: HashSet<_> = dlq.iter().chain(lanes).map(|entry| (entry.stream.as_str(), entry.sequence)).collect();
+    let (accepted, verdicts, forfeited) = (accepted(world), lock(&world.verdicts), lock(&world.forfeited).clone());
+    world.count("messages", confirmed.len() as u64);
+    world.count("entries", dlq.len() as u64);
+    world.count("entries_in_parts", dlq.iter().filter(|entry| !entry.get("Parts").is_empty()).count() as u64);
+    world.count("entries_replayed", dlq.iter().filter(|entry| entry.get("Replays") != "0").count() as u64);
+    for (number, sequence) in confirmed {
+        let (stream, verdict) = (stream_of(number), verdicts.get(&number));
+        if accepted.contains(&number) || verdict == Some(&Verdict::Accepted) {
+            continue;
+        }
+        let (is_kept, has_entry) = (kept.contains(&number), named.contains(&(stream, sequence)));
+        if !is_kept && forfeited.contains(&(stream.to_owned(), sequence)) {
+            world.count("deleted_with_the_dlq", 1);
+        } else if stream == NATIVE {
+            watched(world, verdict, is_kept, has_entry);
+        } else if !is_kept {
+            missing(world, number, sequence, has_entry);
+        }
+    }
+}
+
+fn stream_of(number: u64) -> &'static str {
+    if message::is_native(number) { NATIVE } else { ORDERS }
+}
+
+fn accepted(world: &World) -> HashSet<u64> {
+    let mut accepted = HashSet::new();
+    for app in 0..SIDECARS {
+        for line in std::fs::read_to_string(world.record_of(app)).unwrap().lines() {
+            if line.contains(CORRUPT) {
+                world.fail("1 whole", format!("app{app} got a body that nobody published: {line}"));
+            } else if line.parse().is_ok_and(|number| !accepted.insert(number)) {
+                world.count("repeats", 1);
+            }
+        }
+    }
+    accepted
+}
+
+/// The number of the message that the entry holds, byte for byte.
+fn whole(world: &World, entry: &Entry) -> Option<u64> {
+    let number = entry.message.as_ref().and_then(|copy| {
+        let number = message::number_of(&copy.body)?;
+        let original = message::make(world.settings.seed, number);
+        (copy.subject == original.subject && copy.headers == original.headers && copy.body == original.body)
+            .then_some(number)
+    });
+    if number.is_none() && entry.get("Payload-Missing").is_empty() {
+        let fault = if entry.message.is_some() { "differs from what was published" } else { "lacks a part" };
+        world.fail("1 whole", format!("{} {fault}", entry.place));
+    }
+    number
+}
+
+/// What `watch` misses is measured, not judged: it promises nothing.
+fn watched(world: &World, verdict: Option<&Verdict>, is_kept: bool, has_entry: bool) {
+    let death = match verdict {
+        Some(Verdict::Terminated) => "terminated",
+        None if !has_entry => return world.count("native_never_delivered", 1),
+        _ => "exhausted",
+    };
+    world.count(&format!("watch_{death}"), 1);
+    if !is_kept {
+        world.count(&format!("watch_{death}_{}", if has_entry { "no_payload" } else { "no_entry" }), 1);
+    }
+}
+
+/// redrive can lose a message only by acknowledging it. Any other the server has dropped, or is still holding.
+fn missing(world: &World, number: u64, sequence: u64, has_entry: bool) {
+    let tap = lock(&world.tap);
+    let (kind, deliveries) = (message::kind(world.settings.seed, number), tap.delivered.get(&number).copied());
+    let text =
+        format!("message {number} ({kind:?}, {ORDERS} sequence {sequence}, {} deliveries)", deliveries.unwrap_or(0));
+    let figure = match deliveries {
+        _ if tap.acknowledged.contains(&number) && !(has_entry && world.settings.max_deliver > 0) => {
+            world.fail("1 lost", format!("{text} was acknowledged, but neither processed nor kept"));
+            "lost"
+        }
+        _ if world.settings.max_deliver > 0 && has_entry => "max_deliver_no_payload",
+        Some(_) if world.settings.max_deliver > 0 => "max_deliver_no_entry",
+        Some(_) => "server_never_redelivered",
+        None => "server_never_delivered",
+    };
+    world.log(&format!("{figure}: {text}"));
+    world.count(figure, 1);
+}
+
+fn one_entry_per_death(world: &World, entries: &[Entry]) {
+    let mut deaths = HashMap::new();
+    for entry in entries {
+        let death = ["Stream", "Consumer", "Sequence", "Replays"].map(|name| entry.get(name));
+        let others: &mut Vec<&Entry> = deaths.entry(death).or_default();
+        // An entry without its payload has no publish time to set it apart.
+        let times = |other: &Entry| [other.get("Published"), entry.get("Published")];
+        if let Some(other) =
+            others.iter().find(|other| matches!(times(other), [a, b] if a == b || a.is_empty() || b.is_empty()))
+        {
+            world.fail("2 twice", format!("{} and {} are one death", other.place, entry.place));
+        }
+        others.push(entry);
+    }
+}
+
+fn deserved(world: &World, entry: &Entry, numbers: &HashMap<(&str, u64), u64>) {
+    let copied = entry.message.as_ref().and_then(|copy| message::number_of(&copy.body));
+    let Some(number) = copied.or(numbers.get(&(entry.stream.as_str(), entry.sequence)).copied()) else { return };
+    let kind = message::kind(world.settings.seed, number);
+    if entry.stream != ORDERS || !matches!(kind, Kind::Good | Kind::Flaky) {
+        return;
+    }
+    let [reason, error, attempts, died] = ["Reason", "Error", "Attempts", "Died"].map(|name| entry.get(name));
+    let text = format!("{}, {kind:?}, died at {died} after {attempts} attempts: {reason} {error:?}", entry.place);
+    let traffic = error.strip_prefix(OUTAGE).and_then(|count| count.parse::<u64>().ok());
+    if world.settings.max_deliver > 0 {
+        world.count("max_deliver_good_dead", 1);
+    } else if traffic.is_some_and(|requests| requests < ENOUGH_TRAFFIC) {
+        world.log(&format!("in an outage with little traffic: {text}"));
+        world.count("dead_in_quiet_outage", 1);
+    } else {
+        world.fail("3 undeserved", text);
+    }
+}

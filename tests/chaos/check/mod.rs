@@ -1,0 +1,6 @@
+//! The checker.
+
+pub mod exits;
+pub mod growth;
+pub mod messages;
+pub mod resume;

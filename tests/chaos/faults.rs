@@ -1,0 +1,148 @@
+//! Does each fault, and undoes it. Faults overlap, except on one victim, where they take turns.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use tokio::time::sleep;
+
+use crate::cluster::within;
+use crate::dlq;
+use crate::plan::{Fault, Planned};
+use crate::process::{Process, lock};
+use crate::proxy::State;
+use crate::world::{BILLING, DLQ, LANES, NATIVE, ORDERS, SIDECARS, WORKER, World};
+
+const TIME_TO_STOP: Duration = Duration::from_secs(20);
+
+/// A fault is counted only if it struck.
+pub async fn inflict(world: Arc<World>, planned: Planned) {
+    sleep(planned.at).await;
+    let name = format!("{:?}", planned.fault);
+    world.log(&format!("{name} is due"));
+    let struck = strike(&world, planned).await.is_some();
+    world.log(&format!("{name} {}", if struck { "is over" } else { "missed" }));
+    if struck {
+        *lock(&world.report).faults.entry(name).or_default() += 1;
+    }
+}
+
+async fn strike(world: &World, Planned { fault, choice, length, .. }: Planned) -> Option<()> {
+    let cluster = &world.cluster;
+    // The first sidecar and watcher are never ended, so that their growth can be measured.
+    let pick = |all: &[Arc<Process>], spare_first: bool| {
+        let victims = &all[usize::from(spare_first)..];
+        victims[choice % victims.len()].clone()
+    };
+    match fault {
+        Fault::Sidecar(signal) => upset(world, &pick(&world.sidecars, signal != Signal::SIGSTOP), signal, length).await,
+        Fault::Watcher(signal) => upset(world, &pick(&world.watchers, signal != Signal::SIGSTOP), signal, length).await,
+        Fault::App(signal) => upset(world, &pick(&world.apps, false), signal, length).await,
+        Fault::Server(signal) => upset(world, &pick(&cluster.nodes, false), signal, length).await,
+        Fault::Replay(signal) => {
+            let replay = world.replay("replay-victim", "20/s");
+            sleep(length / 10).await;
+            let struck = replay.signal(signal);
+            if signal == Signal::SIGSTOP {
+                sleep(length).await;
+                replay.signal(Signal::SIGCONT);
+            }
+            replay.wait(length).await;
+            struck.then_some(())
+        }
+        Fault::OutageOfOneApp | Fault::OutageOfAllApps => {
+            let app = pick(&world.apps, false);
+            let name = if matches!(fault, Fault::OutageOfAllApps) { "all" } else { &app.name };
+            let flag = world.home.join(format!("{name}.outage"));
+            fs::File::create_new(&flag).ok()?;
+            sleep(length).await;
+            fs::remove_file(flag).ok()
+        }
+        Fault::StreamStepDown => {
+            let stream = [ORDERS, ORDERS, DLQ, DLQ, NATIVE, LANES, "REDRIVE_ADVISORIES"][choice % 7];
+            step_down(world, &format!("STREAM.LEADER.STEPDOWN.{stream}")).await
+        }
+        Fault::ConsumerStepDown => {
+            let (stream, consumer) = if choice.is_multiple_of(4) { (NATIVE, WORKER) } else { (ORDERS, BILLING) };
+            step_down(world, &format!("CONSUMER.LEADER.STEPDOWN.{stream}.{consumer}")).await
+        }
+        Fault::MetaStepDown => within(6, || cluster.depose_meta_leader()).await,
+        Fault::RollingRestart => {
+            for node in &cluster.nodes {
+                upset(world, node, Signal::SIGUSR2, Duration::ZERO).await;
+                sleep(length).await;
+            }
+            Some(())
+        }
+        Fault::LinkCut => spoil(world, choice, State::Cut, length / 2).await,
+        Fault::LinkDelayed => spoil(world, choice, State::Delayed(length / 15), length).await,
+        Fault::LinkSilent => spoil(world, choice, State::Silent, length / 2).await,
+        Fault::DlqFull => {
+            let _turn = world.dlq_turn.lock().await;
+            let filled = dlq::fill(world).await;
+            if filled.is_some() {
+                sleep(length / 2).await;
+                // It is now holding messages that it cannot copy: the moment at which an early ack would lose them.
+                upset(world, &pick(&world.sidecars, true), Signal::SIGKILL, length / 2).await;
+            }
+            dlq::make_room(world).await;
+            filled
+        }
+        Fault::DlqLeaderless => {
+            let endpoint = format!("STREAM.INFO.{DLQ}");
+            let (leader, _) = within(6, || cluster.any().led(&endpoint)).await?;
+            upset(world, &cluster.nodes[leader], Signal::SIGKILL, length).await
+        }
+        Fault::DlqDeleted => {
+            let _turn = world.dlq_turn.lock().await;
+            dlq::delete(world).await
+        }
+    }
+}
+
+async fn upset(world: &World, process: &Process, signal: Signal, length: Duration) -> Option<()> {
+    let _turn = process.turn.lock().await;
+    process.is_up().then_some(())?;
+    world.log(&format!("{signal} to {}", process.name));
+    process.signal(signal);
+    if signal == Signal::SIGSTOP {
+        let is_node = process.name.starts_with("node");
+        if is_node {
+            // To its clients, a frozen server is a silent link.
+            lock(&world.silenced).fill(Some(Instant::now()));
+        }
+        sleep(length).await;
+        process.signal(Signal::SIGCONT);
+    } else {
+        let is_redrive = world.sidecars.iter().chain(&world.watchers).any(|other| other.name == process.name);
+        if !process.wait(TIME_TO_STOP).await && is_redrive {
+            world.fail("exit", format!("{} was still running {TIME_TO_STOP:?} after {signal}", process.name));
+        }
+        sleep(length / 4).await;
+        process.start();
+    }
+    world.log(&format!("{} is back", process.name));
+    Some(())
+}
+
+async fn step_down(world: &World, endpoint: &str) -> Option<()> {
+    world.cluster.insist(6, endpoint, Value::Null).await?;
+    world.log(endpoint);
+    Some(())
+}
+
+async fn spoil(world: &World, choice: usize, state: State, length: Duration) -> Option<()> {
+    let index = choice % world.links.len();
+    let link = &world.links[index];
+    let _turn = link.turn.lock().await;
+    world.log(&format!("the link of {} is {state:?}", link.name));
+    if state == State::Silent && index < SIDECARS {
+        lock(&world.silenced)[index] = Some(Instant::now());
+    }
+    link.state.send_replace(state);
+    sleep(length).await;
+    link.state.send_replace(State::Open);
+    Some(())
+}

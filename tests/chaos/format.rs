@@ -1,0 +1,91 @@
+//! Reads the DLQ and the lanes as docs/format.md describes them.
+
+use std::collections::HashMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, within};
+use crate::message::Message;
+
+const NO_MESSAGE: u64 = 10037;
+
+pub struct Entry {
+    /// Where it is stored: its subject and sequence.
+    pub place: String,
+    pub stream: String,
+    pub sequence: u64,
+    headers: HashMap<String, Vec<u8>>,
+    /// Nothing if the payload or a part is missing.
+    pub message: Option<Message>,
+}
+
+impl Entry {
+    /// The header `Redrive-<name>`.
+    pub fn get(&self, name: &str) -> String {
+        String::from_utf8_lossy(self.headers.get(name).map_or(&[][..], |value| value)).into_owned()
+    }
+}
+
+/// Every entry of the shelf `dlq` or `replay`. Nothing if a request goes unanswered for `seconds`.
+pub async fn read(cluster: &Cluster, name: &str, shelf: &str, seconds: u64) -> Option<Vec<Entry>> {
+    let endpoint = format!("STREAM.INFO.{name}");
+    let (_, info) = within(seconds, || cluster.any().led(&endpoint)).await?;
+    let sequences = info["state"]["first_seq"].as_u64()?.max(1)..=info["state"]["last_seq"].as_u64()?;
+    let mut fetches = stream::iter(sequences).map(|sequence| fetch(cluster, name, sequence, seconds)).buffered(16);
+    let (mut heads, mut parts) = (Vec::new(), HashMap::new());
+    while let Some(stored) = fetches.next().await {
+        let stored = stored?;
+        let Some(subject) = stored["subject"].as_str() else { continue };
+        match subject.strip_prefix(&format!("redrive.parts.{shelf}.")) {
+            Some(rest) => drop(parts.insert(rest.to_owned(), bytes(&stored["data"]))),
+            None => heads.push(stored),
+        }
+    }
+    Some(heads.iter().map(|stored| parse(stored, &parts)).collect())
+}
+
+/// Null where the message was deleted.
+async fn fetch(cluster: &Cluster, name: &str, sequence: u64, seconds: u64) -> Option<Value> {
+    let (endpoint, request) = (format!("STREAM.MSG.GET.{name}"), json!({"seq": sequence}));
+    let answered = |reply: &Value| reply["error"].is_null() || reply["error"]["err_code"] == NO_MESSAGE;
+    let mut reply = within(seconds, || async { cluster.any().ask(&endpoint, &request).await.filter(answered) }).await?;
+    Some(reply["message"].take())
+}
+
+fn bytes(base64: &Value) -> Vec<u8> {
+    BASE64_STANDARD.decode(base64.as_str().unwrap_or_default()).unwrap()
+}
+
+fn parse(stored: &Value, parts: &HashMap<String, Vec<u8>>) -> Entry {
+    let (subject, block) = (stored["subject"].as_str().unwrap(), bytes(&stored["hdrs"]));
+    let header = |line: &str| {
+        let (name, value) = line.strip_prefix("Redrive-")?.split_once(':')?;
+        Some((name.to_owned(), percent_encoding::percent_decode_str(value.trim()).collect()))
+    };
+    let headers = String::from_utf8_lossy(&block).lines().filter_map(header).collect();
+    let place = format!("{subject} (entry {})", stored["seq"]);
+    let mut entry = Entry { place, stream: String::new(), sequence: 0, headers, message: None };
+    (entry.stream, entry.sequence) = (entry.get("Stream"), entry.get("Sequence").parse().unwrap_or(0));
+    entry.message = if entry.get("Format") != "1" || entry.headers.contains_key("Payload-Missing") {
+        None
+    } else if entry.headers.contains_key("Parts") {
+        join(subject.splitn(3, '.').last().unwrap(), &entry.get("Parts"), parts)
+    } else {
+        let headers = entry.headers.get("Headers").cloned().unwrap_or_default();
+        Some(Message { subject: entry.get("Subject"), headers, body: bytes(&stored["data"]) })
+    };
+    entry
+}
+
+fn join(key: &str, header: &str, parts: &HashMap<String, Vec<u8>>) -> Option<Message> {
+    let [token, count, subject, headers] = header.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let mut joined = Vec::new();
+    for index in 0..count.parse::<usize>().ok()? {
+        joined.extend_from_slice(parts.get(&format!("{key}.{token}.{index}"))?);
+    }
+    let (subject, rest) = joined.split_at_checked(subject.parse().ok()?)?;
+    let (headers, body) = rest.split_at_checked(headers.parse().ok()?)?;
+    Some(Message { subject: String::from_utf8(subject.into()).ok()?, headers: headers.into(), body: body.into() })
+}

@@ -1,0 +1,75 @@
+//! Every server with every retention, each run in a process of its own.
+
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use nix::sys::signal::Signal;
+
+use crate::process::Process;
+use crate::report::{self, Report};
+use crate::settings::Settings;
+
+const SERVERS: [&str; 5] = ["2.9", "2.10", "2.11", "2.12", "2.15"];
+const RETENTIONS: [&str; 3] = ["limits", "interest", "workqueue"];
+/// The cells with a finite `max_deliver`: each retention, and the pairings that are known to drop messages.
+const FINITE: [u64; 4] = [3, 5, 7, 13];
+const FAULTS: u64 = 1000;
+const MESSAGES: u64 = 1_000_000;
+
+pub async fn run(settings: Settings) -> bool {
+    let cells = SERVERS.iter().flat_map(|server| RETENTIONS.map(|retention| (*server, retention)));
+    let cell = |((server, retention), index): ((&str, &str), u64)| Settings {
+        seed: settings.seed + index,
+        server: server.into(),
+        retention: retention.into(),
+        batch: if index.is_multiple_of(2) { 1 } else { 20 },
+        max_deliver: if FINITE.contains(&index) { 5 } else { -1 },
+        ..settings.clone()
+    };
+    let cells: Vec<_> = cells.zip(0..).map(cell).collect();
+    // Fetching a server must not overlap with a run.
+    cells.iter().for_each(|cell| drop(cell.server_binary()));
+    fs::create_dir_all(report::folder()).unwrap();
+    let reports = stream::iter(&cells).map(run_one).buffer_unordered(settings.jobs).collect::<Vec<_>>().await;
+    let mut reports: Vec<_> = reports.into_iter().flatten().collect();
+    reports.sort_by_key(|report| report.seed);
+    print_table(&reports);
+    let faults: u64 = reports.iter().flat_map(|report| report.faults.values()).sum();
+    let total = |figure| reports.iter().map(|report| report.get(figure)).sum::<u64>();
+    let passed = reports.iter().filter(|report| report.failures.is_empty()).count();
+    let (runs, messages, lost, repeats) = (cells.len(), total("messages"), total("lost"), total("repeats"));
+    println!("\n{passed} of {runs} runs passed: {faults} faults, {messages} messages, {lost} lost, {repeats} repeats.");
+    let enough = faults >= FAULTS && messages >= MESSAGES;
+    if !enough {
+        println!("That is short of {FAULTS} faults and {MESSAGES} messages: raise SECONDS or RATE.");
+    }
+    enough && passed == runs
+}
+
+async fn run_one(settings: &Settings) -> Option<Report> {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(settings.args());
+    let name = format!("matrix-{}-{}", std::process::id(), settings.seed);
+    // SIGTERM lets it end its own children.
+    let process = Process::spawn(&report::folder(), &name, command, Signal::SIGTERM);
+    let id = process.id()?;
+    process.wait(Duration::MAX).await;
+    print!("{}", fs::read_to_string(&process.log).ok()?);
+    fs::remove_file(&process.log).ok()?;
+    let history = fs::read_to_string(report::history()).ok()?;
+    let mut reports = history.lines().rev().filter_map(|line| serde_json::from_str::<Report>(line).ok());
+    reports.find(|report| report.id == id && report.seed == settings.seed)
+}
+
+fn print_table(reports: &[Report]) {
+    let headings: Vec<_> = Report::default().columns().into_iter().map(|(heading, _)| heading).collect();
+    println!("\n| {} | result |\n|{}", headings.join(" | "), "---|".repeat(headings.len() + 1));
+    for report in reports {
+        let values: Vec<_> = report.columns().into_iter().map(|(_, value)| value).collect();
+        let failed: Vec<_> = report.failures.keys().map(String::as_str).collect();
+        println!("| {} | {} |", values.join(" | "), if failed.is_empty() { "ok".into() } else { failed.join(", ") });
+    }
+    println!("\nWhat was missed is given as those with no entry + those whose entry has no payload.");
+}

@@ -1,0 +1,73 @@
+//! Every message follows from the seed and its number, so anyone can tell what it should be.
+
+pub const MAX_PAYLOAD: usize = 64 * 1024;
+const DIGITS: usize = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Good,
+    /// Fails the first time or two that an app process sees it.
+    Flaky,
+    /// Rejected until it is replayed.
+    Fixable,
+    Rejected,
+    /// Always 500, for its whole batch too.
+    Broken,
+}
+
+pub struct Message {
+    pub subject: String,
+    pub headers: Vec<u8>,
+    pub body: Vec<u8>,
+}
+
+fn dice(seed: u64, number: u64) -> fastrand::Rng {
+    fastrand::Rng::with_seed(fastrand::Rng::with_seed(seed).u64(..) ^ number.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
+
+/// One in sixteen goes to the native worker's stream.
+pub fn is_native(number: u64) -> bool {
+    number.is_multiple_of(16)
+}
+
+pub fn kind(seed: u64, number: u64) -> Kind {
+    match dice(seed, number).u32(..if is_native(number) { 200 } else { 1000 }) {
+        0 => Kind::Broken,
+        1..=4 => Kind::Rejected,
+        5..=10 => Kind::Fixable,
+        11..=25 => Kind::Flaky,
+        _ => Kind::Good,
+    }
+}
+
+pub fn number_of(body: &[u8]) -> Option<u64> {
+    std::str::from_utf8(body.get(..DIGITS)?).ok()?.parse().ok()
+}
+
+pub fn make(seed: u64, number: u64) -> Message {
+    let mut dice = dice(!seed, number);
+    // Mostly those that die are odd, since it is their copies that must be exact.
+    let odd = kind(seed, number) != Kind::Good || dice.u8(..) == 0;
+    let shape = if odd { dice.u8(..40) } else { u8::MAX };
+    let lines = match shape {
+        0 => format!("Long: {}\r\n", "%é".repeat(4000)).into_bytes(),
+        1..=6 => b"Tag: one\r\ntag:two\r\nTag:  three \r\nEmpty:\r\n".to_vec(),
+        7..=12 => b"Latin: caf\xe9 100%\r\nOdd name\xff: x\r\n".to_vec(),
+        13..=18 => format!("Nats-Msg-Id: {number}\r\nContent-Length: 1\r\nRedrive-Replays: 9\r\n").into_bytes(),
+        _ => Vec::new(),
+    };
+    let headers = if lines.is_empty() { lines } else { [b"NATS/1.0\r\n", &lines[..], b"\r\n"].concat() };
+    let mut body = format!("{number:0DIGITS$} order {:x}", dice.u64(..)).into_bytes();
+    if odd && dice.bool() {
+        body.extend(b"\0\xff\r\n");
+    }
+    if shape == 18 || shape == 19 {
+        // So near the limit that its entry needs parts.
+        let mut pattern = [0; 251];
+        dice.fill(&mut pattern);
+        body.extend_from_slice(&pattern.repeat(MAX_PAYLOAD / pattern.len() + 1));
+        body.truncate(MAX_PAYLOAD - headers.len() - 200);
+    }
+    let subject = format!("{}.{}", if is_native(number) { "native" } else { "orders" }, dice.u8(..8));
+    Message { subject, headers, body }
+}

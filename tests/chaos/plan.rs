@@ -1,0 +1,71 @@
+//! Which faults come, and when. It follows from the seed alone.
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal::{self, SIGKILL, SIGSTOP, SIGTERM};
+
+use crate::world::ACK_WAIT_MILLIS;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Sidecar(Signal),
+    Watcher(Signal),
+    App(Signal),
+    Replay(Signal),
+    Server(Signal),
+    OutageOfOneApp,
+    OutageOfAllApps,
+    StreamStepDown,
+    ConsumerStepDown,
+    MetaStepDown,
+    RollingRestart,
+    LinkCut,
+    LinkDelayed,
+    LinkSilent,
+    DlqFull,
+    DlqLeaderless,
+    DlqDeleted,
+}
+
+pub struct Planned {
+    pub at: Duration,
+    pub fault: Fault,
+    /// Picks the victim.
+    pub choice: usize,
+    /// Longer than `ack_wait`.
+    pub length: Duration,
+}
+
+/// Faults are dealt from a shuffled deck, so that even a short run meets every kind.
+fn deck() -> Vec<Fault> {
+    use Fault::*;
+    let signals = [SIGKILL, SIGTERM, SIGSTOP].into_iter();
+    let mut deck: Vec<_> = signals.flat_map(|s| [Sidecar(s), Watcher(s), App(s), Replay(s), Server(s)]).collect();
+    deck.extend([Sidecar(SIGKILL), OutageOfOneApp, OutageOfAllApps, MetaStepDown, DlqFull, DlqLeaderless, LinkSilent]);
+    deck.extend([StreamStepDown, ConsumerStepDown, LinkCut, LinkDelayed].repeat(3));
+    deck.extend([LinkSilent, DlqFull, OutageOfAllApps]);
+    deck
+}
+
+pub fn plan(seed: u64, seconds: u64) -> Vec<Planned> {
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let (count, mut faults) = ((seconds * 5 / 4) as usize, Vec::new());
+    while faults.len() < count {
+        let mut deck = deck();
+        dice.shuffle(&mut deck);
+        faults.extend(deck);
+    }
+    faults.truncate(count);
+    // Once each, and in the first half: one takes long, and the other erases evidence.
+    for fault in [Fault::RollingRestart, Fault::DlqDeleted] {
+        faults.insert(dice.usize(count / 8..=count / 2), fault);
+    }
+    let slot = seconds * 1000 / faults.len() as u64;
+    let planned = |(fault, index)| Planned {
+        at: Duration::from_millis(index * slot + dice.u64(..=slot)),
+        fault,
+        choice: dice.usize(..1 << 16),
+        length: Duration::from_millis(ACK_WAIT_MILLIS + dice.u64(300..1500)),
+    };
+    faults.into_iter().zip(0u64..).map(planned).collect()
+}

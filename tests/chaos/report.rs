@@ -1,0 +1,107 @@
+//! What a run found: one line for people, and one of JSON in target/chaos/runs.jsonl.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::Settings;
+
+const EXAMPLES: usize = 5;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Report {
+    /// Of the process that made it.
+    pub id: u32,
+    pub command: String,
+    pub seed: u64,
+    pub server: String,
+    pub retention: String,
+    pub batch: u64,
+    pub max_deliver: i64,
+    pub faults: BTreeMap<String, u64>,
+    /// One that is absent is 0.
+    pub figures: BTreeMap<String, u64>,
+    pub failures: BTreeMap<String, Vec<String>>,
+}
+
+pub fn folder() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("chaos")
+}
+
+pub fn history() -> PathBuf {
+    folder().join("runs.jsonl")
+}
+
+impl Report {
+    pub fn new(settings: &Settings, server: &str) -> Self {
+        Self {
+            id: std::process::id(),
+            command: format!("make chaos {}", settings.args().join(" ")),
+            seed: settings.seed,
+            server: server.into(),
+            retention: settings.retention.clone(),
+            batch: settings.batch,
+            max_deliver: settings.max_deliver,
+            ..Self::default()
+        }
+    }
+
+    pub fn get(&self, figure: &str) -> u64 {
+        self.figures.get(figure).copied().unwrap_or(0)
+    }
+
+    pub fn lost_by_server(&self) -> u64 {
+        self.get("server_never_delivered") + self.get("server_never_redelivered")
+    }
+
+    /// With their headings.
+    pub fn columns(&self) -> Vec<(&'static str, String)> {
+        let seconds = |figure| format!("{:.1} s", self.get(figure) as f64 / 1000.0);
+        let missed = |name: &str| {
+            format!("{} + {}", self.get(&format!("{name}_no_entry")), self.get(&format!("{name}_no_payload")))
+        };
+        let watch = |name: &str| format!("{} of {}", missed(name), self.get(name));
+        vec![
+            ("seed", self.seed.to_string()),
+            ("server", self.server.clone()),
+            ("retention", self.retention.clone()),
+            ("batch", self.batch.to_string()),
+            ("max_deliver", self.max_deliver.to_string()),
+            ("faults", self.faults.values().sum::<u64>().to_string()),
+            ("messages", self.get("messages").to_string()),
+            ("lost", self.get("lost").to_string()),
+            ("lost by the server", self.lost_by_server().to_string()),
+            ("never reached the native worker", self.get("native_never_delivered").to_string()),
+            ("repeats", self.get("repeats").to_string()),
+            ("dead in a quiet outage", self.get("dead_in_quiet_outage").to_string()),
+            ("resume", seconds("resume_ms")),
+            ("after silence", seconds("resume_after_silence_ms")),
+            ("growth", format!("{} KiB", self.get("growth_memory_kib"))),
+            ("max_deliver missed", missed("max_deliver")),
+            ("watch missed exhausted", watch("watch_exhausted")),
+            ("watch missed terminated", watch("watch_terminated")),
+        ]
+    }
+
+    /// True if the run passed. Its logs are kept if it did not, or if the server lost something.
+    pub fn publish(&self, home: &Path) -> bool {
+        let passed = self.failures.is_empty();
+        let line = serde_json::to_string(self).unwrap() + "\n";
+        File::options().create(true).append(true).open(history()).unwrap().write_all(line.as_bytes()).unwrap();
+        let columns: Vec<_> = self.columns().iter().map(|(name, value)| format!("{name} {value}")).collect();
+        println!("{} in {} s: {}", if passed { "ok" } else { "FAILED" }, self.get("seconds"), columns.join(", "));
+        for (check, failures) in &self.failures {
+            println!("  check {check}: {} in all", failures.len());
+            failures.iter().take(EXAMPLES).for_each(|failure| println!("    {failure}"));
+        }
+        if passed && self.lost_by_server() == 0 {
+            fs::remove_dir_all(home).unwrap();
+        } else {
+            println!("  logs: {}\n  again: {}", home.display(), self.command);
+        }
+        passed
+    }
+}

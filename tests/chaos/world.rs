@@ -1,0 +1,178 @@
+//! Everything that one run starts, and what is recorded about it.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::cluster::Cluster;
+use crate::format::Entry;
+use crate::native::{self, Verdict};
+use crate::process::{Process, lock};
+use crate::proxy::Link;
+use crate::report::Report;
+use crate::settings::Settings;
+use crate::tap::Tap;
+
+pub const ORDERS: &str = "ORDERS";
+pub const BILLING: &str = "billing";
+pub const NATIVE: &str = "NATIVE";
+pub const WORKER: &str = "worker";
+pub const DLQ: &str = "REDRIVE_DLQ";
+pub const LANES: &str = "REDRIVE_REPLAY";
+pub const SIDECARS: usize = 3;
+pub const WATCHERS: usize = 2;
+pub const ACK_WAIT_MILLIS: u64 = 2000;
+pub const CONCURRENCY: u64 = 16;
+pub const MEMORY_MIB: u64 = 8;
+
+pub struct World {
+    pub settings: Settings,
+    pub home: PathBuf,
+    pub cluster: Cluster,
+    pub apps: Vec<Arc<Process>>,
+    pub sidecars: Vec<Arc<Process>>,
+    pub watchers: Vec<Arc<Process>>,
+    /// The sidecars', then the watchers', then the operator's.
+    pub links: Vec<Arc<Link>>,
+    pub tap: Arc<Mutex<Tap>>,
+    pub publishing: AtomicBool,
+    /// Each confirmed message's number, and its sequence in its stream.
+    pub confirmed: Mutex<Vec<(u64, u64)>>,
+    pub orders_confirmed: AtomicU64,
+    pub verdicts: Mutex<HashMap<u64, Verdict>>,
+    /// When each sidecar's link last went silent.
+    pub silenced: Mutex<[Option<Instant>; SIDECARS]>,
+    /// Held by the fault that is acting on the DLQ.
+    pub dlq_turn: tokio::sync::Mutex<()>,
+    /// What the DLQ held each time that it was deleted.
+    pub deleted: Mutex<Vec<Vec<Entry>>>,
+    /// The streams and sequences whose entries may have gone with it.
+    pub forfeited: Mutex<HashSet<(String, u64)>>,
+    pub report: Mutex<Report>,
+    journal: File,
+}
+
+/// As in redrive's logs, so that they can be merged.
+pub fn now() -> String {
+    format!("{:.3}", jiff::Timestamp::now())
+}
+
+impl World {
+    pub async fn start(settings: Settings, home: PathBuf) -> Arc<Self> {
+        let cluster = Cluster::start(&settings.server_binary(), &home).await;
+        for (stream, consumer, max_deliver) in
+            [(ORDERS, BILLING, settings.max_deliver), (NATIVE, WORKER, native::MAX_DELIVER as i64)]
+        {
+            let subjects = [format!("{}.>", stream.to_lowercase())];
+            let config =
+                json!({"name": stream, "subjects": subjects, "retention": settings.retention, "num_replicas": 3});
+            cluster.insist(60, &format!("STREAM.CREATE.{stream}"), config).await.expect("the cluster to form");
+            let request = json!({"stream_name": stream, "config": {
+                "durable_name": consumer, "ack_policy": "explicit", "ack_wait": ACK_WAIT_MILLIS * 1_000_000,
+                "max_deliver": max_deliver, "max_ack_pending": 20_000,
+            }});
+            let endpoint = format!("CONSUMER.DURABLE.CREATE.{stream}.{consumer}");
+            cluster.insist(60, &endpoint, request).await.expect("a consumer");
+        }
+        let tap = Arc::new(Mutex::new(Tap::new(File::create(home.join("wire.log")).unwrap())));
+        let names = (0..SIDECARS).map(|n| format!("sidecar{n}")).chain((0..WATCHERS).map(|n| format!("watcher{n}")));
+        let mut links = Vec::new();
+        for name in names.chain(["operator".into()]) {
+            links.push(Link::open(name, &cluster.addresses, tap.clone()).await);
+        }
+        let watcher =
+            |link: &Arc<Link>| Process::spawn(&home, &link.name, redrive(&settings, link, &["watch"]), Signal::SIGKILL);
+        Arc::new(Self {
+            apps: (0..SIDECARS).map(|index| app(&settings, &home, index)).collect(),
+            sidecars: (0..SIDECARS).map(|index| sidecar(&settings, &home, index, &links[index])).collect(),
+            watchers: links[SIDECARS..][..WATCHERS].iter().map(watcher).collect(),
+            journal: File::create(home.join("faults.log")).unwrap(),
+            report: Mutex::new(Report::new(&settings, &cluster.version)),
+            publishing: true.into(),
+            confirmed: Default::default(),
+            orders_confirmed: Default::default(),
+            verdicts: Default::default(),
+            silenced: Default::default(),
+            dlq_turn: Default::default(),
+            deleted: Default::default(),
+            forfeited: Default::default(),
+            settings,
+            home,
+            cluster,
+            links,
+            tap,
+        })
+    }
+
+    /// Replays only what failed by its own fault, so that a wrong death stays for the checker to find.
+    pub fn replay(&self, name: &str, rate: &str) -> Arc<Process> {
+        let args = ["dlq", "replay", "--consumer", BILLING, "--error", crate::app::BAD, "--limit", "150"];
+        let mut command = redrive(&self.settings, &self.links[SIDECARS + WATCHERS], &args);
+        command.args(["--rate", rate, "--keep-going", "--yes", "--json"]);
+        Process::spawn(&self.home, name, command, Signal::SIGKILL)
+    }
+
+    pub fn record_of(&self, app: usize) -> PathBuf {
+        self.home.join(format!("app{app}.accepted"))
+    }
+
+    pub fn work_done_by(&self, app: usize) -> u64 {
+        fs::metadata(self.record_of(app)).map_or(0, |file| file.len())
+    }
+
+    pub fn log(&self, text: &str) {
+        let _ = (&self.journal).write_all(format!("{} {text}\n", now()).as_bytes());
+    }
+
+    pub fn fail(&self, check: &str, text: String) {
+        self.log(&format!("FAILED {check}: {text}"));
+        lock(&self.report).failures.entry(check.into()).or_default().push(text);
+    }
+
+    pub fn count(&self, figure: &str, amount: u64) {
+        *lock(&self.report).figures.entry(figure.into()).or_default() += amount;
+    }
+
+    pub fn peak(&self, figure: &str, value: u64) {
+        let mut report = lock(&self.report);
+        let peak = report.figures.entry(figure.into()).or_default();
+        *peak = value.max(*peak);
+    }
+}
+
+/// With no environment, so that the user's own NATS settings cannot send it elsewhere.
+fn redrive(settings: &Settings, link: &Link, args: &[&str]) -> Command {
+    let mut command = Command::new(&settings.redrive);
+    command.env_clear().env("NATS_URL", &link.urls).args(args);
+    command
+}
+
+fn app(settings: &Settings, home: &Path, index: usize) -> Arc<Process> {
+    let (name, mut command) = (format!("app{index}"), Command::new(std::env::current_exe().unwrap()));
+    command.args(["app", &settings.seed.to_string()]).arg(home).arg(&name);
+    Process::spawn(home, &name, command, Signal::SIGKILL)
+}
+
+fn sidecar(settings: &Settings, home: &Path, index: usize, link: &Link) -> Arc<Process> {
+    let mut command = redrive(settings, link, &["run", "--stream", ORDERS, "--consumer", BILLING]);
+    command.envs([
+        ("REDRIVE_APP", format!("unix://{}/app{index}.sock", home.display())),
+        ("REDRIVE_BATCH", settings.batch.to_string()),
+        ("REDRIVE_CONCURRENCY", CONCURRENCY.to_string()),
+        ("REDRIVE_MEMORY", format!("{MEMORY_MIB}MiB")),
+        // Ample for a flaky message, yet over well within an outage, should that be counted.
+        ("REDRIVE_MAX_ATTEMPTS", "25".into()),
+        ("REDRIVE_BACKOFF", "30ms".into()),
+        ("REDRIVE_TIMEOUT", "3s".into()),
+        ("REDRIVE_SHUTDOWN_GRACE", "2s".into()),
+    ]);
+    Process::spawn(home, &link.name, command, Signal::SIGKILL)
+}
