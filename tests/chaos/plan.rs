@@ -49,16 +49,20 @@ fn deck() -> Vec<Fault> {
 
 pub fn plan(seed: u64, seconds: u64) -> Vec<Planned> {
     let mut dice = fastrand::Rng::with_seed(seed);
-    let (count, mut faults) = ((seconds * 5 / 4) as usize, Vec::new());
+    let (count, mut faults) = ((seconds * 4 / 3) as usize, Vec::new());
     while faults.len() < count {
         let mut deck = deck();
+        if !faults.is_empty() {
+            // Each costs an election, and a cluster that seldom serves would show little of redrive.
+            deck.retain(|fault| !matches!(fault, Fault::Server(_) | Fault::DlqLeaderless) || dice.u8(..3) == 0);
+        }
         dice.shuffle(&mut deck);
         faults.extend(deck);
     }
     faults.truncate(count);
-    // Once each, and in the first half: one takes long, and the other erases evidence.
+    // Once each, and early: one takes long, and the other erases evidence.
     for fault in [Fault::RollingRestart, Fault::DlqDeleted] {
-        faults.insert(dice.usize(count / 8..=count / 2), fault);
+        faults.insert(dice.usize(count / 8..=count / 3), fault);
     }
     let slot = seconds * 1000 / faults.len() as u64;
     let planned = |(fault, index)| Planned {

@@ -24,7 +24,23 @@ pub struct Report {
     pub faults: BTreeMap<String, u64>,
     /// One that is absent is 0.
     pub figures: BTreeMap<String, u64>,
-    pub failures: BTreeMap<String, Vec<String>>,
+    pub failures: BTreeMap<String, Failures>,
+}
+
+/// Those of one check. They are all in the run's faults.log.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Failures {
+    count: u64,
+    examples: Vec<String>,
+}
+
+impl Failures {
+    pub fn add(&mut self, text: String) {
+        self.count += 1;
+        if self.examples.len() < EXAMPLES {
+            self.examples.push(text);
+        }
+    }
 }
 
 pub fn folder() -> PathBuf {
@@ -94,8 +110,8 @@ impl Report {
         let columns: Vec<_> = self.columns().iter().map(|(name, value)| format!("{name} {value}")).collect();
         println!("{} in {} s: {}", if passed { "ok" } else { "FAILED" }, self.get("seconds"), columns.join(", "));
         for (check, failures) in &self.failures {
-            println!("  check {check}: {} in all", failures.len());
-            failures.iter().take(EXAMPLES).for_each(|failure| println!("    {failure}"));
+            println!("  check {check}: {} in all", failures.count);
+            failures.examples.iter().for_each(|failure| println!("    {failure}"));
         }
         if passed && self.lost_by_server() == 0 {
             fs::remove_dir_all(home).unwrap();

@@ -134,7 +134,7 @@ impl World {
 
     pub fn fail(&self, check: &str, text: String) {
         self.log(&format!("FAILED {check}: {text}"));
-        lock(&self.report).failures.entry(check.into()).or_default().push(text);
+        lock(&self.report).failures.entry(check.into()).or_default().add(text);
     }
 
     pub fn count(&self, figure: &str, amount: u64) {
