@@ -11,6 +11,9 @@ use crate::world::{DLQ, World};
 
 /// A limit below the stream's size would drop entries. So it is set well above, and ballast takes up the rest.
 const HEADROOM: i64 = 1024 * 1024;
+/// Left free: too little for any entry. Some servers take a message that fits only without its subject and framing,
+/// and then drop the oldest, so the ballast must not come closer.
+const GAP: i64 = 200;
 const BALLAST: &str = "redrive.parts.dlq.ballast";
 /// The longest that a write may be under way: in a delayed link, a frozen server or an election.
 const UNDER_WAY: Duration = Duration::from_secs(10);
@@ -24,17 +27,16 @@ async fn set_limit(world: &World, limit: impl Fn(i64) -> i64) -> Option<()> {
 
 pub async fn fill(world: &World) -> Option<()> {
     within(6, || set_limit(world, |bytes| bytes + HEADROOM)).await?;
-    for size in [60_000, 8_000, 1_000, 100] {
-        for _ in 0..40 {
-            let receipt = within(3, || world.cluster.any().request(BALLAST, vec![0; size])).await?;
-            if receipt["error"]["description"].as_str().is_some_and(|text| text.contains("maximum bytes")) {
-                if size == 100 {
-                    world.log("the DLQ is full");
-                    return Some(());
-                }
-                break;
-            }
+    let endpoint = format!("STREAM.INFO.{DLQ}");
+    for _ in 0..40 {
+        let (_, info) = within(3, || world.cluster.any().led(&endpoint)).await?;
+        let room =
+            info["config"]["max_bytes"].as_i64().filter(|limit| *limit > 0)? - info["state"]["bytes"].as_i64()?;
+        if room <= GAP {
+            world.log("the DLQ is full");
+            return Some(());
         }
+        world.cluster.any().request(BALLAST, vec![0; (room - GAP).min(60_000) as usize]).await;
     }
     None
 }
