@@ -8,6 +8,7 @@ mod bind;
 mod forward;
 mod intake;
 mod monitor;
+mod report;
 mod settle;
 mod stop;
 
