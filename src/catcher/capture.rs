@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use super::Custody;
 use super::advisory::{Advisory, Kind};
 use super::clear::Clearer;
+use crate::config::Scope;
 use crate::dlq::{self, Record, Writer};
-use crate::jetstream::info::{Retention, StreamInfo};
+use crate::jetstream::info::{Retention, StreamConfig, StreamInfo};
 use crate::jetstream::{Error, JetStream, Lookup, Stored, code, found};
 use crate::message::{Message, Origin, Time};
 
@@ -58,7 +59,8 @@ impl Capture {
                 self.keep(advisory, &stored).await;
                 Ok(stored.message.size())
             }
-            Err(Gone { why, stream_created }) => {
+            Err(Gone { acknowledged: true, .. }) => Ok(0),
+            Err(Gone { why, stream_created, .. }) => {
                 let record = Record { missing: Some(why), ..record(advisory, None) };
                 // With no publish time to go by, an entry of this sequence is this message's,
                 // unless the stream was re-created between the two deaths.
@@ -106,7 +108,34 @@ impl Capture {
             }
             (Some(retention), None) => format!("{retention} retention removed it before it could be copied"),
         };
-        Ok(Err(Gone { why, stream_created: stream.map(|info| info.created) }))
+        let acknowledged = match &stream {
+            Some(stream) => self.was_only_an_ack(advisory, &stream.config).await?,
+            None => false,
+        };
+        Ok(Err(Gone { why, acknowledged, stream_created: stream.map(|info| info.created) }))
+    }
+
+    /// Under these retentions an ack deletes the message. A replica that sees the deletion
+    /// before the ack reports the message as terminated, although it was processed.
+    async fn was_only_an_ack(&self, advisory: &Advisory, stream: &StreamConfig) -> Result<bool, Error> {
+        if advisory.kind != Kind::Terminated || stream.retention == Retention::Limits || stream.num_replicas < 2 {
+            return Ok(false);
+        }
+        let may_discard = !stream.max_age.is_zero()
+            || (stream.discard != "new" && stream.max_msgs.max(stream.max_bytes) > 0)
+            || stream.max_msgs_per_subject > 0;
+        if advisory.deliveries == 0 || advisory.reason == "Unacknowledged message was deleted" {
+            return Ok(!may_discard);
+        }
+        if may_discard || !self.js.client.server().version.starts_with("2.9.") {
+            return Ok(false);
+        }
+        // 2.9 gives no reason, so it reads like a worker's. But a sidecar never terminates, and has a lane.
+        let lane = dlq::lane::name(&Scope::one(&advisory.stream, &advisory.consumer));
+        match self.js.consumer(&self.writer.dlq.namespace().replay_stream(), &lane).await {
+            Err(Error::Denied { .. }) => Ok(false),
+            lane => Ok(lane?.is_some()),
+        }
     }
 
     /// In a cluster, one server stamps the message and another the advisory. If the stream is
@@ -158,5 +187,6 @@ fn record(advisory: &Advisory, published: Option<Time>) -> Record {
 
 struct Gone {
     why: String,
+    acknowledged: bool,
     stream_created: Option<Time>,
 }

@@ -54,7 +54,7 @@ pub async fn ensure_stream(
                 replicas = 1;
                 continue;
             }
-            _ if error.is_passing() => return Err(error.into()),
+            _ if error.is_passing() && !error.is(code::CLUSTER_NO_PEERS) => return Err(error.into()),
             _ if error.is(code::SUBJECTS_OVERLAP) => {
                 "another stream takes its subjects; narrow that one, or set REDRIVE_NAMESPACE"
             }

@@ -79,9 +79,16 @@ impl Error {
     pub fn is_passing(&self) -> bool {
         use code::{CLUSTER_NOT_LEADER, CLUSTER_UNAVAILABLE, CONCURRENT_WRITE, CONSUMER_OFFLINE, STREAM_OFFLINE};
         matches!(self, Self::Disconnected | Self::Timeout(_) | Self::NoResponders(_) | Self::NoRemoteJetStream(_))
-            || [CLUSTER_UNAVAILABLE, CLUSTER_NOT_LEADER, STREAM_OFFLINE, CONSUMER_OFFLINE, CONCURRENT_WRITE]
-                .iter()
-                .any(|code| self.is(*code))
+            || [
+                CLUSTER_UNAVAILABLE,
+                CLUSTER_NOT_LEADER,
+                STREAM_OFFLINE,
+                CONSUMER_OFFLINE,
+                CONCURRENT_WRITE,
+                code::CLUSTER_NO_PEERS,
+            ]
+            .iter()
+            .any(|code| self.is(*code))
     }
 }
 

@@ -39,7 +39,7 @@ where
         match call().await {
             Err(error) if error.is_passing() => {
                 if reminder.is_due() {
-                    warn!("waiting for JetStream: {error}");
+                    warn!("waiting for JetStream: {error:#}");
                 }
                 tokio::time::sleep(PAUSE).await;
             }

@@ -63,7 +63,7 @@ fn rights(role: Role, config: &Config) -> Rights {
         },
         Role::Watch => Rights {
             publish: [
-                vec!["{API}.CONSUMER.LIST.{S}", "{API}.CONSUMER.INFO.{{S}.{C},{ADVISORIES}.*}"],
+                vec!["{API}.CONSUMER.LIST.{S}", "{API}.CONSUMER.INFO.{{S}.{C},{ADVISORIES}.*,{REPLAY}.{LANE}}"],
                 CATCH_PUBLISH.into(),
                 only_if(config.scope.stream.is_none(), "{API}.STREAM.LIST"),
                 only_if(config.clear_source, "{API}.STREAM.MSG.DELETE.{S}"),
