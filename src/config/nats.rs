@@ -8,6 +8,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::Reader;
+use super::catalog::SETTINGS;
 use super::values::{self, Parsed, Secret, list, secret};
 
 #[derive(Clone, Debug)]
@@ -27,20 +28,22 @@ pub struct Nats {
     pub js_domain: Option<String>,
     pub js_api_prefix: Option<String>,
     pub inbox_prefix: String,
+    /// The `nats` context that gave some of these, as `context <name>`.
+    pub context: Option<String>,
 }
 
 impl Nats {
     pub(super) fn read(read: &mut Reader<'_>) -> Self {
-        let key_or_file =
-            |text: &str| if values::holds_a_seed(text) { secret(text) } else { values::file(text).and(secret(text)) };
+        let sources = SETTINGS.iter().filter_map(|setting| Some(&read.sources.get(setting.key)?.source));
+        let context = sources.filter(|source| source.starts_with("context ")).min().cloned();
         let prefix = |text: &str| values::literal(text.trim_end_matches(".>").trim_end_matches('.'));
         let nats = Self {
             servers: read.value("nats_url", list(server)),
             user: read.optional("nats_user", values::text),
             password: read.optional("nats_password", secret),
             token: read.optional("nats_token", secret),
-            creds: read.optional("nats_creds", key_or_file),
-            nkey: read.optional("nats_nkey", key_or_file),
+            creds: key_or_file(read, "nats_creds"),
+            nkey: key_or_file(read, "nats_nkey"),
             cert: read.optional("nats_cert", values::file),
             key: read.optional("nats_key", values::file),
             ca: read.optional("nats_ca", values::file),
@@ -49,6 +52,7 @@ impl Nats {
             js_domain: read.optional("js_domain", values::name),
             js_api_prefix: read.optional("js_api_prefix", prefix),
             inbox_prefix: read.value("inbox_prefix", prefix),
+            context,
         };
         let is_set = |key| read.sources.get(key).is_some();
         let clashes = [
@@ -66,6 +70,19 @@ impl Nats {
         let of_domain = self.js_domain.as_ref().map(|domain| format!("$JS.{domain}.API"));
         self.js_api_prefix.clone().or(of_domain).unwrap_or_else(|| "$JS.API".into())
     }
+}
+
+fn key_or_file(read: &mut Reader<'_>, key: &str) -> Option<Secret> {
+    let found = read.sources.get(key)?;
+    if values::holds_a_seed(&found.text) {
+        return read.optional(key, secret);
+    }
+    // The usual report quotes the value, and a damaged seed is still most of a secret.
+    if found.text.trim_start_matches(['"', '\'', ' ']).starts_with("SU") && values::file(&found.text).is_err() {
+        read.problems.push(format!("{} is neither a file nor a whole seed; give one, without quotes", found.spelling));
+        return None;
+    }
+    read.optional(key, |text| values::file(text).and(secret(text)))
 }
 
 /// One NATS server.
@@ -92,6 +109,9 @@ impl fmt::Display for Server {
 }
 
 pub fn server(text: &str) -> Parsed<Server> {
+    if text.matches("://").count() > 1 {
+        return Err("put commas between the URLs".into());
+    }
     let text = if text.contains("://") { text.to_owned() } else { format!("nats://{text}") };
     let url = Url::parse(&text).map_err(|error| format!("{error} (percent-encode any , / ? or # in a password)"))?;
     if !["nats", "tls", "ws", "wss"].contains(&url.scheme()) {

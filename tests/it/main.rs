@@ -10,6 +10,7 @@ mod batch_faults;
 mod binding;
 mod catcher;
 mod cli;
+mod connect;
 mod demo;
 mod dlq;
 mod doctor;

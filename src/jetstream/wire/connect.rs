@@ -67,15 +67,21 @@ impl Dialer {
 
     pub async fn again(&mut self) -> Connection {
         let mut reminder = Reminder::default();
-        let mut hurried = true;
+        let (mut hurried, mut was_refused) = (true, false);
         loop {
             // The jitter keeps a fleet of sidecars from arriving all at once.
             tokio::time::sleep(BETWEEN_ROUNDS.mul_f64(fastrand::f64())).await;
             let timeout = if hurried { self.settings.timeout.min(FIRST_TRY) } else { self.settings.timeout };
             match self.round(timeout).await {
                 Ok(connection) => return connection,
-                Err(error) if reminder.is_due() => warn!("waiting for NATS: {error}"),
-                Err(_) => {}
+                Err(error) => {
+                    // A server that is back but refuses needs someone to act, so that is told at once.
+                    let is_news = !was_refused && matches!(error, Error::Refused { .. });
+                    was_refused |= is_news;
+                    if reminder.is_due() || is_news {
+                        warn!("waiting for NATS: {error}");
+                    }
+                }
             }
             hurried = !hurried;
         }
@@ -101,39 +107,43 @@ impl Dialer {
         servers.sort_by_key(|server| Some(server) == self.last.as_ref());
         let mut failure = Error::Disconnected;
         for server in servers {
-            let attempt = tokio::time::timeout(timeout, self.dial(&server)).await;
-            match attempt.unwrap_or_else(|_| {
-                Err(unreachable(&server, "no greeting in time (a server with handshake_first needs REDRIVE_TLS_FIRST)"))
-            }) {
+            let mut silence = "no answer in time";
+            let attempt = tokio::time::timeout(timeout, self.dial(&server, &mut silence)).await;
+            match attempt.unwrap_or_else(|_| Err(unreachable(&server, silence))) {
                 Ok(connection) => {
                     self.last = Some(server);
                     self.learn(&connection.info);
                     return Ok(connection);
                 }
-                Err(error) if !matches!(failure, Error::Refused { .. }) => failure = error,
-                Err(_) => {}
+                Err(error) => failure = both(failure, error),
             }
         }
         Err(failure)
     }
 
-    async fn dial(&self, server: &Server) -> Result<Connection, Error> {
+    /// Keeps in `silence` what it would mean if the time ran out now.
+    async fn dial(&self, server: &Server, silence: &mut &'static str) -> Result<Connection, Error> {
         let (settings, broken) = (&self.settings, |error| failed(server, &error));
         let tcp = TcpStream::connect(format!("{}:{}", server.host, server.port)).await.map_err(broken)?;
         tcp.set_nodelay(true).map_err(broken)?;
         let mut stream: Box<dyn Stream> = Box::new(tcp);
         let wants_tls = server.tls || settings.tls_first || settings.ca.is_some() || settings.cert.is_some();
-        let tls_first = if server.websocket { server.tls } else { settings.tls_first };
+        let tls_first = if server.websocket { wants_tls } else { settings.tls_first };
         if tls_first {
             stream = tls::secure(settings, server, stream).await?;
         }
         if server.websocket {
             stream = websocket::upgrade(server, stream).await?;
         }
+        if !tls_first && !server.websocket {
+            *silence =
+                "no greeting in time (handshake_first needs REDRIVE_TLS_FIRST, and a WebSocket port ws:// or wss://)";
+        }
         let mut input = BytesMut::new();
         let Op::Info(info) = next_op(server, &mut stream, &mut input).await? else {
             return Err(unreachable(server, protocol::Malformed));
         };
+        *silence = "no answer to the login in time";
         if !tls_first && !server.websocket && (wants_tls || info.tls_required) {
             if !(info.tls_required || info.tls_available) {
                 return Err(refused(
@@ -146,20 +156,32 @@ impl Dialer {
             stream = tls::secure(settings, server, stream).await?;
         }
         let login = login::login(settings, server, &self.name, &info.nonce).map_err(|why| refused(server, why))?;
-        stream.write_all(format!("CONNECT {login}\r\nPING\r\n").as_bytes()).await.map_err(broken)?;
-        stream.flush().await.map_err(broken)?;
+        // A server that rejects the client's certificate may have hung up already. Reading tells why.
+        let _ = stream.write_all(format!("CONNECT {login}\r\nPING\r\n").as_bytes()).await;
+        let _ = stream.flush().await;
         let mut info = *info;
         loop {
             match next_op(server, &mut stream, &mut input).await? {
                 Op::Pong => return Ok(Connection { stream, input, server: server.clone(), info }),
                 Op::Info(newer) => info = *newer,
                 Op::Error(text) if text.to_lowercase().contains("auth") && !text.contains("Timeout") => {
-                    return Err(refused(server, format!("{text}; {}", login::remedy(settings))));
+                    return Err(refused(server, format!("{text}; {}", login::remedy(settings, server))));
                 }
                 Op::Error(text) => return Err(unreachable(server, text)),
                 _ => {}
             }
         }
+    }
+}
+
+/// A refusal says most. Short of one, every server that was tried is named.
+fn both(earlier: Error, later: Error) -> Error {
+    match (earlier, later) {
+        (refusal @ Error::Refused { .. }, _) => refusal,
+        (Error::Unreachable { server, cause }, Error::Unreachable { server: next, cause: why }) => {
+            Error::Unreachable { server, cause: format!("{cause}; nor {next}: {why}") }
+        }
+        (_, later) => later,
     }
 }
 
@@ -177,7 +199,7 @@ async fn next_op(server: &Server, stream: &mut Box<dyn Stream>, input: &mut Byte
 
 /// A failure of TLS is a mistake in the settings; any other may pass.
 pub(super) fn failed(server: &Server, error: &std::io::Error) -> Error {
-    match tls::remedy(error) {
+    match tls::remedy(server, error) {
         Some(remedy) => refused(server, format!("TLS: {error}; {remedy}")),
         None => unreachable(server, error),
     }

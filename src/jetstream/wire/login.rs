@@ -44,12 +44,29 @@ pub fn login(settings: &config::Nats, server: &Server, name: &str, nonce: &str) 
 }
 
 /// Names the setting that a refusal is about.
-pub fn remedy(settings: &config::Nats) -> &'static str {
-    match settings {
-        config::Nats { creds: Some(_), .. } => {
-            "check NATS_CREDS: the user may have expired, or belong to another operator"
+pub fn remedy(settings: &config::Nats, server: &Server) -> String {
+    use config::Nats;
+    let remedy = match settings {
+        Nats { creds: Some(_), .. } => {
+            "check NATS_CREDS: the user may have expired, be revoked, or belong to another operator"
         }
-        config::Nats { nkey: Some(_), .. } => "check that the server knows the public key of NATS_NKEY",
-        _ => "check the user and password (NATS_USER, NATS_PASSWORD), or set NATS_TOKEN, NATS_CREDS or NATS_NKEY",
+        Nats { nkey: Some(_), .. } => {
+            "check that the server knows the public key of NATS_NKEY; a file with a JWT belongs in NATS_CREDS"
+        }
+        _ if server.user.is_some() => "check the login in NATS_URL, which wins over NATS_USER and NATS_TOKEN",
+        Nats { user: Some(_), password: Some(_), .. } => "check NATS_USER and NATS_PASSWORD",
+        Nats { token: Some(_), .. } => "check NATS_TOKEN",
+        Nats { user: Some(_), .. } => "NATS_USER alone is sent as a token; set NATS_PASSWORD too",
+        Nats { password: Some(_), .. } => "the password has no user; set NATS_USER too",
+        Nats { cert: Some(_), .. } => {
+            "check that the name in NATS_CERT is a user of the server, or set NATS_USER and NATS_PASSWORD, or NATS_CREDS"
+        }
+        _ => {
+            "no credentials are set; set NATS_USER and NATS_PASSWORD, NATS_TOKEN, NATS_CREDS, NATS_NKEY or NATS_CONTEXT"
+        }
+    };
+    match &settings.context {
+        Some(context) => format!("{remedy} (what is not set comes from the nats {context})"),
+        None => remedy.into(),
     }
 }

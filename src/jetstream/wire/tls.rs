@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use tokio_rustls::rustls::{self, AlertDescription, ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{self, AlertDescription, CertificateError, ClientConfig, RootCertStore};
 
 use super::connect::{Stream, failed, refused};
 use crate::config::{self, Server};
@@ -25,16 +25,22 @@ pub(super) async fn secure(
 }
 
 /// What to do about an error, if it is one of TLS.
-pub(super) fn remedy(error: &std::io::Error) -> Option<&'static str> {
+pub(super) fn remedy(server: &Server, error: &std::io::Error) -> Option<&'static str> {
+    use CertificateError::{Expired, ExpiredContext, NotValidForName, NotValidForNameContext};
     Some(match error.get_ref()?.downcast_ref()? {
-        rustls::Error::InvalidCertificate(_) => {
-            "set NATS_CA to the CA that signed the server's certificate, and use a host name that the certificate has"
+        rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            "in NATS_URL, use one of the certificate's subject alternative names"
         }
+        rustls::Error::InvalidCertificate(Expired | ExpiredContext { .. }) => {
+            "renew the server's certificate, or check this machine's clock"
+        }
+        rustls::Error::InvalidCertificate(_) => "set NATS_CA to the CA that signed the server's certificate",
         rustls::Error::AlertReceived(AlertDescription::ProtocolVersion) => "the server must offer TLS 1.2 or later",
         rustls::Error::AlertReceived(_) => {
             "the server wants a client certificate that it trusts; check NATS_CERT and NATS_KEY"
         }
-        _ => "check that the server speaks TLS at this point: REDRIVE_TLS_FIRST must match its handshake_first",
+        _ if server.websocket => "for a WebSocket port with no_tls, use ws://, without NATS_CA and NATS_CERT",
+        _ => "unset REDRIVE_TLS_FIRST, or give the server handshake_first, which needs NATS 2.10 or later",
     })
 }
 

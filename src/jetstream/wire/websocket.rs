@@ -24,7 +24,7 @@ struct Frames {
 
 pub(super) async fn upgrade(server: &Server, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>, Error> {
     let wrong = |error: &dyn std::fmt::Display| {
-        refused(server, format!("{error}; check that NATS_URL names its WebSocket port"))
+        refused(server, format!("{error}; check that NATS_URL names its WebSocket port, with wss:// if that has TLS"))
     };
     let uri = format!("{server}{}", server.path).parse().map_err(|error| wrong(&error))?;
     let builder = ClientBuilder::from_uri(uri).limits(Limits::default().max_payload_len(Some(LARGEST_READ)));

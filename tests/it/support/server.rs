@@ -52,6 +52,12 @@ impl Server {
         self.process.insert(process).wait_for_log("Server is ready").await;
     }
 
+    /// Adds to the configuration for the next start. A key that is there already is replaced.
+    pub fn configure(&self, config: &str) {
+        let path = self.home.path().join("nats.conf");
+        std::fs::write(&path, std::fs::read_to_string(&path).unwrap() + config + "\n").unwrap();
+    }
+
     pub fn is_running(&self) -> bool {
         self.process.is_some()
     }
