@@ -81,7 +81,9 @@ impl Jobs {
 
     pub(super) fn stop(&self, id: &str) -> Result<Value, Refusal> {
         self.with(id, |job| job.stop.notify_one())?;
-        self.report(id)
+        let report = self.report(id)?;
+        info!(command = text::harmless(report["command"].as_str().unwrap_or_default()), "console: stop");
+        Ok(report)
     }
 
     pub fn running(&self) -> Vec<Value> {
@@ -195,12 +197,19 @@ impl Console {
 
     async fn delete(&self, id: &str, plan: &Plan, stop: &Notify) -> Value {
         let progress = |deleted: u64, note: Option<String>| json!({ "deleted": deleted, "remaining": plan.len() - deleted, "note": note });
-        let mut deleted = 0;
-        let removal = plan.remove(&self.dlq, stop.notified(), || {
+        let (mut deleted, mut stopped) = (0, false);
+        let stop = async {
+            stop.notified().await;
+            stopped = true;
+        };
+        let removal = plan.remove(&self.dlq, stop, || {
             deleted += 1;
             self.jobs.set(id, "progress", progress(deleted, None));
         });
-        let note = removal.await.err().map(|error| format!("Stopped: {error:#}."));
-        progress(deleted, note)
+        match removal.await {
+            Err(error) => progress(deleted, Some(format!("Stopped: {error:#}."))),
+            Ok(()) if stopped => progress(deleted, Some("Stopped. The rest is still in the DLQ.".into())),
+            Ok(()) => json!({ "deleted": deleted, "skipped": plan.len() - deleted, "remaining": 0 }),
+        }
     }
 }

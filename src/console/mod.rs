@@ -133,7 +133,7 @@ impl Console {
         if method != Method::GET && self.read_only {
             return Err(Refusal(StatusCode::FORBIDDEN, "this console is read-only".into()).into());
         }
-        let query = Query::parse(request.uri().query().unwrap_or_default(), &self.config.scope);
+        let query = Query::parse(request.uri().query().unwrap_or_default(), &self.config.scope)?;
         match (method.as_str(), &call.split('/').collect::<Vec<_>>()[..]) {
             ("GET", ["info"]) => ok(
                 &json!({ "version": env!("CARGO_PKG_VERSION"), "read_only": self.read_only, "running": self.jobs.running() }),
@@ -144,7 +144,7 @@ impl Console {
             ("GET", ["consumers"]) => ok(&self.consumers().await?),
             ("GET", ["doctor"]) => self.doctor(&query).await,
             ("GET", ["stats"]) => self.stats(&query).await,
-            ("GET", ["entries"]) => self.entries(&query).await,
+            ("GET", ["entries"]) => self.entries(query).await,
             ("GET", ["entries", number]) => self.entry(number, false).await,
             ("GET", ["entries", number, "body"]) => self.entry(number, true).await,
             ("GET", ["export", "plan"]) => self.plan_export(&query).await,

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
 use hyper::StatusCode;
 use serde::Serialize;
 use tokio::sync::watch;
@@ -126,12 +125,18 @@ impl Console {
                     tokio::try_join!(self.js.stream(&self.dlq.stream), self.js.stream(&self.lanes.stream))?;
                 let state = [dlq, lanes].map(|info| info.map(|info| (info.state.messages, info.state.last_seq)));
                 if counted == Some(state) {
-                    return Err(anyhow!("nothing changed"));
+                    return Ok(None);
                 }
                 let selection = Selection { scope: self.config.scope.clone(), ..Selection::default() };
-                Ok((state, stats::count(&self.dlq, &self.lanes, &selection, |_| {}).await?))
+                anyhow::Ok(Some((state, stats::count(&self.dlq, &self.lanes, &selection, |_| {}).await?)))
             };
-            if let Ok((state, groups)) = count.await {
+            let count = count.await;
+            if count.is_err() {
+                // The last counts would pass for current ones.
+                counted = None;
+                self.overview.counts.send_replace(None);
+            }
+            if let Ok(Some((state, groups))) = count {
                 let mut counts = BTreeMap::<Name, (u64, u64)>::new();
                 for group in groups {
                     let (dead, queued) = counts.entry((group.stream, group.consumer)).or_default();

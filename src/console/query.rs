@@ -9,7 +9,7 @@ use crate::message::Time;
 use crate::text::shell_word;
 
 const FLAGS: [&str; 9] = ["stream", "consumer", "subject", "reason", "group", "error", "since", "until", "limit"];
-const OTHERS: [&str; 4] = ["entries", "after", "window", "republish"];
+const OTHERS: [&str; 3] = ["entries", "window", "republish"];
 
 pub struct Query {
     values: BTreeMap<String, String>,
@@ -18,15 +18,26 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn parse(query: &str, within: &Scope) -> Self {
-        let mut values: BTreeMap<String, String> = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-        values.retain(|_, value| !value.is_empty());
+    pub fn parse(query: &str, within: &Scope) -> Result<Self, Invalid> {
+        let mut values = BTreeMap::new();
+        for (name, value) in url::form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| !value.is_empty()) {
+            if values.insert(name.to_string(), value.into_owned()).is_some() {
+                return Err(Invalid::one(format!("{name:?} is given twice; give it once")));
+            }
+        }
         for (name, own) in [("stream", &within.stream), ("consumer", &within.consumer)] {
             if let Some(own) = own {
                 values.entry(name.into()).or_insert_with(|| own.clone());
             }
         }
-        Self { values, within: within.clone() }
+        Ok(Self { values, within: within.clone() })
+    }
+
+    /// Where a page starts. Any other call leaves it in, and so refuses it.
+    pub fn take_after(&mut self) -> Result<u64, Invalid> {
+        let after = self.get("after", |text| text.parse().map_err(|_| "give an entry's number".into()))?;
+        self.values.remove("after");
+        Ok(after.unwrap_or(0))
     }
 
     pub fn get<T>(&self, name: &str, parse: impl Fn(&str) -> Parsed<T>) -> Result<Option<T>, Invalid> {
@@ -46,8 +57,9 @@ impl Query {
             return Err(Invalid::one(format!("this console shows only {}", self.within)));
         }
         let number = |text: &str| text.parse::<u64>().map_err(|_| "give a whole number".to_owned());
+        let numbers = |text: &str| text.split(',').map(|one| number(one.trim())).collect();
         Ok(Selection {
-            entries: self.get("entries", values::list(number))?.into_iter().flatten().collect(),
+            entries: self.get("entries", numbers)?.unwrap_or_default(),
             scope,
             subject: self.get("subject", values::pattern)?,
             reason: self.get("reason", str::parse)?,

@@ -50,8 +50,8 @@ impl Console {
     }
 
     /// One page. `next` is the `after` of the page that follows.
-    pub(super) async fn entries(&self, query: &Query) -> anyhow::Result<Response> {
-        let after = query.get("after", |text| text.parse().map_err(|_| "give an entry's number".into()))?.unwrap_or(0);
+    pub(super) async fn entries(&self, mut query: Query) -> anyhow::Result<Response> {
+        let after = query.take_after()?;
         let selection = query.selection()?;
         let limit = selection.limit.map_or(PAGE + 1, |limit| limit.min(PAGE + 1));
         let mut entries =

@@ -32,7 +32,8 @@ export function actions(selection, suffix = "", back = "") {
 }
 
 function open() {
-  const dialog = h("dialog", { "aria-label": "Action", close: () => dialog.remove() });
+  const dialog = h("dialog", { "aria-label": "Action" });
+  dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);
   dialog.showModal();
   return dialog;
@@ -57,7 +58,11 @@ export async function ask(action, selection, options, dialog = open()) {
     if (!job.selected) return show(dialog, [notice("Nothing is selected", "Those entries may have been replayed or deleted since.")], [cancel]);
     const confirm = async () => {
       show(dialog, [notice("Working…")], []);
-      if (action !== "export") return follow(await post(`jobs/${job.id}/start`), options.back, dialog);
+      if (action !== "export") {
+        const started = await post(`jobs/${job.id}/start`);
+        // Escape may have closed the dialog meanwhile, and the job must not run unseen.
+        return follow(started, options.back, dialog.open ? dialog : open());
+      }
       await download(`export?${query}`, "dead-letters.jsonl");
       dialog.close();
     };
@@ -65,14 +70,14 @@ export async function ask(action, selection, options, dialog = open()) {
     const republish = () => ask(action, { ...selection, republish: "true" }, options, dialog);
     const verb = job.audience ? "Republish" : VERBS[action];
     const go = button(`${verb} ${number(job.selected)}`, () => confirm().catch(fail), action === "delete" ? "primary danger" : "primary");
-    show(dialog, question(action, verb, job), [cancel, stuck ? button("Republish instead…", republish) : go]);
+    show(dialog, question(action, verb, job, options.data !== undefined), [cancel, stuck ? button("Republish instead…", republish) : go]);
   } catch (error) {
     fail(error);
   }
 }
 
-/** @param {Action} action @param {string} verb @param {Job} job */
-function question(action, verb, job) {
+/** @param {Action} action @param {string} verb @param {Job} job @param {boolean} corrected */
+function question(action, verb, job, corrected) {
   const effect = {
     replay: job.audience
       ? `They are published on their original subjects, where all of these consumers will see them: ${job.audience.join(", ") || "none"}.`
@@ -83,6 +88,7 @@ function question(action, verb, job) {
   return [
     h("h2", {}, `${verb} ${count(job.selected, "dead letter", "dead letters")}?`),
     h("p", {}, `Scope: ${clip(job.scope, 300)}. ${effect[action]}`),
+    corrected && h("p", {}, "It is sent with the corrected body."),
     h("ul", {}, ...job.consumers.slice(0, 10).map((one) => h("li", {}, `${number(one.count)} of ${one.stream}/${one.consumer}`)), job.consumers.length > 10 && h("li", {}, "and more")),
     ...(job.unserved ?? []).map((scope) => h("p", { class: "warning" }, `No sidecar serves ${scope}, so its entries stay. Start \`redrive run\` for it.`)),
     h("p", { class: "quiet small" }, "The same from a terminal:"),

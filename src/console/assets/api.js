@@ -17,7 +17,8 @@ export class Failure extends Error {
 
 /** @param {string} token */
 export function setToken(token) {
-  localStorage.setItem(TOKEN, token);
+  // What no header can hold would make every call fail before the server could refuse it.
+  localStorage.setItem(TOKEN, token.replace(/[^ -~]/g, "?"));
 }
 
 /** @param {string} path @param {RequestInit} options */
@@ -72,7 +73,7 @@ export function problem(error, retry) {
 export function loader(path, { signal, waiting, every }, render) {
   const part = h("div", { "aria-busy": "true" }, notice("Loading…", waiting));
   const load = async () => {
-    const content = await get(path, signal).then(render, (error) => [problem(error, every ? undefined : load)]);
+    const content = await get(path, signal).then(render).catch((error) => [problem(error, every ? undefined : load)]);
     if (signal.aborted) return;
     // Whoever is on a link by keyboard stays on it.
     const focused = part.contains(document.activeElement) && document.activeElement?.getAttribute("href");

@@ -16,7 +16,7 @@ export function entries(query, signal) {
   filters.delete("after");
   filters.delete("shown");
   // A limit counts from the first page.
-  const shown = Number(query.get("shown"));
+  const shown = Number(query.get("shown")) || 0;
   const page = new URLSearchParams(query);
   page.delete("shown");
   if (shown && page.has("limit")) page.set("limit", `${Math.max(0, Number(page.get("limit")) - shown)}`);

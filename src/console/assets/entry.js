@@ -77,9 +77,15 @@ function body(whole, back) {
   const edit = () => {
     const area = h("textarea", { rows: "14", spellcheck: "false", "aria-label": "Corrected body" });
     area.value = whole.data ?? "";
-    const replay = () => ask("replay", { entries: `${whole.entry}` }, { data: area.value, back });
+    // A text area turns every line ending into a line feed.
+    const ending = whole.data?.includes("\r\n") && !/(?<!\r)\n/.test(whole.data) ? "\r\n" : "\n";
+    const replay = () => ask("replay", { entries: `${whole.entry}` }, { data: area.value.replaceAll("\n", ending), back });
+    const cancel = () => {
+      view();
+      card.querySelector("button")?.focus();
+    };
     const note = h("p", { class: "quiet small" }, "If the corrected message fails too, the original stays in the DLQ.");
-    fill(card, h("div", { class: "bar" }, title, button("Cancel", view), button("Replay with this body", replay, "primary")), area, note);
+    fill(card, h("div", { class: "bar" }, title, button("Cancel", cancel), button("Replay with this body", replay, "primary")), area, note);
     area.focus();
   };
   view();

@@ -44,7 +44,7 @@ function askForToken() {
 
 async function start() {
   if (location.hash.startsWith("#token=")) {
-    setToken(decodeURIComponent(location.hash.slice("#token=".length)));
+    setToken(new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token") ?? "");
     history.replaceState(null, "", "#/");
   }
   try {
