@@ -17,11 +17,12 @@ PROFILE ?= bench
 WITH_SERVER = NATS_SERVER_BIN="$$(scripts/nats-server.sh $(SERVER))" && export NATS_SERVER_BIN &&
 WITH_CLI = NATS_CLI_BIN="$$(scripts/nats-cli.sh)" && export NATS_CLI_BIN &&
 
-.PHONY: help demo test examples alerts lint bench
+.PHONY: help demo test test-browser examples alerts lint bench
 
 help:
 	@echo "make demo      see redrive work, on a throwaway server"
 	@echo "make test      run the tests (SERVER=2.9|2.10|2.11|2.12|2.15, TEST=name)"
+	@echo "make test-browser  test the console's page; needs chromium and chromedriver"
 	@echo "make examples  run the example handlers behind the sidecar"
 	@echo "make alerts    test the Prometheus alert rules"
 	@echo "make lint      each language's linter and type checker (LINT=rust|python|node|go|java|shell)"
@@ -33,6 +34,10 @@ demo:
 test:
 	@$(WITH_SERVER) $(WITH_CLI) "$$NATS_SERVER_BIN" --version && \
 		cargo test --locked --no-fail-fast -- --test-threads=$(THREADS) $(TEST)
+
+# Two at a time, since each starts a Chromium.
+test-browser:
+	@$(WITH_SERVER) cargo test --locked --test it -- --ignored --test-threads=2 console::browser::$(TEST)
 
 examples:
 	@$(WITH_SERVER) scripts/examples.sh

@@ -7,6 +7,7 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
+use crate::console::Console;
 use crate::support::*;
 
 /// A place for the demo's files, and a `nats-server` that notes its process id.
@@ -63,6 +64,20 @@ async fn it_finds_a_server_on_the_path_and_cleans_up_when_interrupted() {
     eventually("the demo to start its server", async || stage.server().is_some()).await;
     demo.signal(Signal::SIGINT);
     demo.wait().await;
+    stage.assert_clean();
+}
+
+#[tokio::test]
+async fn with_console_it_prints_a_working_link_keeps_publishing_and_cleans_up() {
+    let stage = Stage::new();
+    let mut console = Console::start(stage.demo().env("PATH", stage.bin.path()).args(&["--console"])).await;
+    assert_contains(&console.get("entries").await.to_string(), &["billing", "rejected"]);
+    eventually("live traffic", async || {
+        let rows = console.get("consumers").await;
+        rows.as_array().unwrap().iter().any(|row| row["rates"]["arrivals"].as_f64() > Some(0.0))
+    })
+    .await;
+    console.process.stop().await;
     stage.assert_clean();
 }
 

@@ -11,6 +11,7 @@ mod binding;
 mod catcher;
 mod cli;
 mod connect;
+mod console;
 mod demo;
 mod dlq;
 mod doctor;

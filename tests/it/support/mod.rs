@@ -12,7 +12,9 @@
 
 mod app;
 mod batch;
+mod browser;
 mod cluster;
+mod http;
 mod jetstream;
 mod operator;
 mod port;
@@ -27,18 +29,21 @@ mod worker;
 
 pub use app::App;
 pub use batch::partly;
+pub use browser::Browser;
 pub use cluster::Cluster;
+pub use http::{Answer, http};
 pub use jetstream::{JetStream, nanos};
 pub use nix::sys::signal::Signal;
 pub use operator::{LANES, column, orders};
 pub use port::Port;
+pub use process::Process;
 pub use raw::RawClient;
 pub use redrive::Redrive;
 pub use reply::{Gate, Reply};
 pub use rig::{CONSUMER, DLQ, Rig, STREAM, SUBJECT};
 pub use serde_json::{Value, json};
 pub use server::Server;
-pub use wait::eventually;
+pub use wait::{eventually, eventually_some};
 pub use worker::Traffic;
 
 #[track_caller]

@@ -1,0 +1,65 @@
+//! `redrive console`. The tests in `browser` need Chromium, and are run by `make test-browser`.
+
+mod api;
+mod browser;
+mod guard;
+
+use crate::support::*;
+
+pub struct Console {
+    pub process: Process,
+    pub link: String,
+    port: Port,
+}
+
+impl Console {
+    async fn of(rig: &Rig, args: &[&str]) -> Self {
+        Self::start(rig.redrive(&["console"]).args(args)).await
+    }
+
+    pub async fn start(command: Redrive) -> Self {
+        let port = Port::reserve();
+        let mut process = command.args(&["--listen", &port.address.to_string()]).spawn();
+        let link = eventually_some("the console's link", async || {
+            assert!(process.is_running(), "the console has ended");
+            let stdout = process.stdout();
+            let link = stdout.split_inclusive('\n').find(|line| line.starts_with("http://") && line.ends_with('\n'));
+            link.map(|link| link.trim().to_owned())
+        })
+        .await;
+        Self { process, link, port }
+    }
+
+    fn url(&self, view: &str) -> String {
+        format!("http://{}/#/{view}", self.port.address)
+    }
+
+    fn bearer(&self) -> String {
+        format!("Bearer {}", self.link.split_once("#token=").expect("a token in the link").1)
+    }
+
+    /// With only these headers.
+    async fn send(&self, line: &str, headers: &[(&str, &str)]) -> Answer {
+        http(self.port.address, line, headers, "").await
+    }
+
+    async fn call(&self, line: &str) -> Answer {
+        self.send(line, &[("authorization", &self.bearer())]).await
+    }
+
+    pub async fn get(&self, call: &str) -> Value {
+        self.call(&format!("GET /api/{call}")).await.json(200)
+    }
+
+    async fn post(&self, call: &str) -> Value {
+        self.call(&format!("POST /api/{call}")).await.json(200)
+    }
+
+    /// Starts what was planned, and returns its last report.
+    async fn carry_out(&self, plan: &Value) -> Value {
+        let job = format!("jobs/{}", plan["id"].as_str().unwrap());
+        self.post(&format!("{job}/start")).await;
+        eventually_some("the action to end", async || Some(self.get(&job).await).filter(|job| job["state"] == "done"))
+            .await
+    }
+}
