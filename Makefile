@@ -26,6 +26,7 @@ help:
 	@echo "make examples  run the example handlers behind the sidecar"
 	@echo "make alerts    test the Prometheus alert rules"
 	@echo "make lint      each language's linter and type checker (LINT=rust|python|node|go|java|shell)"
+	@echo "make chaos     the fault campaign: a one-minute slice, or FULL=1"
 	@echo "make bench     measure speed and memory against the targets (BENCH=sidecar|dlq|throughput|..., ROUNDS=5)"
 
 demo:

@@ -75,6 +75,9 @@ impl Writer {
                     "; it is full: replay or delete entries, or raise its limit with `nats stream edit {stream} --max-bytes`"
                 )
             }
+            Some(Error::NoResponders(subject)) if self.dlq.js.imported => {
+                format!("; import a service that covers {subject}")
+            }
             _ => String::new(),
         };
         error!(

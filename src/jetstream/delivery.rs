@@ -92,6 +92,11 @@ impl Ack {
         client.request(&self.0, &Headers::default(), b"").await.map(drop)
     }
 
+    /// Shows that acks get through at all.
+    pub async fn reaches_the_consumer(&self, client: &Client) -> Result<(), Error> {
+        client.request(&self.0, &Headers::default(), b"+WPI").await.map(drop)
+    }
+
     fn send(&self, client: &Client, verb: &[u8]) {
         let _ = client.publish(&self.0, b"", &Headers::default(), verb);
     }

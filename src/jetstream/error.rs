@@ -46,7 +46,7 @@ pub enum Error {
     #[error("{size} bytes is more than the server's max_payload of {limit}")]
     TooLarge { size: usize, limit: usize },
     #[error(
-        "JetStream is not enabled on this server or for this account; start nats-server with -js, or enable it for the account"
+        "JetStream is not enabled on this server or for this account; start nats-server with -js, enable it for the account, or set REDRIVE_JS_DOMAIN or REDRIVE_JS_API_PREFIX to reach another"
     )]
     NoJetStream,
     #[error(

@@ -7,8 +7,8 @@ use serde_json::json;
 use tracing::{info, warn};
 
 use crate::config;
-use crate::jetstream::JetStream;
 use crate::jetstream::info::{ConsumerConfig, ConsumerInfo, Retention, StreamInfo};
+use crate::jetstream::{Ack, Error, JetStream};
 use crate::text;
 
 const ACK_WAIT: Duration = Duration::from_secs(30);
@@ -23,7 +23,7 @@ pub async fn bind(
 ) -> anyhow::Result<(StreamInfo, ConsumerInfo)> {
     let Some(stream_info) = js.stream(stream).await? else {
         bail!(
-            "there is no stream {stream}; {}. Check REDRIVE_STREAM, or create it",
+            "there is no stream {stream}; {}. Check REDRIVE_STREAM (and REDRIVE_JS_DOMAIN, across a leaf node), or create it",
             text::existing(js.stream_names(None).await.ok())
         );
     };
@@ -45,6 +45,11 @@ pub async fn bind(
     };
     if let Some(why) = unfit(&consumer.config) {
         bail!("the consumer {name} {why}");
+    }
+    if js.imported
+        && let Err(Error::NoResponders(_)) = Ack::of_nothing(stream, name).reaches_the_consumer(&js.client).await
+    {
+        bail!("acks do not reach the consumer {name}; import the service $JS.ACK.> under the same name");
     }
     Ok((stream_info, consumer))
 }

@@ -25,3 +25,13 @@ async fn completions_know_the_subcommands_and_the_settings() {
     }
     assert_contains(&Redrive::new(&["completions", "other"]).exits(2).await.stderr(), &["bash"]);
 }
+
+#[tokio::test]
+async fn the_docs_name_every_setting() {
+    let table = Redrive::new(&["config"]).exits(0).await.stdout();
+    let settings: Vec<_> = table.lines().skip(1).filter_map(|line| line.split(' ').next()).collect();
+    assert!(settings.contains(&"REDRIVE_APP"), "{table}");
+    let docs = include_str!("../../docs/settings.md");
+    let missing: Vec<_> = settings.iter().filter(|name| !docs.contains(&format!("`{name}`"))).collect();
+    assert!(missing.is_empty(), "docs/settings.md lacks {missing:?}");
+}
