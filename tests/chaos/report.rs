@@ -70,7 +70,7 @@ impl Report {
     }
 
     pub fn lost_by_server(&self) -> u64 {
-        self.get("server_never_delivered") + self.get("server_never_redelivered")
+        self.get("server_never_delivered") + self.get("server_never_redelivered") + self.get("server_dropped_copy")
     }
 
     /// With their headings.

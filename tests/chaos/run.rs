@@ -75,7 +75,12 @@ async fn drain(world: &World) {
     world.log("draining");
     let (began, mut calm, mut writes) = (Instant::now(), Instant::now(), 0);
     let mut left = Vec::new();
-    while calm.elapsed() < Duration::from_secs(3) && began.elapsed().as_secs() < PATIENCE {
+    // On a loaded machine a backlog takes long, so it is stuck only when nothing moves.
+    let mut moved = began;
+    while calm.elapsed() < Duration::from_secs(3)
+        && moved.elapsed().as_secs() < PATIENCE
+        && began.elapsed().as_secs() < 5 * PATIENCE
+    {
         left.clear();
         let mut consumers = vec![format!("{ORDERS}.{BILLING}"), format!("{NATIVE}.{WORKER}")];
         let names = world.cluster.insist(1, "CONSUMER.NAMES.REDRIVE_ADVISORIES", serde_json::Value::Null).await;
@@ -95,6 +100,9 @@ async fn drain(world: &World) {
         let activity =
             lock(&world.tap).writes.len() as u64 + (0..SIDECARS).map(|app| world.work_done_by(app)).sum::<u64>();
         let waiting = left.iter().any(|(index, _)| *index == 0 || began.elapsed().as_secs() < 10);
+        if activity != writes {
+            moved = Instant::now();
+        }
         if std::mem::replace(&mut writes, activity) != activity || waiting {
             calm = Instant::now();
         }

@@ -29,6 +29,8 @@ pub struct Tap {
     pub acknowledged: HashSet<u64>,
     /// Tries to write to the DLQ: when, and the original's stream and sequence.
     pub writes: Vec<(Instant, String, u64)>,
+    /// Copies that a server confirmed and nobody has asked to remove: the stream and sequence of each, and the original's.
+    standing: HashMap<(String, u64), u64>,
     numbers: HashMap<(u64, u64), u64>,
     pull_inboxes: HashSet<String>,
     /// Writes to and deletions from redrive's streams, by the inbox that is to get the answer.
@@ -45,6 +47,7 @@ impl Tap {
             delivered: HashMap::new(),
             acknowledged: HashSet::new(),
             writes: Vec::new(),
+            standing: HashMap::new(),
             numbers: HashMap::new(),
             pull_inboxes: HashSet::new(),
             asked: HashMap::new(),
@@ -70,6 +73,15 @@ impl Tap {
             self.traffic.entry(link.into()).or_default().pulls += 1;
             self.pull_inboxes.insert(reply);
         } else if subject.starts_with("$JS.API.STREAM.MSG.DELETE.") || subject.starts_with("$JS.ACK.REDRIVE_REPLAY.") {
+            let tokens: Vec<_> = subject.split('.').collect();
+            let removed = match tokens[..] {
+                [_, "API", .., stream] => json(&body)["seq"].as_u64().map(|sequence| (stream.into(), sequence)),
+                [_, _, stream, _, _, sequence, ..] if body.is_empty() => {
+                    sequence.parse().ok().map(|sequence| (stream.into(), sequence))
+                }
+                _ => None,
+            };
+            removed.and_then(|copy| self.standing.remove(&copy));
             self.ask(link, reply, format!("{subject} {}", String::from_utf8_lossy(&body)));
         } else if let Some(rest) = subject.strip_prefix("redrive.") {
             let tokens: Vec<_> = rest.trim_start_matches("parts.").split('.').collect();
@@ -80,6 +92,10 @@ impl Tap {
                 self.ask(link, reply, subject);
             }
         }
+    }
+
+    pub fn has_confirmed_copy(&self, sequence: u64) -> bool {
+        self.standing.values().any(|original| *original == sequence)
     }
 
     fn ask(&mut self, link: &str, inbox: String, what: String) {
@@ -96,8 +112,19 @@ impl Tap {
         } else if self.pull_inboxes.contains(&frame.subject) {
             self.traffic.entry(link.into()).or_default().statuses += 1;
         } else if let Some(what) = self.asked.remove(&frame.subject) {
+            let receipt = json(&frame.body);
+            if let ["redrive", "dlq" | "replay", ORDERS, _, original, _] = what.split('.').collect::<Vec<_>>()[..]
+                && let (Some(stream), Some(sequence @ 1..), None) =
+                    (receipt["stream"].as_str(), receipt["seq"].as_u64(), receipt.get("duplicate"))
+            {
+                self.standing.insert((stream.into(), sequence), original.parse().unwrap());
+            }
             let line = format!("{} {link} {what} -> {}\n", now(), String::from_utf8_lossy(&frame.body));
             let _ = self.log.write_all(line.as_bytes());
         }
     }
+}
+
+fn json(body: &[u8]) -> serde_json::Value {
+    serde_json::from_slice(body).unwrap_or_default()
 }
