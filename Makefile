@@ -27,6 +27,7 @@ help:
 	@echo "make alerts    test the Prometheus alert rules"
 	@echo "make lint      each language's linter and type checker (LINT=rust|python|node|go|java|shell)"
 	@echo "make chaos     the fault campaign: a one-minute slice, or FULL=1"
+	@echo "make fuzz   fuzz the parsers (FUZZ_SECONDS=10 for each, FUZZ_SEED=number)"
 	@echo "make bench     measure speed and memory against the targets (BENCH=sidecar|dlq|throughput|..., ROUNDS=5)"
 
 demo:
@@ -62,3 +63,11 @@ CHAOS_VARIABLES = SEED SERVER RETENTION BATCH MAX_DELIVER SECONDS RATE REDRIVE_B
 chaos:
 	@cargo test --locked $(if $(REDRIVE_BIN),,$(if $(filter 1,$(FULL)),--release)) --test chaos -- \
 		$(foreach name,$(CHAOS_VARIABLES),"$(name)=$($(name))")
+
+# Seconds for each parser, and a seed to repeat a run. The build is a debug one, which checks for overflow.
+FUZZ_SECONDS ?= 10
+FUZZ_SEED ?= $$(date +%s)
+
+.PHONY: fuzz
+fuzz:
+	@FUZZ_SECONDS=$(FUZZ_SECONDS) FUZZ_SEED=$(FUZZ_SEED) cargo test --locked --bin redrive -- --show-output ::fuzz::

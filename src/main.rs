@@ -10,6 +10,8 @@ mod config;
 mod console;
 mod dlq;
 mod doctor;
+#[cfg(test)]
+mod fuzz;
 mod jetstream;
 mod logging;
 mod message;

@@ -1,6 +1,8 @@
 //! The application's side: HTTP/1.1 with keep-alive, on a Unix socket or a TCP port.
 
 mod batch;
+#[cfg(test)]
+mod fuzz;
 mod pool;
 mod request;
 

@@ -30,6 +30,7 @@ const FRAMING: &[&str] = &[
 ];
 /// A header that may not pass under its own name reaches the app behind this.
 const SET_ASIDE: &str = "redrive-original-";
+const TOO_MANY: &str = "the message has more headers than HTTP allows";
 
 const NOT_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'!')
@@ -113,14 +114,15 @@ impl Template {
         headers.insert(const { HeaderName::from_static("redrive-replays") }, parcel.replays.into());
         self.add_publishers(headers, message)?;
         if !headers.contains_key(CONTENT_TYPE) {
-            headers.insert(CONTENT_TYPE, self.content_type.clone().unwrap_or_else(|| guess_type(&message.body)));
+            let kind = self.content_type.clone().unwrap_or_else(|| guess_type(&message.body));
+            headers.try_insert(CONTENT_TYPE, kind).map_err(|_| TOO_MANY)?;
         }
         if self.cloudevents {
             describe_as_event(headers, origin, message);
         }
         // Some servers refuse a POST without a length, and hyper leaves out a length of zero.
         if message.body.is_empty() {
-            headers.insert(hyper::header::CONTENT_LENGTH, 0.into());
+            headers.try_insert(hyper::header::CONTENT_LENGTH, 0.into()).map_err(|_| TOO_MANY)?;
         }
         Ok(request)
     }
@@ -169,7 +171,7 @@ impl Template {
                 name.insert_str(0, SET_ASIDE);
             }
             let name = HeaderName::try_from(name).map_err(|_| "a header's name is longer than HTTP allows")?;
-            headers.try_append(name, value(text)).map_err(|_| "the message has more headers than HTTP allows")?;
+            headers.try_append(name, value(text)).map_err(|_| TOO_MANY)?;
         }
         Ok(())
     }

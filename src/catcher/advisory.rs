@@ -9,6 +9,7 @@ use crate::text;
 
 /// Real ones have a few hundred bytes, plus the reason that a worker gave.
 const LONGEST_REASON: usize = 1024;
+const LONGEST_DOMAIN: usize = 255;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -76,6 +77,10 @@ impl Advisory {
         let named = subject::is_name(&body.stream) && subject::is_name(&body.consumer);
         if !named || message.subject != kind.subject(&Scope::one(&body.stream, &body.consumer)) {
             return Err("its subject and its content disagree".into());
+        }
+        // A time beyond what JetStream can count is clamped, and would be later than every message.
+        if !(1..i64::MAX).contains(&body.timestamp.nanos()) || body.domain.len() > LONGEST_DOMAIN {
+            return Err("its time or its domain is impossible".into());
         }
         Ok(Self {
             kind,

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use tracing::warn;
+
 use super::Custody;
 use super::advisory::{Advisory, Kind};
 use super::clear::Clearer;
@@ -11,6 +13,7 @@ use crate::config::Scope;
 use crate::dlq::{self, Record, Writer};
 use crate::jetstream::info::{Retention, StreamConfig, StreamInfo};
 use crate::jetstream::{Error, JetStream, Lookup, Stored, code, found};
+use crate::logging::Reminder;
 use crate::message::{Message, Origin, Time};
 
 const PAUSE: Duration = Duration::from_millis(250);
@@ -24,6 +27,7 @@ pub struct Capture {
     clearer: Option<Clearer>,
     /// Streams that were found to be gone, and when.
     deleted: Mutex<HashMap<String, Instant>>,
+    baseless: Mutex<Reminder>,
 }
 
 impl Capture {
@@ -34,6 +38,7 @@ impl Capture {
             custody,
             clearer: clear_source.then(Clearer::default),
             deleted: Mutex::default(),
+            baseless: Mutex::default(),
         }
     }
 
@@ -60,6 +65,12 @@ impl Capture {
                 Ok(stored.message.size())
             }
             Err(Gone { acknowledged: true, .. }) => Ok(0),
+            Err(Gone { never_there: true, .. }) => {
+                if self.baseless.lock().unwrap_or_else(PoisonError::into_inner).is_due() {
+                    warn!("an advisory is ignored: {} has never had a message {}", advisory.stream, advisory.sequence);
+                }
+                Ok(0)
+            }
             Err(Gone { why, stream_created, .. }) => {
                 let record = Record { missing: Some(why), ..record(advisory, None) };
                 // With no publish time to go by, an entry of this sequence is this message's,
@@ -112,7 +123,9 @@ impl Capture {
             Some(stream) => self.was_only_an_ack(advisory, &stream.config).await?,
             None => false,
         };
-        Ok(Err(Gone { why, acknowledged, stream_created: stream.map(|info| info.created) }))
+        let never_there =
+            stream.as_ref().is_some_and(|info| info.created < advisory.time && info.state.last_seq < advisory.sequence);
+        Ok(Err(Gone { why, acknowledged, never_there, stream_created: stream.map(|info| info.created) }))
     }
 
     /// Under these retentions an ack deletes the message. A replica that sees the deletion
@@ -188,5 +201,7 @@ fn record(advisory: &Advisory, published: Option<Time>) -> Record {
 struct Gone {
     why: String,
     acknowledged: bool,
+    /// The stream is older than the advisory, and has not come as far as its sequence.
+    never_there: bool,
     stream_created: Option<Time>,
 }

@@ -9,6 +9,8 @@ mod capture;
 mod clear;
 mod custody;
 mod feeds;
+#[cfg(test)]
+mod fuzz;
 mod stranded;
 mod watch;
 

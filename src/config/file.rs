@@ -9,6 +9,8 @@ use toml::de::{DeTable, DeValue};
 use super::sources::Pairs;
 
 const LARGEST_FILE: u64 = 1 << 20;
+/// A table's name is copied into each of its keys, so a small file could otherwise fill the memory.
+pub(super) const LONGEST_KEY: usize = 256;
 
 pub fn read(path: &Path) -> Result<Pairs, String> {
     parse(&read_text(path)?)
@@ -36,19 +38,23 @@ pub(super) fn parse(text: &str) -> Result<Pairs, String> {
         format!("line {line}: {}; write settings as in: timeout = \"30s\"", error.message())
     })?;
     let mut pairs = Pairs::new();
-    flatten("", table.get_ref(), text, &mut pairs);
+    flatten("", table.get_ref(), text, &mut pairs)?;
     Ok(pairs)
 }
 
-fn flatten(prefix: &str, table: &DeTable<'_>, text: &str, pairs: &mut Pairs) {
+fn flatten(prefix: &str, table: &DeTable<'_>, text: &str, pairs: &mut Pairs) -> Result<(), String> {
     for (key, value) in table {
         let key = format!("{prefix}{}", key.get_ref());
+        if key.len() > LONGEST_KEY {
+            return Err(format!("a key is longer than {LONGEST_KEY} bytes; check the path"));
+        }
         match value.get_ref() {
             // `url` under `[nats]` can only mean `nats_url`.
-            DeValue::Table(inner) => flatten(&format!("{key}_"), inner, text, pairs),
+            DeValue::Table(inner) => flatten(&format!("{key}_"), inner, text, pairs)?,
             _ => drop(pairs.insert(key, as_typed(value, text))),
         }
     }
+    Ok(())
 }
 
 fn as_typed(value: &Spanned<DeValue<'_>>, text: &str) -> String {

@@ -3,6 +3,8 @@
 pub mod catalog;
 mod context;
 mod file;
+#[cfg(test)]
+mod fuzz;
 mod namespace;
 mod nats;
 mod sources;

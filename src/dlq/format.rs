@@ -11,8 +11,9 @@ use std::str::FromStr;
 use bytes::Bytes;
 use percent_encoding::{percent_decode, percent_encode_byte};
 
-use super::parts::Parts;
+use super::parts::{LARGEST_MESSAGE, Parts};
 use super::{Kind, Record, group};
+use crate::jetstream::wire::protocol::decimal;
 use crate::message::{Headers, Message, Origin, subject};
 use crate::text;
 
@@ -86,6 +87,27 @@ impl Head {
         self.parts.as_ref().is_none_or(|parts| parts.subject == self.subject.len())
     }
 
+    /// Checks it against the message that it was read from, whose body a listing leaves out.
+    pub fn check(&self, stored: &Message) -> Result<(), Unreadable> {
+        let size = match stored.body.len() {
+            0 => stored
+                .headers
+                .fields()
+                .filter(|(name, _)| name == b"Nats-Msg-Size")
+                .last()
+                .map_or(Some(0), |(_, size)| decimal(size)),
+            size => Some(size as u64),
+        };
+        if self.parts.is_none() && size != Some(self.size as u64) {
+            return Err(Unreadable::Damaged("Size"));
+        }
+        let needs_subject = self.parts.is_none() && self.record.missing.is_none();
+        if (needs_subject && self.subject.is_empty()) || self.subject.iter().any(|byte| b" \t\r\n".contains(byte)) {
+            return Err(Unreadable::Damaged("Subject"));
+        }
+        Ok(())
+    }
+
     /// The `Redrive-*` lines of the header block.
     fn fields(&self) -> Vec<u8> {
         let Self { record, .. } = self;
@@ -150,7 +172,11 @@ impl Head {
             error: fields.text("Error").unwrap_or_default().into_owned(),
             attempts: fields.required("Attempts")?,
             replays: fields.required("Replays")?,
-            missing: fields.optional("Payload-Missing")?,
+            missing: match fields.text("Payload-Missing") {
+                // An empty reason would not be stored again, and the copy would pass for an empty message.
+                Some(why) if why.is_empty() => return Err(Unreadable::Damaged("Payload-Missing")),
+                why => why.map(Cow::into_owned),
+            },
             kind: match fields.text("Lane").as_deref() {
                 None => Kind::Dead,
                 Some("edited") => Kind::Edited,
@@ -163,7 +189,10 @@ impl Head {
             record,
             group: fields.required("Group")?,
             subject: bytes("Subject"),
-            size: fields.required("Size")?,
+            size: fields
+                .optional("Size")?
+                .filter(|size| *size <= LARGEST_MESSAGE)
+                .ok_or(Unreadable::Damaged("Size"))?,
             headers: Headers::from_block(bytes("Headers")),
             parts: fields.optional("Parts")?,
         })
@@ -175,6 +204,14 @@ pub fn block(fields: &[u8], last: u64, once: Option<&str>) -> Headers {
     let once = once.map(|id| format!("Nats-Msg-Id: {id}\r\n")).unwrap_or_default();
     let control = format!("NATS/1.0\r\nNats-Expected-Last-Subject-Sequence: {last}\r\n{once}");
     Headers::from_block([control.as_bytes(), fields, b"\r\n"].concat().into())
+}
+
+/// Whether the server took this only because its subject was empty. It ignores a header that is spelled
+/// otherwise, and a second one can point the check at another subject.
+pub fn was_first(headers: &Headers) -> bool {
+    let block = headers.as_bytes();
+    block.starts_with(b"NATS/1.0\r\nNats-Expected-Last-Subject-Sequence: 0\r\n")
+        && memchr::memmem::find_iter(block, b"Nats-Expected-").count() == 1
 }
 
 struct Fields<'a>(Vec<(&'a [u8], &'a [u8])>);

@@ -2,6 +2,8 @@
 
 mod export;
 mod format;
+#[cfg(test)]
+mod fuzz;
 pub mod group;
 mod import;
 pub mod lane;

@@ -17,6 +17,9 @@ pub const WRITE_TIME: Duration = Duration::from_secs(600);
 /// So parts this old, that no head names, will never be named. The margin is for clocks that differ.
 const LITTER_AGE: Duration = Duration::from_secs(3600);
 const LARGEST_PART: usize = 512 * 1024;
+/// Far above any message, and low enough that the sizes that a head claims can be added up.
+pub const LARGEST_MESSAGE: usize = 256 << 20;
+const LONGEST_TOKEN: usize = 64;
 
 /// Joined, the parts are the subject, the header block and the body.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,10 +84,12 @@ impl FromStr for Parts {
     fn from_str(text: &str) -> Result<Self, ()> {
         let [token, count, subject, headers] = text.split(' ').collect::<Vec<_>>()[..] else { return Err(()) };
         // The token goes into a subject, where a wildcard would reach other entries' parts.
-        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+        if !(1..=LONGEST_TOKEN).contains(&token.len())
+            || !token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        {
             return Err(());
         }
-        let number = |text: &str| text.parse().map_err(drop);
+        let number = |text: &str| text.parse().ok().filter(|number| *number <= LARGEST_MESSAGE).ok_or(());
         Ok(Self {
             token: token.to_owned(),
             count: number(count)?,

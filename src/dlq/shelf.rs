@@ -13,7 +13,7 @@ use tracing::warn;
 
 use super::format::{self, Unreadable};
 use super::parts::{self, Parts};
-use super::{Head, Record, ensure_stream, shelf_config};
+use super::{Head, Kind, Record, ensure_stream, shelf_config};
 use crate::config::{self, Scope};
 use crate::jetstream::info::limit;
 use crate::jetstream::{Error, JetStream, Lookup, Stored, code};
@@ -36,6 +36,12 @@ pub struct Entry {
     pub number: u64,
     pub stored: Time,
     pub head: Head,
+}
+
+impl Entry {
+    fn names(&self, token: &str) -> bool {
+        self.head.parts.as_ref().is_some_and(|parts| parts.token == token)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +108,10 @@ impl Shelf {
             if stored.message.subject != self.subject(&head.record) {
                 return Err(Unreadable::Foreign);
             }
+            if self.is_dlq && head.record.kind != Kind::Dead {
+                return Err(Unreadable::Damaged("Lane"));
+            }
+            head.check(&stored.message)?;
             Ok(Entry { number: stored.sequence, stored: stored.time, head })
         }))
     }
@@ -201,8 +211,7 @@ impl Shelf {
         let Some(newest) = self.js.get(&self.stream, Lookup::Last(subject)).await? else { return Ok((0, Vec::new())) };
         let mut entries: Vec<Entry> = self.read(&newest).and_then(Result::ok).into_iter().collect();
         // What a write expected is stored with it, so the subject's entries form a chain.
-        let expected = newest.message.headers.get("Nats-Expected-Last-Subject-Sequence");
-        if expected == Some(b"0") {
+        if format::was_first(&newest.message.headers) {
             return Ok((newest.sequence, entries));
         }
         let mut from = 1;
@@ -245,11 +254,15 @@ impl Shelf {
     pub async fn assemble(&self, head: &mut Head, body: Bytes) -> Result<Message, Error> {
         let bare = Message { subject: head.subject.clone(), headers: head.headers.clone(), body };
         let Some(parts) = &head.parts else { return Ok(bare) };
-        let mut whole = Vec::new();
+        let (mut whole, mut from) = (Vec::new(), 1);
         for index in 0..parts.count {
-            match self.js.get(&self.stream, Lookup::Last(&self.part_subject(&head.record, parts, index))).await? {
-                Some(part) => whole.extend_from_slice(&part.message.body),
-                None => break,
+            // Nobody can guess the token, so the first message on the subject is the writer's own.
+            let subject = self.part_subject(&head.record, parts, index);
+            let Some(part) = self.js.get(&self.stream, Lookup::Next(&subject, from)).await? else { break };
+            whole.extend_from_slice(&part.message.body);
+            from = part.sequence + 1;
+            if whole.len() > parts.subject + parts.headers + head.size {
+                break;
             }
         }
         let message = parts.join(whole.into(), head.size);
@@ -263,7 +276,13 @@ impl Shelf {
     /// Deletes an entry, and tells whether it was there.
     pub async fn remove(&self, entry: &Entry) -> Result<bool, Error> {
         let removed = self.js.delete(&self.stream, entry.number).await?;
-        self.remove_parts(&entry.head).await;
+        // Parts stay for as long as any head names them, or deleting a forged one would gut the real one.
+        if let Some(parts) = &entry.head.parts
+            && let Ok((_, others)) = Box::pin(self.under(&self.subject(&entry.head.record))).await
+            && !others.iter().any(|other| other.number != entry.number && other.names(&parts.token))
+        {
+            self.remove_parts(&entry.head).await;
+        }
         Ok(removed)
     }
 
@@ -295,9 +314,7 @@ impl Shelf {
         if newest != 0 && !entries.iter().any(|entry| entry.number == newest) {
             return Ok(());
         }
-        let named = |token: &str| {
-            entries.iter().any(|entry| entry.head.parts.as_ref().is_some_and(|parts| parts.token == token))
-        };
+        let named = |token: &str| entries.iter().any(|entry| entry.names(token));
         for subject in subjects.keys() {
             if self.split_part(subject).is_some_and(|(_, token)| over(token) && !named(token)) {
                 self.delete_all(subject).await?;

@@ -3,6 +3,8 @@
 mod api;
 mod delivery;
 mod error;
+#[cfg(test)]
+mod fuzz;
 pub mod info;
 mod pull;
 mod retry;

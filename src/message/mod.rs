@@ -3,6 +3,8 @@
 //! NATS checks almost nothing about subjects and headers, so all three parts
 //! of a message stay bytes here, and become text only where they are shown.
 
+#[cfg(test)]
+mod fuzz;
 mod headers;
 pub mod json;
 mod origin;

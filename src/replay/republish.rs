@@ -162,3 +162,6 @@ impl Audience {
         Ok(names)
     }
 }
+
+#[cfg(test)]
+mod fuzz;

@@ -5,6 +5,7 @@ mod support;
 
 mod admin;
 mod answers;
+mod bad_input;
 mod batch;
 mod batch_faults;
 mod binding;

@@ -2,7 +2,7 @@
 
 mod report;
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -112,8 +112,17 @@ fn read_saved(path: &Path) -> anyhow::Result<Vec<Diagnosis>> {
         #[serde(flatten)]
         diagnosis: Diagnosis,
     }
-    let file = std::fs::File::open(path).with_context(|| format!("cannot read {}; check --verify", path.display()))?;
-    let lines = serde_json::Deserializer::from_reader(std::io::BufReader::new(text::decode(file))).into_iter();
+    const LARGEST: u64 = 32 << 20;
+    let mut bytes = Vec::new();
+    let size = std::fs::File::open(path)
+        .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}; check --verify", path.display()))?;
+    ensure!(
+        size as u64 <= LARGEST,
+        "{} is larger than 32 MiB; check --verify, or save one --stream at a time",
+        path.display()
+    );
+    let lines = serde_json::Deserializer::from_reader(std::io::BufReader::new(text::decode(&bytes[..]))).into_iter();
     let mut saved: Vec<Saved> = lines
         .collect::<Result<_, _>>()
         .with_context(|| format!("{} is not what `doctor --save` writes", path.display()))?;

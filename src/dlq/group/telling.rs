@@ -21,10 +21,12 @@ const NOISE: &[&str] =
 const BOILERPLATE: &[&str] =
     &["Whitelabel Error Page", "This application has no explicit mapping", "No message available"];
 const MOST_LINES: usize = 3;
+/// An imported or forged error may be of any length, and the work here grows faster than the text.
+const LONGEST: usize = 4096;
 
 /// One line of text.
 pub fn telling_part(error: &str) -> String {
-    let error = error.trim();
+    let error = crate::text::clip(error, LONGEST).trim();
     let told = match error.as_bytes().first() {
         Some(b'{' | b'[' | b'"') => parse_clipped(error).map(|json| from_json(&json)),
         Some(b'<') => Some(from_text(&without_markup(error))),

@@ -1,5 +1,7 @@
 //! Writes an export into a DLQ: in order, and each death once.
 
+#[cfg(test)]
+mod fuzz;
 mod parse;
 mod read;
 mod split;

@@ -6,7 +6,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
+use serde::Deserializer;
+use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
@@ -17,15 +18,25 @@ use crate::policy::Reason;
 use crate::text;
 
 const FORMAT: u64 = 1;
+/// Parsed, many small fields or headers take dozens of times the memory of their text.
+const MOST_FIELDS: usize = 1000;
+const LARGEST_HEADERS: usize = 1 << 20;
+/// It must fit in the head, which cannot shorten it.
+const LONGEST_REASON: usize = 1024;
 const TEXT: &str = "a string";
 const NUMBER: &str = "a whole number";
 const TIME: &str = "a time such as \"2026-03-01T09:30:00Z\"";
 
 pub fn parse(object: &[u8]) -> anyhow::Result<(Record, Message)> {
     let object = std::str::from_utf8(object).map_err(|_| anyhow!("this is not UTF-8; save the file as UTF-8"))?;
-    let fields = Fields(serde_json::from_str(object).map_err(|error| {
+    let fields = Fields::read(object).map_err(|error| {
+        if error.is_data() {
+            return anyhow!(
+                "this is not an object, or has more than {MOST_FIELDS} fields; give what `redrive dlq export` wrote"
+            );
+        }
         anyhow!("the object that starts here is not valid JSON ({error} of the object); mend it, or export again")
-    })?);
+    })?;
     if let Some(format) = fields.optional::<u64>("format", NUMBER)?.filter(|format| *format > FORMAT) {
         bail!("this entry is in format {format}; upgrade redrive to import it");
     }
@@ -37,14 +48,39 @@ pub fn parse(object: &[u8]) -> anyhow::Result<(Record, Message)> {
 
 struct Fields<'a>(BTreeMap<String, &'a RawValue>);
 
-impl Fields<'_> {
+impl<'a> Visitor<'a> for Fields<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = map.next_entry()? {
+            self.0.insert(name, value);
+            if self.0.len() > MOST_FIELDS {
+                return Err(serde::de::Error::custom("too many fields"));
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl<'a> Fields<'a> {
+    fn read(object: &'a str) -> serde_json::Result<Self> {
+        let mut json = serde_json::Deserializer::from_str(object);
+        let fields = json.deserialize_map(Self(BTreeMap::new()))?;
+        json.end().map(|()| fields)
+    }
+
     fn record(&self) -> anyhow::Result<Record> {
         let missing = match self.optional("payload_missing", "true or false")? {
             // An empty reason is not stored, and the entry would pass for an empty message.
             Some(true) => Some(
-                self.optional::<String>("payload_missing_reason", TEXT)?
-                    .filter(|why| !why.is_empty())
-                    .unwrap_or_else(|| "it was missing from the export".into()),
+                self.optional::<String>("payload_missing_reason", TEXT)?.filter(|why| !why.is_empty()).map_or_else(
+                    || "it was missing from the export".into(),
+                    |why| text::clip(&why, LONGEST_REASON).to_owned(),
+                ),
             ),
             _ => None,
         };
@@ -82,6 +118,10 @@ impl Fields<'_> {
         if let Some(exact) = self.base64("headers_base64")? {
             return Ok(Headers::from_block(exact));
         }
+        ensure!(
+            self.0.get("headers").is_none_or(|raw| raw.get().len() <= LARGEST_HEADERS),
+            "`headers` is over the limit of 1 MiB; give the header block as `headers_base64`"
+        );
         let headers: Map<String, Value> =
             self.optional("headers", "an object of names and values")?.unwrap_or_default();
         let fits = |value: &Value| value.as_str().is_some_and(|text| !text.contains('\n'));

@@ -1,0 +1,83 @@
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::request::Template;
+use super::{ERROR_BYTES, Parcel, batch};
+use crate::config::{self, AppAddress};
+use crate::fuzz::run;
+use crate::message::{Headers, Message, Origin};
+
+fn template(cloudevents: bool) -> Template {
+    let settings = config::App {
+        address: None,
+        path: "/in/{subject}".into(),
+        token: Some("token".to_owned().into()),
+        health_path: None,
+        timeout: std::time::Duration::ZERO,
+        content_type: None,
+        cloudevents,
+        batch: 1,
+    };
+    Template::new(&settings, &AppAddress::Unix("app.sock".into())).unwrap()
+}
+
+fn parcel(subject: &[u8], block: &[u8], body: &[u8]) -> Parcel {
+    let origin = Origin { stream: "S".into(), consumer: "C".into(), sequence: 1, published: None };
+    let headers = Headers::from_block(block.to_vec().into());
+    let message = Message { subject: subject.to_vec().into(), headers, body: body.to_vec().into() };
+    Parcel { letter: Arc::new((origin, message)), attempt: 1, max_attempts: None, replays: 0 }
+}
+
+#[test]
+fn no_header_block_frames_a_request_or_poses_as_redrive() {
+    let samples =
+        ["NATS/1.0\r\nContent-Type: a/b\r\nHost: x\r\nRedrive-Id: 1\r\nContent-Length: 9\r\nce-id: 1\r\n\r\n"];
+    let words = ["\r\nTransfer-Encoding: chunked", "\r\nRedrive_Id: 2", "\r\nAuthorization: x", "\r\nConnection:", "_"];
+    let templates = [template(false), template(true)];
+    run("requests", &samples, &words, |block| {
+        let parcel = parcel(&block[block.len().saturating_sub(24)..], block, b"body");
+        let request = templates[block.len() % 2].post(&parcel).unwrap();
+        let count =
+            |wanted| request.headers().iter().filter(|(name, _)| name.as_str().replace('_', "-") == wanted).count();
+        assert_eq!(["redrive-id", "host", "authorization", "content-type"].map(count), [1; 4]);
+        assert_eq!(["content-length", "transfer-encoding", "connection"].map(count), [0; 3]);
+        assert_eq!(request.headers()["redrive-id"], parcel.letter.0.id());
+        assert!(request.uri().query().is_none() && request.uri().path().matches('/').count() == 2);
+        let batch: Value = serde_json::from_slice(&batch::encode(&[parcel]).unwrap()).unwrap();
+        assert_eq!(batch[0]["data"], "body");
+        true
+    });
+}
+
+#[test]
+fn headers_that_fill_a_request_to_the_brim_are_refused() {
+    let post = |count: usize| {
+        let block: String = (0..count).map(|number| format!("h{number}:\n")).collect();
+        template(false).post(&parcel(b"a", block.as_bytes(), b"")).is_ok()
+    };
+    // The map holds 24,576 names, and some of redrive's own come after the publisher's.
+    assert_eq!([24_560, 24_564, 24_565].map(post), [true, false, false]);
+}
+
+#[test]
+fn a_207_fails_exactly_the_ids_that_it_names() {
+    let samples =
+        [r#"{"failed":[{"id":"b","status":422,"error":"no"},{"id":"a","error":{"x":1}}]}"#, r#"{"failed":[]}"#];
+    let ids = ["a", "b", "c"].map(String::from);
+    run("207 bodies", &samples, &["a", "c", "failed", "id", "status", r#"{"id":"c"},"#], |body| {
+        let Ok(failures) = batch::failures(body, &ids) else { return false };
+        assert_eq!(failures.len(), ids.len());
+        for failure in failures.iter().flatten() {
+            assert!((300..600).contains(&failure.status) && failure.error.len() <= ERROR_BYTES);
+        }
+        if let Ok(answer) = serde_json::from_slice::<Value>(body) {
+            let named = answer["failed"].as_array().unwrap();
+            assert_eq!(named.len(), failures.iter().flatten().count());
+            for (id, failure) in ids.iter().zip(&failures) {
+                assert_eq!(named.iter().any(|item| item["id"] == *id || item[0] == *id), failure.is_some());
+            }
+        }
+        true
+    });
+}
