@@ -57,7 +57,8 @@ fn client_config(settings: &config::Nats) -> Result<ClientConfig, String> {
     let Some((cert, key)) = settings.cert.as_ref().zip(settings.key.as_ref()) else {
         return Ok(builder.with_no_client_auth());
     };
-    let private = PrivateKeyDer::from_pem_file(key)
+    let pem = config::read_text(key).unwrap_or_default();
+    let private = PrivateKeyDer::from_pem_slice(pem.as_bytes())
         .map_err(|_| format!("NATS_KEY: {} is unreadable, or holds no unencrypted PEM key", key.display()))?;
     builder
         .with_client_auth_cert(certificates("NATS_CERT", cert)?, private)
