@@ -5,7 +5,7 @@
 //! do it: that holds only for minutes, and some servers remember the id of a
 //! write that they refused.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
@@ -16,8 +16,11 @@ use super::parts::{self, Parts};
 use super::{Head, Kind, Record, ensure_stream, shelf_config};
 use crate::config::{self, Scope};
 use crate::jetstream::info::limit;
-use crate::jetstream::{Error, JetStream, Lookup, Stored, code};
+use crate::jetstream::{Error, JetStream, Lookup, Stored, code, found};
 use crate::message::{Headers, Message, Time};
+
+/// For this long, an entry's number is trusted without looking again.
+const FRESH: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Shelf {
@@ -35,6 +38,7 @@ pub struct Shelf {
 pub struct Entry {
     pub number: u64,
     pub stored: Time,
+    pub(super) read: Instant,
     pub head: Head,
 }
 
@@ -81,7 +85,15 @@ impl Shelf {
                 );
             }
         }
-        if config.discard == "old" && limit(config.max_msgs).or(limit(config.max_bytes)).is_some() {
+        let version = self.js.client.server().version;
+        let is_limited = limit(config.max_msgs).or(limit(config.max_bytes)).is_some();
+        if is_limited && config.num_replicas > 1 && (version.starts_with("2.9.") || version.starts_with("2.10.")) {
+            warn!(
+                "on server {version}, the replicas of {0} can drift apart and lose entries once it is full; lift its limit: nats stream edit {0} --max-bytes=-1 --max-msgs=-1",
+                self.stream
+            );
+        }
+        if config.discard == "old" && is_limited {
             warn!(
                 "when {0} is full it will drop old entries; to keep them: nats stream edit {0} --discard new",
                 self.stream
@@ -112,7 +124,7 @@ impl Shelf {
                 return Err(Unreadable::Damaged("Lane"));
             }
             head.check(&stored.message)?;
-            Ok(Entry { number: stored.sequence, stored: stored.time, head })
+            Ok(Entry { number: stored.sequence, stored: stored.time, read: Instant::now(), head })
         }))
     }
 
@@ -182,7 +194,7 @@ impl Shelf {
             }
             if std::mem::replace(&mut last, newest) == newest {
                 // Another writer's entry is on its way through the cluster.
-                tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+                tokio::time::sleep(Duration::from_millis(20)).await;
             }
         }
         Err(Error::Timeout(subject))
@@ -229,16 +241,13 @@ impl Shelf {
 
     /// The entry of this death, if it is here.
     pub async fn find(&self, record: &Record) -> Result<Option<Entry>, Error> {
-        let under = crate::jetstream::found(self.under(&self.subject(record)).await, &[code::STREAM_NOT_FOUND])?;
+        let under = found(self.under(&self.subject(record)).await, &[code::STREAM_NOT_FOUND])?;
         Ok(under.unwrap_or_default().1.into_iter().find(|entry| record.is_same_death(&entry.head.record)))
     }
 
     /// The entry with this number and its message, or `None` if it is gone.
     pub async fn load(&self, number: u64) -> anyhow::Result<Option<(Entry, Message)>> {
-        let stored = crate::jetstream::found(
-            self.js.get(&self.stream, Lookup::Sequence(number)).await,
-            &[code::STREAM_NOT_FOUND],
-        )?;
+        let stored = found(self.js.get(&self.stream, Lookup::Sequence(number)).await, &[code::STREAM_NOT_FOUND])?;
         let Some(stored) = stored.flatten() else { return Ok(None) };
         let Some(entry) = self.read(&stored) else { return Ok(None) };
         let mut entry = entry.with_context(|| format!("cannot read entry {number}"))?;
@@ -275,6 +284,14 @@ impl Shelf {
 
     /// Deletes an entry, and tells whether it was there.
     pub async fn remove(&self, entry: &Entry) -> Result<bool, Error> {
+        // In a stream that was re-created since, the number is another entry's.
+        if entry.read.elapsed() > FRESH {
+            let now =
+                found(self.js.get(&self.stream, Lookup::Sequence(entry.number)).await, &[code::STREAM_NOT_FOUND])?;
+            if now.flatten().is_none_or(|now| now.time != entry.stored) {
+                return Ok(false);
+            }
+        }
         let removed = self.js.delete(&self.stream, entry.number).await?;
         // Parts stay for as long as any head names them, or deleting a forged one would gut the real one.
         if let Some(parts) = &entry.head.parts

@@ -43,7 +43,7 @@ fn what_is_imported_is_stored_and_exported_as_it_was() {
         let (_, fields) = Head::lay_out(&record, &message, 1 << 20);
         let head = Head::read(&format::block(&fields, 0, None)).unwrap();
         assert_eq!(head.record, record);
-        let entry = Entry { number: 1, stored: record.died, head };
+        let entry = Entry { number: 1, stored: record.died, read: std::time::Instant::now(), head };
         let exported = serde_json::to_vec(&Whole::new(&entry, &message)).unwrap();
         assert_eq!(parse(&exported).unwrap(), (record, message));
         true
