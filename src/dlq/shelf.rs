@@ -221,22 +221,22 @@ impl Shelf {
     /// The newest sequence on a subject, and its entries.
     async fn under(&self, subject: &str) -> Result<(u64, Vec<Entry>), Error> {
         let Some(newest) = self.js.get(&self.stream, Lookup::Last(subject)).await? else { return Ok((0, Vec::new())) };
-        let mut entries: Vec<Entry> = self.read(&newest).and_then(Result::ok).into_iter().collect();
         // What a write expected is stored with it, so the subject's entries form a chain.
-        if format::was_first(&newest.message.headers) {
-            return Ok((newest.sequence, entries));
-        }
-        let mut from = 1;
-        while let Some(older) = self
-            .js
-            .get(&self.stream, Lookup::Next(subject, from))
-            .await?
-            .filter(|older| older.sequence < newest.sequence)
-        {
-            entries.extend(self.read(&older).and_then(Result::ok));
-            from = older.sequence + 1;
-        }
+        let entries = match format::was_first(&newest.message.headers) {
+            true => self.read(&newest).and_then(Result::ok).into_iter().collect(),
+            false => self.all_under(subject).await?,
+        };
         Ok((newest.sequence, entries))
+    }
+
+    /// Slower, but also right on 2.9, which can lose track of a subject's last message when one is deleted.
+    async fn all_under(&self, subject: &str) -> Result<Vec<Entry>, Error> {
+        let (mut entries, mut from) = (Vec::new(), 1);
+        while let Some(stored) = self.js.get(&self.stream, Lookup::Next(subject, from)).await? {
+            entries.extend(self.read(&stored).and_then(Result::ok));
+            from = stored.sequence + 1;
+        }
+        Ok(entries)
     }
 
     /// The entry of this death, if it is here.
@@ -295,7 +295,7 @@ impl Shelf {
         let removed = self.js.delete(&self.stream, entry.number).await?;
         // Parts stay for as long as any head names them, or deleting a forged one would gut the real one.
         if let Some(parts) = &entry.head.parts
-            && let Ok((_, others)) = Box::pin(self.under(&self.subject(&entry.head.record))).await
+            && let Ok(others) = Box::pin(self.all_under(&self.subject(&entry.head.record))).await
             && !others.iter().any(|other| other.number != entry.number && other.names(&parts.token))
         {
             self.remove_parts(&entry.head).await;
@@ -331,6 +331,7 @@ impl Shelf {
         if newest != 0 && !entries.iter().any(|entry| entry.number == newest) {
             return Ok(());
         }
+        let entries = if newest == 0 { self.all_under(&head).await? } else { entries };
         let named = |token: &str| entries.iter().any(|entry| entry.names(token));
         for subject in subjects.keys() {
             if self.split_part(subject).is_some_and(|(_, token)| over(token) && !named(token)) {
