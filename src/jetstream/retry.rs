@@ -9,6 +9,8 @@ use super::Error;
 use crate::logging::Reminder;
 
 const PAUSE: Duration = Duration::from_millis(250);
+/// A request sent during an election is never answered, and waiting out `NATS_TIMEOUT` would delay the start.
+const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// Long enough for an election, short enough for someone at a terminal.
 const A_WHILE: Duration = Duration::from_secs(15);
 
@@ -30,13 +32,18 @@ impl Trouble for anyhow::Error {
 }
 
 /// Repeats a call for as long as the trouble is of the passing kind. For commands that keep running.
+/// The call may be dropped half way and made again, so it must be safe to repeat.
 pub async fn until_answered<T, E: Trouble, F>(mut call: impl FnMut() -> F) -> Result<T, E>
 where
     F: Future<Output = Result<T, E>>,
 {
-    let mut reminder = Reminder::default();
+    let (mut reminder, mut patience) = (Reminder::default(), FIRST_PATIENCE);
     loop {
-        match call().await {
+        let Ok(result) = tokio::time::timeout(patience, call()).await else {
+            patience = patience.saturating_mul(2);
+            continue;
+        };
+        match result {
             Err(error) if error.is_passing() => {
                 if reminder.is_due() {
                     warn!("waiting for JetStream: {error:#}");
