@@ -38,7 +38,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The DLQ is over 80% full. Replay or delete entries, or raise its limit.
+          summary: The DLQ is at over 80% of its limit, and writes stop at 90%. Replay or delete entries, or raise its limit.
       - alert: RedriveDeadLettersNeglected
         expr: max by (job) (redrive_dlq_oldest_entry_age_seconds) > 3 * 86400
         labels: {severity: info}

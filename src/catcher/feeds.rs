@@ -150,19 +150,12 @@ async fn feed(js: &JetStream, settings: &config::Streams, stream: &str, filter: 
 }
 
 async fn create(js: &JetStream, stream: &str, name: &str, filter: &str) -> Result<ConsumerInfo, Error> {
-    let mut config = json!({
+    let config = json!({
         "durable_name": name, "description": "Advisories that redrive turns into dead letters",
         "filter_subject": filter, "ack_policy": "explicit", "ack_wait": ACK_WAIT.as_nanos() as u64,
         "max_ack_pending": 10_000, "inactive_threshold": KEPT_FOR.as_nanos() as u64,
     });
-    match js.put_consumer(stream, name, &config).await {
-        Err(error) if error.is(code::MAX_ACK_PENDING_EXCEEDED) || error.is(code::INACTIVE_THRESHOLD_EXCEEDED) => {
-            // The stream or the account has limits of its own, which zero stands for.
-            (config["max_ack_pending"], config["inactive_threshold"]) = (0.into(), 0.into());
-            js.put_consumer(stream, name, &config).await
-        }
-        created => created,
-    }
+    js.put_consumer_within_limits(stream, name, config).await
 }
 
 #[cfg(test)]

@@ -16,6 +16,8 @@ use crate::vitals::Status;
 
 /// How soon another sidecar gets the replays of one that was killed.
 pub const ACK_WAIT: Duration = Duration::from_secs(10);
+/// Each message that cannot be read keeps a place, and those must not crowd out the replays.
+const MAX_ACK_PENDING: u32 = 1_000_000;
 
 #[derive(Clone)]
 pub struct Lane {
@@ -78,8 +80,9 @@ impl Lane {
         let config = json!({
             "durable_name": name, "description": format!("Replays for {scope}"), "filter_subject": shelf.filter(scope),
             "ack_policy": "explicit", "ack_wait": ACK_WAIT.as_nanos() as u64, "max_deliver": -1,
+            "max_ack_pending": MAX_ACK_PENDING,
         });
-        Ok(shelf.js.put_consumer(&shelf.stream, &name, &config).await?)
+        Ok(shelf.js.put_consumer_within_limits(&shelf.stream, &name, config).await?)
     }
 
     /// A sidecar whose app is down does not pull, so waiting pulls alone would not tell.

@@ -85,9 +85,23 @@ impl<'a> Whole<'a> {
                 .then(|| BASE64_STANDARD.encode(&message.subject)),
             headers_base64: (!exact).then(|| BASE64_STANDARD.encode(message.headers.as_bytes())),
             headers,
-            data: entry.head.record.missing.is_none().then(|| Data::from(&message.body[..])),
+            data: entry.head.record.missing.is_none().then(|| data(&message.body)),
         }
     }
+}
+
+/// Escaped, a text can be six times as long, and so too long for an import.
+fn data(body: &[u8]) -> Data<'_> {
+    const LONGEST_TEXT: usize = 86 << 20;
+    let escaped = |byte: &u8| match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
+        ..b' ' => 6,
+        _ => 1,
+    };
+    if body.len() > LONGEST_TEXT / 6 && body.iter().map(escaped).sum::<usize>() > LONGEST_TEXT {
+        return Data::DataBase64(BASE64_STANDARD.encode(body));
+    }
+    body.into()
 }
 
 /// The header block that a `headers` object stands for.
@@ -98,4 +112,15 @@ pub fn block_of(headers: &Map<String, Value>) -> Headers {
             (name, value.as_str().map_or_else(|| Cow::from(value.to_string()), Cow::from).into_owned())
         })
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_that_would_outgrow_an_import_is_given_as_base64() {
+        assert!(matches!(data(&vec![0; 17 << 20]), Data::DataBase64(_)));
+        assert!(matches!(data(&vec![b'"'; 17 << 20]), Data::Data(_)));
+    }
 }

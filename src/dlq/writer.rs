@@ -7,7 +7,7 @@ use std::time::Duration;
 use tracing::{error, info, warn};
 
 use super::{Put, Record, Shelf, group};
-use crate::jetstream::{Error, code};
+use crate::jetstream::Error;
 use crate::logging::Reminder;
 use crate::message::{Message, json};
 use crate::text;
@@ -15,7 +15,6 @@ use crate::vitals::Vitals;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LAST_PAUSE: Duration = Duration::from_secs(1);
-const LITTER_EVERY: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub struct Writer {
@@ -70,11 +69,6 @@ impl Writer {
     fn report(&self, error: &anyhow::Error) {
         let stream = &self.dlq.stream;
         let remedy = match error.downcast_ref::<Error>() {
-            Some(error) if error.is(code::STORE_FAILED) => {
-                format!(
-                    "; it is full: replay or delete entries, or raise its limit with `nats stream edit {stream} --max-bytes`"
-                )
-            }
             Some(Error::NoResponders(subject)) if self.dlq.js.imported => {
                 format!("; import a service that covers {subject}")
             }
@@ -101,18 +95,6 @@ impl Writer {
             }
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(LAST_PAUSE);
-        }
-    }
-}
-
-impl Shelf {
-    /// Collects litter now, and then every hour, for ever.
-    pub async fn keep_tidy(self) {
-        loop {
-            if let Err(error) = self.collect_litter().await {
-                tracing::debug!("could not look for stray parts in {}: {error}", self.stream);
-            }
-            tokio::time::sleep(LITTER_EVERY).await;
         }
     }
 }

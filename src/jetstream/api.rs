@@ -167,6 +167,28 @@ impl JetStream {
         self.call(&format!("CONSUMER.CREATE.{stream}.{name}"), &request).await
     }
 
+    /// As [`Self::put_consumer`], but a setting that is past the stream's or the account's limit gives way to that.
+    pub async fn put_consumer_within_limits(
+        &self,
+        stream: &str,
+        name: &str,
+        mut config: Value,
+    ) -> Result<ConsumerInfo, Error> {
+        loop {
+            let error = match self.put_consumer(stream, name, &config).await {
+                Err(error) => error,
+                created => return created,
+            };
+            let field = match () {
+                () if error.is(code::MAX_ACK_PENDING_EXCEEDED) => "max_ack_pending",
+                () if error.is(code::INACTIVE_THRESHOLD_EXCEEDED) => "inactive_threshold",
+                () => return Err(error),
+            };
+            // Left out, it takes the limit's value.
+            config.as_object_mut().and_then(|config| config.remove(field)).ok_or(error)?;
+        }
+    }
+
     /// Changes some fields of a consumer. The rest go back as they came, those unknown to redrive too.
     pub async fn edit_consumer(
         &self,

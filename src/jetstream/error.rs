@@ -53,6 +53,8 @@ pub enum Error {
         "no JetStream answers on {0}.>; check REDRIVE_JS_DOMAIN or REDRIVE_JS_API_PREFIX, and the leaf node or the import"
     )]
     NoRemoteJetStream(String),
+    #[error("redrive leaves the last tenth of its limit unused")]
+    Full,
     #[error("{}", .0.description)]
     Api(ApiError),
     #[error("the server's answer was not understood: {0}")]
@@ -73,6 +75,17 @@ impl Error {
 
     pub fn is_duplicate_in_progress(&self) -> bool {
         self.is(code::DUPLICATE_IN_PROGRESS)
+    }
+
+    /// Whether a stream, or its account, has no room for a write.
+    pub fn is_full(&self) -> bool {
+        match self {
+            Self::Api(error) => {
+                error.description.contains("resource")
+                    || (self.is(code::STORE_FAILED) && error.description.contains("maximum"))
+            }
+            other => matches!(other, Self::Full),
+        }
     }
 
     /// Whether the same call may work in a moment, as after a restart or an election.

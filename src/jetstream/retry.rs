@@ -68,3 +68,22 @@ where
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_is_never_answered_is_soon_made_again_and_a_slow_one_gets_its_time() {
+        let (began, mut tries) = (Instant::now(), Vec::new());
+        let slow = until_answered(|| {
+            tries.push(began.elapsed().as_secs());
+            async {
+                tokio::time::sleep(Duration::from_secs(5)).await;
+                Ok::<_, Error>(())
+            }
+        });
+        assert!(slow.await.is_ok());
+        assert_eq!(tries, [0, 2, 6]);
+    }
+}

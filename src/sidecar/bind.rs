@@ -90,13 +90,9 @@ async fn create(js: &JetStream, stream: &str, name: &str, settings: &config::Sid
         }
         several => config["filter_subjects"] = json!(several),
     }
-    let mut created = js.put_consumer(stream, name, &config).await;
-    if created.as_ref().is_err_and(|error| error.is(crate::jetstream::code::MAX_ACK_PENDING_EXCEEDED)) {
-        // The account has a limit of its own, which zero stands for.
-        config["max_ack_pending"] = 0.into();
-        created = js.put_consumer(stream, name, &config).await;
-    }
-    let consumer = created
+    let consumer = js
+        .put_consumer_within_limits(stream, name, config)
+        .await
         .with_context(|| format!("cannot create the consumer {name}; check REDRIVE_FILTER and REDRIVE_DELIVER"))?;
     info!(stream, consumer = name, "created the consumer");
     Ok(consumer)

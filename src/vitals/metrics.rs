@@ -91,6 +91,9 @@ impl Metrics {
             .with_label_values(&[status.role.name(), names[0], names[1], &status.version])
             .set(1.0);
         gauge("redrive_ready", "1 while connected and bound", status.unready.is_none().into())?;
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            gauge("redrive_tasks", "Tasks alive in this process", runtime.metrics().num_alive_tasks() as f64)?;
+        }
         if status.role == Role::Run {
             gauge("redrive_in_flight", "Requests that the app is working on", status.in_flight as f64)?;
             gauge("redrive_limit", "Requests that may be in flight now", status.limit as f64)?;
@@ -115,7 +118,7 @@ impl Metrics {
             gauge("redrive_dlq_bytes", "Size of the DLQ", state.bytes as f64)?;
             gauge(
                 "redrive_dlq_max_bytes",
-                "Size at which the DLQ refuses entries, or 0",
+                "Limit on the size of the DLQ, or 0",
                 limit(config.max_bytes).unwrap_or(0) as f64,
             )?;
             gauge("redrive_dlq_oldest_entry_age_seconds", "Age of the oldest entry, or 0", age)?;

@@ -129,6 +129,27 @@ async fn foreign_messages_in_a_lane_hold_up_neither_replays_nor_live_work() {
 }
 
 #[tokio::test]
+async fn a_flood_of_foreign_messages_does_not_block_a_lane() {
+    let rig = Rig::new().await;
+    let _sidecar = rig.bury(1).await;
+    for _ in 0..1100 {
+        rig.js.publish("redrive.replay.ORDERS.billing.7.0", &[], "foreign").await;
+    }
+    rig.replay(&["--all"]).exits(0).await;
+    assert_eq!(rig.replayed(), ["order 0"]);
+}
+
+#[tokio::test]
+async fn foreign_messages_among_the_parts_are_reported_and_left_alone() {
+    let rig = Rig::new().await;
+    rig.redrive(&["setup"]).exits(0).await;
+    rig.js.publish("redrive.parts.dlq.stray", &[], "foreign").await;
+    let mut sidecar = rig.sidecar().start().await;
+    assert_contains(&sidecar.wait_for_log("left alone").await, &[DLQ, "redrive.parts.dlq.stray"]);
+    assert_eq!(rig.js.message_count(DLQ).await, 1);
+}
+
+#[tokio::test]
 async fn an_entry_keeps_its_parts_whoever_else_claims_them() {
     let rig = Rig::new().await;
     let body = "x".repeat((1 << 20) - 100);

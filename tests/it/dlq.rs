@@ -110,60 +110,6 @@ async fn a_namespace_has_a_dlq_of_its_own() {
     assert!(rig.dead_letters().await.is_empty());
 }
 
-/// A work queue whose messages get one delivery, and a sidecar whose DLQ holds only one
-/// of the two bad messages in it.
-async fn rig_with_small_dlq() -> (Rig, Redrive) {
-    let consumer = json!({"max_deliver": 1, "ack_wait": nanos(1500)});
-    let rig = Rig::with(json!({"retention": "workqueue"}), consumer).await;
-    rig.app.answer(|request| match request.text() {
-        "good" => Reply::ok(),
-        _ => Reply::status(500).body("division by zero"),
-    });
-    rig.publish("a".repeat(10_000)).await;
-    rig.publish("b".repeat(10_000)).await;
-    let sidecar = rig.sidecar().env("REDRIVE_DLQ_MAX_BYTES", "16KiB").env("REDRIVE_CONCURRENCY", "1");
-    (rig, sidecar)
-}
-
-#[tokio::test]
-async fn a_full_dlq_stops_work_until_there_is_room_and_loses_nothing() {
-    let (rig, sidecar) = rig_with_small_dlq().await;
-    let mut sidecar = sidecar.start().await;
-    let why = sidecar.wait_for_log("cannot write to the DLQ").await;
-    assert_contains(&why, &["maximum bytes"]);
-    rig.js.wait_for_progress_acks(5).await;
-    assert_eq!(rig.js.message_count(STREAM).await, 1);
-    assert_eq!(rig.consumer().await["num_ack_pending"], 1);
-    assert_fields(&rig.wait_for_dead_letters(1).await[0], json!({"sequence": 1}));
-    assert_eq!(sidecar.logged("cannot write to the DLQ").len(), 1);
-
-    rig.publish("good").await;
-    rig.js.update_stream(DLQ, json!({"max_bytes": -1})).await;
-    rig.wait_until_drained().await;
-    let dead = rig.wait_for_dead_letters(2).await;
-    assert_fields(
-        &rig.show(&dead[1]).await,
-        json!({"reason": "failed", "error": "division by zero", "data": "b".repeat(10_000)}),
-    );
-    assert_eq!(rig.app.attempts("good"), [1]);
-    assert_eq!(rig.app.requests().len(), 3);
-    eventually("the queue to empty", async || rig.js.message_count(STREAM).await == 0).await;
-}
-
-#[tokio::test]
-async fn a_shutdown_with_the_dlq_full_leaves_the_message_for_the_next_sidecar() {
-    let (rig, sidecar) = rig_with_small_dlq().await;
-    let mut first = sidecar.env("REDRIVE_SHUTDOWN_GRACE", "500ms").start().await;
-    first.wait_for_log("cannot write to the DLQ").await;
-    first.stop().await;
-    assert_eq!(rig.js.message_count("REDRIVE_REPLAY").await, 1);
-
-    rig.js.update_stream(DLQ, json!({"max_bytes": -1})).await;
-    let _second = rig.sidecar().start().await;
-    let dead = rig.wait_for_dead_letters(2).await;
-    assert_fields(&rig.show(&dead[1]).await, json!({"data": "b".repeat(10_000)}));
-}
-
 #[tokio::test]
 async fn a_dlq_deleted_under_the_sidecar_loses_no_later_death() {
     let rig = Rig::new().await;

@@ -15,6 +15,7 @@ mod connect;
 mod console;
 mod demo;
 mod dlq;
+mod dlq_full;
 mod doctor;
 mod format;
 mod identity;

@@ -101,6 +101,28 @@ async fn an_operator_who_lags_behind_another_skips_what_is_already_processed() {
 }
 
 #[tokio::test]
+async fn an_old_number_deletes_nothing_from_a_dlq_that_was_made_anew() {
+    let rig = Rig::new().await;
+    rig.bury(1).await.stop().await;
+    // As a command leaves it that is killed half way: entry 1 is in the lane, and in the DLQ too.
+    let export = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&export, rig.redrive(&["dlq", "export"]).exits(0).await.stdout()).unwrap();
+    rig.replay(&["--all", "--no-wait"]).exits(0).await;
+    let delete = format!("STREAM.DELETE.{DLQ}");
+    rig.js.api(&delete, Value::Null).await;
+    rig.redrive(&["dlq", "import", export.path().to_str().unwrap()]).exits(0).await;
+
+    // The full DLQ holds the sidecar between finding entry 1 and deleting it.
+    rig.js.update_stream(DLQ, json!({"max_msgs": 1})).await;
+    rig.app.answer(|_| Reply::status(422));
+    let mut sidecar = rig.sidecar().start().await;
+    sidecar.wait_for_log("cannot write to the DLQ").await;
+    rig.js.api(&delete, Value::Null).await;
+    rig.wait_for_empty_lanes().await;
+    assert_fields(&rig.only_dead_letter().await, json!({"entry": 1, "replays": 1}));
+}
+
+#[tokio::test]
 async fn ctrl_c_stops_queueing_and_prints_true_totals() {
     let rig = Rig::new().await;
     let _sidecar = rig.bury(100).await;

@@ -8,13 +8,12 @@ mod split;
 
 use std::io::Read;
 
-use anyhow::anyhow;
 use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 
 use self::read::Item;
 use super::{Head, Put, Record, Shelf};
-use crate::jetstream::{Error, Lookup, code, for_a_while};
+use crate::jetstream::{Error, Lookup, for_a_while};
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Totals {
@@ -86,7 +85,7 @@ impl<'a> Import<'a> {
             match result {
                 Ok(Put::Stored(_)) => self.totals.imported += 1,
                 Ok(Put::AlreadyThere(_) | Put::Repeated) => self.totals.already_there += 1,
-                Err(error) => outcome = outcome.and(Err(explain(dlq, error).context(format!("line {}", item.line)))),
+                Err(error) => outcome = outcome.and(Err(error.context(format!("line {}", item.line)))),
             }
         }
         outcome
@@ -99,9 +98,8 @@ async fn way(dlq: &Shelf, Item { record, message, .. }: &Item) -> Result<Way, Er
         let (head, _) = Head::lay_out(record, message, dlq.js.client.max_payload());
         return Ok(if head.parts.is_some() { Way::Alone } else { Way::Direct });
     };
-    let twin = dlq.read(&last).and_then(Result::ok).map(|entry| entry.head.record).filter(|last| is_twin(record, last));
-    // An entry without the message gives way to one that has it.
-    Ok(if twin.is_some_and(|twin| twin.missing.is_none() || record.missing.is_some()) {
+    let last = dlq.read(&last).and_then(Result::ok);
+    Ok(if last.is_some_and(|last| is_twin(record, &last.head.record) && last.stands_for(record)) {
         Way::Needless
     } else {
         Way::Alone
@@ -112,18 +110,4 @@ async fn way(dlq: &Shelf, Item { record, message, .. }: &Item) -> Result<Way, Er
 fn is_twin(record: &Record, stored: &Record) -> bool {
     record.origin.published == stored.origin.published
         && (record.origin.published.is_some() || record.died == stored.died)
-}
-
-fn explain(dlq: &Shelf, error: anyhow::Error) -> anyhow::Error {
-    let full = |error: &Error| {
-        let text = error.to_string();
-        text.contains("resource") || (error.is(code::STORE_FAILED) && text.contains("maximum"))
-    };
-    if !error.downcast_ref().is_some_and(full) {
-        return error;
-    }
-    anyhow!(
-        "{0} is full ({error}); make room with `redrive dlq rm`, or raise its limit (`nats stream edit {0}`) or the account's",
-        dlq.stream
-    )
 }

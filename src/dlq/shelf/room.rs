@@ -1,0 +1,88 @@
+//! Stops writes at nine tenths of a stream's limit, so that the server never has to refuse one.
+//!
+//! Up to 2.12, each replica decides for itself whether a write fits, and a new limit reaches each at its own time. So
+//! raising the limit of a stream that is refusing writes sets its replicas apart, and confirmed messages vanish. And
+//! 2.9 takes a message that nearly fits, and drops the oldest.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Mutex;
+
+use crate::jetstream::info::{StreamInfo, limit};
+use crate::jetstream::{Error, JetStream};
+
+/// How soon a new limit, or new room, is noticed.
+const FRESH: Duration = Duration::from_secs(1);
+/// Between two looks, a process takes this fraction of what is left, so that many can write at once.
+const SHARES: u64 = 16;
+
+#[derive(Clone, Default)]
+pub struct Room(Arc<Mutex<Option<Look>>>);
+
+struct Look {
+    ended: Instant,
+    /// In bytes and in messages.
+    budgets: Result<[Budget; 2], Error>,
+}
+
+#[derive(Clone, Copy)]
+struct Budget {
+    /// Short of the mark.
+    free: u64,
+    /// What this process may take before it looks again.
+    share: u64,
+}
+
+impl Budget {
+    const UNLIMITED: Self = Self { free: u64::MAX, share: u64::MAX };
+
+    fn new(most: i64, used: u64) -> Self {
+        limit(most).map_or(Self::UNLIMITED, |most| Self {
+            free: (most - most / 10).saturating_sub(used),
+            share: most.saturating_sub(used) / SHARES,
+        })
+    }
+}
+
+impl Room {
+    /// Takes room for a write, or gives [`Error::Full`].
+    pub async fn claim(&self, js: &JetStream, stream: &str, bytes: usize, messages: usize) -> Result<(), Error> {
+        let (asked, needs) = (Instant::now(), [bytes as u64, messages as u64]);
+        let mut last = self.0.lock().await;
+        let look = match last.take().filter(|look| look.settles(asked, needs)) {
+            Some(look) => look,
+            None => Look { budgets: budgets(js, stream).await, ended: Instant::now() },
+        };
+        let budgets = last.insert(look).budgets.as_mut().map_err(|error| error.clone())?;
+        if budgets.iter().zip(needs).any(|(budget, need)| need > budget.free) {
+            return Err(Error::Full);
+        }
+        for (budget, need) in budgets.iter_mut().zip(needs) {
+            *budget = Budget { free: budget.free - need, share: budget.share.saturating_sub(need) };
+        }
+        Ok(())
+    }
+}
+
+impl Look {
+    /// Whether it is enough to grant or refuse a claim.
+    fn settles(&self, asked: Instant, needs: [u64; 2]) -> bool {
+        let Ok(budgets) = &self.budgets else { return asked <= self.ended };
+        let mut pairs = budgets.iter().zip(needs);
+        self.ended.elapsed() < FRESH
+            && (pairs.clone().any(|(budget, need)| need > budget.free)
+                || pairs.all(|(budget, need)| need <= budget.share))
+    }
+}
+
+async fn budgets(js: &JetStream, stream: &str) -> Result<[Budget; 2], Error> {
+    match js.stream(stream).await {
+        Ok(Some(StreamInfo { config, state, .. })) if config.discard == "new" => {
+            Ok([Budget::new(config.max_bytes, state.bytes), Budget::new(config.max_msgs, state.messages)])
+        }
+        Ok(Some(_)) | Err(Error::Denied { .. }) => Ok([Budget::UNLIMITED; 2]),
+        Ok(None) => Err(Error::NoResponders(stream.into())),
+        Err(error) => Err(error),
+    }
+}
