@@ -27,8 +27,7 @@ help:
 	@echo "make alerts    test the Prometheus alert rules"
 	@echo "make lint      each language's linter and type checker (LINT=rust|python|node|go|java|shell)"
 	@echo "make chaos     the fault campaign: a one-minute slice, or FULL=1"
-	@echo "make fuzz   fuzz the parsers (FUZZ_SECONDS=10 for each, FUZZ_SEED=number)"
-	@echo "make fuzz      feed the parsers mutated input (FUZZ_SECONDS=10)"
+	@echo "make fuzz      feed the parsers mutated input (FUZZ_SECONDS=10 for each, FUZZ_SEED=number)"
 	@echo "make bench     measure speed and memory against the targets (BENCH=sidecar|dlq|throughput|..., ROUNDS=5)"
 
 demo:
@@ -58,7 +57,8 @@ bench:
 # The fault campaign. With no variables, a one-minute slice; FULL=1 is every server and retention, JOBS at a time.
 # One run: `make chaos SEED=7 SERVER=2.10 RETENTION=workqueue BATCH=20 MAX_DELIVER=5 SECONDS=30 RATE=500`.
 # REDRIVE_BIN names another binary to try. Without it, FULL=1 makes a release build.
-CHAOS_VARIABLES = SEED SERVER RETENTION BATCH MAX_DELIVER SECONDS RATE REDRIVE_BIN FULL JOBS
+# SPARE leaves out the faults whose names start so: SPARE=Dlq,Link. CONTROL=1 tries the server alone, without redrive.
+CHAOS_VARIABLES = SEED SERVER RETENTION BATCH MAX_DELIVER SECONDS RATE REDRIVE_BIN FULL JOBS SPARE CONTROL
 
 .PHONY: chaos
 chaos:

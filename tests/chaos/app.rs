@@ -111,7 +111,9 @@ impl App {
                 Kind::Broken => return (500, BAD.into()),
                 Kind::Rejected => failed.push((item, 422, BAD)),
                 Kind::Fixable if item.replays == 0 => failed.push((item, 422, BAD)),
-                Kind::Flaky if self.sight(number) <= 1 + number % 2 => failed.push((item, 500, "flaky")),
+                Kind::Flaky if self.sight(number).max(item.attempt) <= 1 + number % 2 => {
+                    failed.push((item, 500, "flaky"))
+                }
                 _ => accepted += &format!("{number}\n"),
             }
         }

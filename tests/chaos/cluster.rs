@@ -71,6 +71,23 @@ no_auth_user: app
         Self { version, nodes, addresses: addresses.into(), apis, _ports: ports }
     }
 
+    pub fn minor_version(&self) -> u32 {
+        self.version.split('.').nth(1).and_then(|minor| minor.parse().ok()).unwrap()
+    }
+
+    /// A stream that is asked for while the cluster forms may never come up, and must then be made anew.
+    pub async fn create_stream(&self, config: Value) {
+        let name = config["name"].as_str().unwrap();
+        let created = within(60, || async {
+            let created = self.insist(8, &format!("STREAM.CREATE.{name}"), config.clone()).await;
+            if created.is_none() {
+                self.any().ask(&format!("STREAM.DELETE.{name}"), &Value::Null).await;
+            }
+            created
+        });
+        created.await.expect("the cluster to form");
+    }
+
     fn any_node(&self) -> usize {
         let up: Vec<_> = (0..self.nodes.len()).filter(|node| self.nodes[*node].is_up()).collect();
         fastrand::choice(up).unwrap_or(0)

@@ -2,48 +2,70 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
 
 use crate::cluster::within;
 use crate::format;
 use crate::process::lock;
+use crate::settings::Settings;
 use crate::world::{DLQ, World};
 
-/// A limit below the stream's size would drop entries. So it is set well above, and ballast takes up the rest.
-const HEADROOM: i64 = 1024 * 1024;
-/// Left free: too little for any entry. Some servers take a message that fits only without its subject and framing,
-/// and then drop the oldest, so the ballast must not come closer.
-const GAP: i64 = 200;
 const BALLAST: &str = "redrive.parts.dlq.ballast";
 /// The longest that a write may be under way: in a delayed link, a frozen server or an election.
 const UNDER_WAY: Duration = Duration::from_secs(10);
 
-async fn set_limit(world: &World, limit: impl Fn(i64) -> i64) -> Option<()> {
-    let api = world.cluster.any();
-    let (_, mut info) = api.led(&format!("STREAM.INFO.{DLQ}")).await?;
-    info["config"]["max_bytes"] = limit(info["state"]["bytes"].as_i64()?).into();
-    api.ask(&format!("STREAM.UPDATE.{DLQ}"), &info["config"]).await?["error"].is_null().then_some(())
+/// About three times what a run's entries take.
+pub fn limit(settings: &Settings) -> u64 {
+    (settings.rate * settings.seconds * 200).max(4 << 20)
 }
 
-pub async fn fill(world: &World) -> Option<()> {
-    within(6, || set_limit(world, |bytes| bytes + HEADROOM)).await?;
+/// The bytes that are left before the DLQ counts as full, which docs/limits.md puts at nine tenths of its limit.
+pub fn room(info: &Value) -> Option<u64> {
+    let limit = info["config"]["max_bytes"].as_u64()?;
+    Some((limit - limit / 10).saturating_sub(info["state"]["bytes"].as_u64()?))
+}
+
+async fn info(world: &World) -> Option<Value> {
     let endpoint = format!("STREAM.INFO.{DLQ}");
-    for _ in 0..40 {
-        let (_, info) = within(3, || world.cluster.any().led(&endpoint)).await?;
-        let room =
-            info["config"]["max_bytes"].as_i64().filter(|limit| *limit > 0)? - info["state"]["bytes"].as_i64()?;
-        if room <= GAP {
+    Some(within(6, || world.cluster.any().led(&endpoint)).await?.1)
+}
+
+/// Adds to `ballast` the sequences of what it stores.
+pub async fn fill(world: &World, ballast: &mut Vec<u64>) -> Option<()> {
+    let began = Instant::now();
+    while began.elapsed() < UNDER_WAY {
+        let room = room(&info(world).await?)?;
+        if room == 0 {
             world.log("the DLQ is full");
             return Some(());
         }
-        world.cluster.any().request(BALLAST, vec![0; (room - GAP).min(60_000) as usize]).await;
+        let pieces = (0..(room / 240_000).clamp(1, 8))
+            .map(|_| world.cluster.any().request(BALLAST, vec![0; room.min(60_000) as usize]));
+        let receipts = join_all(pieces).await.into_iter().flatten();
+        ballast.extend(receipts.filter_map(|receipt| receipt["seq"].as_u64()).filter(|sequence| *sequence > 0));
     }
     None
 }
 
-pub async fn make_room(world: &World) {
-    let done = within(30, || set_limit(world, |_| -1)).await.is_some();
-    world.log(if done { "the DLQ has room" } else { "the DLQ's limit could not be lifted" });
+/// As an operator would: with a higher limit, and by deleting.
+pub async fn make_room(world: &World, ballast: Vec<u64>) {
+    // Older servers can drop a whole stream that was edited soon after its creation; `CONTROL=1` shows it.
+    if world.cluster.minor_version() >= 12
+        && let Some(mut info) = info(world).await
+    {
+        info["config"]["max_bytes"] = json!(info["config"]["max_bytes"].as_u64().unwrap() + (1 << 20));
+        world.cluster.insist(6, &format!("STREAM.UPDATE.{DLQ}"), info["config"].take()).await;
+    }
+    let endpoint = &format!("STREAM.MSG.DELETE.{DLQ}");
+    let delete = |sequence| async move {
+        let request = json!({"seq": sequence, "no_erase": true});
+        let settled = |reply: &Value| reply["error"]["code"] != 503;
+        within(15, || async { world.cluster.any().ask(endpoint, &request).await.filter(settled) }).await
+    };
+    stream::iter(ballast).map(delete).buffer_unordered(256).count().await;
+    world.log("the DLQ has room");
 }
 
 pub async fn delete(world: &World) -> Option<()> {
@@ -56,6 +78,7 @@ pub async fn delete(world: &World) -> Option<()> {
         answer.as_ref().is_none_or(|answer| answer["error"].is_null()).then_some(answer)
     });
     let answer = answer.await?;
+    lock(&world.tap).copies.stream_deleted(DLQ);
     world.log(&format!("the DLQ is deleted with {} entries: {answer:?}", entries.len()));
     tokio::time::sleep(if answer.is_some() { Duration::from_secs(1) } else { UNDER_WAY }).await;
     let tap = lock(&world.tap);

@@ -21,6 +21,9 @@ const TIME_TO_STOP: Duration = Duration::from_secs(20);
 pub async fn inflict(world: Arc<World>, planned: Planned) {
     sleep(planned.at).await;
     let name = format!("{:?}", planned.fault);
+    if world.settings.spares(&name) {
+        return;
+    }
     world.log(&format!("{name} is due"));
     let struck = strike(&world, planned).await.is_some();
     world.log(&format!("{name} {}", if struck { "is over" } else { "missed" }));
@@ -81,13 +84,14 @@ async fn strike(world: &World, Planned { fault, choice, length, .. }: Planned) -
         Fault::LinkSilent => spoil(world, choice, State::Silent, length / 2).await,
         Fault::DlqFull => {
             let _turn = world.dlq_turn.lock().await;
-            let filled = dlq::fill(world).await;
+            let mut ballast = Vec::new();
+            let filled = dlq::fill(world, &mut ballast).await;
             if filled.is_some() {
                 sleep(length / 2).await;
                 // It is now holding messages that it cannot copy: the moment at which an early ack would lose them.
                 upset(world, &pick(&world.sidecars, true), Signal::SIGKILL, length / 2).await;
             }
-            dlq::make_room(world).await;
+            dlq::make_room(world, ballast).await;
             filled
         }
         Fault::DlqLeaderless => {

@@ -30,20 +30,33 @@ impl Entry {
 
 /// Every entry of the shelf `dlq` or `replay`. Nothing if a request goes unanswered for `seconds`.
 pub async fn read(cluster: &Cluster, name: &str, shelf: &str, seconds: u64) -> Option<Vec<Entry>> {
-    let endpoint = format!("STREAM.INFO.{name}");
-    let (_, info) = within(seconds, || cluster.any().led(&endpoint)).await?;
-    let sequences = info["state"]["first_seq"].as_u64()?.max(1)..=info["state"]["last_seq"].as_u64()?;
-    let mut fetches = stream::iter(sequences).map(|sequence| fetch(cluster, name, sequence, seconds)).buffered(16);
     let (mut heads, mut parts) = (Vec::new(), HashMap::new());
-    while let Some(stored) = fetches.next().await {
-        let stored = stored?;
-        let Some(subject) = stored["subject"].as_str() else { continue };
-        match subject.strip_prefix(&format!("redrive.parts.{shelf}.")) {
+    for stored in stored(cluster, name, seconds).await? {
+        match stored["subject"].as_str()?.strip_prefix(&format!("redrive.parts.{shelf}.")) {
             Some(rest) => drop(parts.insert(rest.to_owned(), bytes(&stored["data"]))),
             None => heads.push(stored),
         }
     }
     Some(heads.iter().map(|stored| parse(stored, &parts)).collect())
+}
+
+/// Every message of a stream, from one leader: replicas may differ, and no reader would see a mixture of two.
+pub async fn stored(cluster: &Cluster, name: &str, seconds: u64) -> Option<Vec<Value>> {
+    let endpoint = format!("STREAM.INFO.{name}");
+    let led = || within(seconds, || cluster.any().led(&endpoint));
+    for _ in 0..5 {
+        let (leader, info) = led().await?;
+        let sequences = info["state"]["first_seq"].as_u64()?.max(1)..=info["state"]["last_seq"].as_u64()?;
+        let mut fetches = stream::iter(sequences).map(|sequence| fetch(cluster, name, sequence, seconds)).buffered(16);
+        let mut all = Vec::new();
+        while let Some(stored) = fetches.next().await {
+            all.extend(Some(stored?).filter(|stored| stored["subject"].is_string()));
+        }
+        if led().await?.0 == leader {
+            return Some(all);
+        }
+    }
+    None
 }
 
 /// Null where the message was deleted.

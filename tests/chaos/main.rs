@@ -4,6 +4,8 @@ mod api;
 mod app;
 mod check;
 mod cluster;
+mod control;
+mod copies;
 mod dlq;
 mod faults;
 mod format;
@@ -54,7 +56,11 @@ fn main() {
                 process::end_all_and_exit(130)
             });
         }
-        let passed = if settings.full { matrix::run(settings).await } else { run::run(settings).await };
+        let passed = match settings {
+            Settings { control: true, .. } => control::run(settings).await,
+            Settings { full: true, .. } => matrix::run(settings).await,
+            _ => run::run(settings).await,
+        };
         process::end_all_and_exit(if passed { 0 } else { 1 })
     })
 }

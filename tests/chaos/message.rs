@@ -6,7 +6,7 @@ const DIGITS: usize = 10;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Good,
-    /// Fails the first time or two that an app process sees it.
+    /// Fails its first attempt or two.
     Flaky,
     /// Rejected until it is replayed.
     Fixable,

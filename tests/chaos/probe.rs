@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
+use crate::message::MAX_PAYLOAD;
 use crate::world::{BILLING, DLQ, ORDERS, World};
 
 /// Every node that is up reaches the leaders of the consumer and of the DLQ, and there is work to hand out.
@@ -17,7 +18,7 @@ pub async fn cluster_can_serve(world: &World, confirmed_before: u64) -> bool {
     let up = world.cluster.apis.iter().zip(&world.cluster.nodes).filter(|(_, node)| node.is_up());
     let answers = join_all(up.map(|(api, _)| async {
         let (consumer, dlq) = tokio::join!(api.led(&consumer), api.led(&dlq));
-        consumer.is_some() && dlq.is_some_and(|(_, info)| info["config"]["max_bytes"] == -1)
+        consumer.is_some() && dlq.is_some_and(|(_, info)| crate::dlq::room(&info) > Some(MAX_PAYLOAD as u64 * 2))
     }));
     let answers = answers.await;
     answers.len() >= 2 && !answers.contains(&false) && world.orders_confirmed.load(Relaxed) > confirmed_before

@@ -102,7 +102,7 @@ impl Report {
         ]
     }
 
-    /// True if the run passed. Its logs are kept if it did not, or if the server lost something.
+    /// True if the run passed. Its logs are kept if it did not, or if something was lost or died that the checks excuse.
     pub fn publish(&self, home: &Path) -> bool {
         let passed = self.failures.is_empty();
         let line = serde_json::to_string(self).unwrap() + "\n";
@@ -113,7 +113,7 @@ impl Report {
             println!("  check {check}: {} in all", failures.count);
             failures.examples.iter().for_each(|failure| println!("    {failure}"));
         }
-        if passed && self.lost_by_server() == 0 {
+        if passed && self.lost_by_server() + self.get("dead_in_quiet_outage") == 0 {
             fs::remove_dir_all(home).unwrap();
         } else {
             println!("  logs: {}\n  again: {}", home.display(), self.command);

@@ -39,11 +39,13 @@ pub async fn run(settings: Settings) -> bool {
         world.publishing.store(false, Relaxed);
         let _ = tokio::join!(publisher, operator);
         drain(&world).await;
-        growth::check(&world, baseline);
+        growth::check(&world, baseline).await;
         check_streams(&world).await;
     }
     process::end_all();
     exits::find_panics(&world);
+    let refused = lock(&world.tap).refused_as_full;
+    world.count("refused_as_full", refused);
     world.count("seconds", began.elapsed().as_secs());
     lock(&world.report).publish(&world.home)
 }

@@ -13,8 +13,12 @@ pub struct Settings {
     pub max_deliver: i64,
     pub seconds: u64,
     pub rate: u64,
+    /// Faults that are left out, by the start of their names.
+    pub spare: Vec<String>,
     pub redrive: PathBuf,
     pub full: bool,
+    /// Tries the server alone, with no redrive.
+    pub control: bool,
     pub jobs: usize,
 }
 
@@ -29,6 +33,8 @@ impl Settings {
             max_deliver: -1,
             seconds: if full { 54 } else { 30 },
             rate: if full { 1250 } else { 200 },
+            spare: Vec::new(),
+            control: false,
             redrive: env!("CARGO_BIN_EXE_redrive").into(),
             full,
             jobs: 2,
@@ -47,6 +53,8 @@ impl Settings {
                 ("MAX_DELIVER", _) => settings.max_deliver = number()? as i64,
                 ("SECONDS", _) => settings.seconds = number()?,
                 ("RATE", _) => settings.rate = number()?,
+                ("SPARE", _) => settings.spare = value.split(',').map(String::from).collect(),
+                ("CONTROL", "0" | "1") => settings.control = value == "1",
                 ("JOBS", _) => settings.jobs = number()? as usize,
                 ("REDRIVE_BIN", _) => {
                     settings.redrive = std::fs::canonicalize(value).map_err(|error| format!("{arg}: {error}"))?;
@@ -55,6 +63,10 @@ impl Settings {
             }
         }
         Ok(settings)
+    }
+
+    pub fn spares(&self, fault: &str) -> bool {
+        self.spare.iter().any(|name| fault.starts_with(name))
     }
 
     /// The arguments that repeat this run.
@@ -67,6 +79,7 @@ impl Settings {
             format!("MAX_DELIVER={}", self.max_deliver),
             format!("SECONDS={}", self.seconds),
             format!("RATE={}", self.rate),
+            format!("SPARE={}", self.spare.join(",")),
             format!("REDRIVE_BIN={}", self.redrive.display()),
         ]
     }

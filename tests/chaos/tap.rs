@@ -8,9 +8,12 @@ use std::fs::File;
 use std::io::Write;
 use std::time::Instant;
 
+use crate::copies::Copies;
 use crate::message;
 use crate::wire::Frame;
-use crate::world::{BILLING, ORDERS, now};
+use crate::world::{BILLING, DLQ, LANES, ORDERS, now};
+
+const STORE_FAILED: u64 = 10077;
 
 #[derive(Clone, Copy, Default)]
 pub struct Traffic {
@@ -29,12 +32,15 @@ pub struct Tap {
     pub acknowledged: HashSet<u64>,
     /// Tries to write to the DLQ: when, and the original's stream and sequence.
     pub writes: Vec<(Instant, String, u64)>,
-    /// Copies that a server confirmed and nobody has asked to remove: the stream and sequence of each, and the original's.
-    standing: HashMap<(String, u64), u64>,
+    pub copies: Copies,
+    /// Writes that a server had to refuse for want of room.
+    pub refused_as_full: u64,
     numbers: HashMap<(u64, u64), u64>,
     pull_inboxes: HashSet<String>,
     /// Writes to and deletions from redrive's streams, by the inbox that is to get the answer.
     asked: HashMap<String, String>,
+    /// Likewise the streams in which a message is being looked up.
+    lookups: HashMap<String, String>,
     prefix: String,
     next: String,
     log: File,
@@ -47,10 +53,12 @@ impl Tap {
             delivered: HashMap::new(),
             acknowledged: HashSet::new(),
             writes: Vec::new(),
-            standing: HashMap::new(),
+            copies: Copies::default(),
+            refused_as_full: 0,
             numbers: HashMap::new(),
             pull_inboxes: HashSet::new(),
             asked: HashMap::new(),
+            lookups: HashMap::new(),
             prefix: format!("$JS.ACK.{ORDERS}.{BILLING}."),
             next: format!("$JS.API.CONSUMER.MSG.NEXT.{ORDERS}.{BILLING}"),
             log,
@@ -81,8 +89,10 @@ impl Tap {
                 }
                 _ => None,
             };
-            removed.and_then(|copy| self.standing.remove(&copy));
+            removed.into_iter().for_each(|place| self.copies.removal_asked(link, place));
             self.ask(link, reply, format!("{subject} {}", String::from_utf8_lossy(&body)));
+        } else if let Some(stream) = subject.strip_prefix("$JS.API.STREAM.MSG.GET.") {
+            self.lookups.insert(reply, stream.into());
         } else if let Some(rest) = subject.strip_prefix("redrive.") {
             let tokens: Vec<_> = rest.trim_start_matches("parts.").split('.').collect();
             if let [shelf @ ("dlq" | "replay"), stream, _, sequence, ..] = tokens[..] {
@@ -92,10 +102,6 @@ impl Tap {
                 self.ask(link, reply, subject);
             }
         }
-    }
-
-    pub fn has_confirmed_copy(&self, sequence: u64) -> bool {
-        self.standing.values().any(|original| *original == sequence)
     }
 
     fn ask(&mut self, link: &str, inbox: String, what: String) {
@@ -111,14 +117,23 @@ impl Tap {
             *highest = count.max(*highest);
         } else if self.pull_inboxes.contains(&frame.subject) {
             self.traffic.entry(link.into()).or_default().statuses += 1;
+        } else if let ["$JS", "ACK", stream @ (DLQ | LANES), _, _, sequence, ..] =
+            frame.reply.split('.').collect::<Vec<_>>()[..]
+        {
+            self.copies.shown(link, (stream.into(), sequence.parse().unwrap()), &frame.subject);
+        } else if let Some(stream) = self.lookups.remove(&frame.subject) {
+            let message = &json(&frame.body)["message"];
+            if let Some((sequence, subject)) = message["seq"].as_u64().zip(message["subject"].as_str()) {
+                self.copies.shown(link, (stream, sequence), subject);
+            }
         } else if let Some(what) = self.asked.remove(&frame.subject) {
             let receipt = json(&frame.body);
-            if let ["redrive", "dlq" | "replay", ORDERS, _, original, _] = what.split('.').collect::<Vec<_>>()[..]
-                && let (Some(stream), Some(sequence @ 1..), None) =
-                    (receipt["stream"].as_str(), receipt["seq"].as_u64(), receipt.get("duplicate"))
+            if let (Some(stream), Some(sequence @ 1..), None) =
+                (receipt["stream"].as_str(), receipt["seq"].as_u64(), receipt.get("duplicate"))
             {
-                self.standing.insert((stream.into(), sequence), original.parse().unwrap());
+                self.copies.confirmed(link, (stream.into(), sequence), &what);
             }
+            self.refused_as_full += u64::from(receipt["error"]["err_code"] == STORE_FAILED);
             let line = format!("{} {link} {what} -> {}\n", now(), String::from_utf8_lossy(&frame.body));
             let _ = self.log.write_all(line.as_bytes());
         }

@@ -15,6 +15,7 @@ use serde_json::json;
 use crate::cluster::Cluster;
 use crate::format::Entry;
 use crate::native::{self, Verdict};
+use crate::port::Port;
 use crate::process::{Process, lock};
 use crate::proxy::Link;
 use crate::report::Report;
@@ -42,6 +43,8 @@ pub struct World {
     pub watchers: Vec<Arc<Process>>,
     /// The sidecars', then the watchers', then the operator's.
     pub links: Vec<Arc<Link>>,
+    /// Where the first sidecar and the first watcher serve their metrics.
+    pub admin: [Port; 2],
     pub tap: Arc<Mutex<Tap>>,
     pub publishing: AtomicBool,
     /// Each confirmed message's number, and its sequence in its stream.
@@ -74,7 +77,7 @@ impl World {
             let subjects = [format!("{}.>", stream.to_lowercase())];
             let config =
                 json!({"name": stream, "subjects": subjects, "retention": settings.retention, "num_replicas": 3});
-            cluster.insist(60, &format!("STREAM.CREATE.{stream}"), config).await.expect("the cluster to form");
+            cluster.create_stream(config).await;
             let request = json!({"stream_name": stream, "config": {
                 "durable_name": consumer, "ack_policy": "explicit", "ack_wait": ACK_WAIT_MILLIS * 1_000_000,
                 "max_deliver": max_deliver, "max_ack_pending": 20_000,
@@ -88,12 +91,21 @@ impl World {
         for name in names.chain(["operator".into()]) {
             links.push(Link::open(name, &cluster.addresses, tap.clone()).await);
         }
-        let watcher =
-            |link: &Arc<Link>| Process::spawn(&home, &link.name, redrive(&settings, link, &["watch"]), Signal::SIGKILL);
+        let admin = [Port::reserve(), Port::reserve()];
+        let start = |link: &Link, mut command: Command, admin: Option<&Port>| {
+            command.envs(admin.map(|port| ("REDRIVE_ADMIN_ADDR", port.address.to_string())));
+            Process::spawn(&home, &link.name, command, Signal::SIGKILL)
+        };
+        let sidecar = |(index, link): (usize, &Arc<Link>)| {
+            start(link, sidecar(&settings, &home, index, link), (index == 0).then_some(&admin[0]))
+        };
+        let watcher = |(index, link): (usize, &Arc<Link>)| {
+            start(link, redrive(&settings, link, &["watch"]), (index == 0).then_some(&admin[1]))
+        };
         Arc::new(Self {
             apps: (0..SIDECARS).map(|index| app(&settings, &home, index)).collect(),
-            sidecars: (0..SIDECARS).map(|index| sidecar(&settings, &home, index, &links[index])).collect(),
-            watchers: links[SIDECARS..][..WATCHERS].iter().map(watcher).collect(),
+            sidecars: links[..SIDECARS].iter().enumerate().map(sidecar).collect(),
+            watchers: links[SIDECARS..][..WATCHERS].iter().enumerate().map(watcher).collect(),
             journal: File::create(home.join("faults.log")).unwrap(),
             report: Mutex::new(Report::new(&settings, &cluster.version)),
             publishing: true.into(),
@@ -108,6 +120,7 @@ impl World {
             home,
             cluster,
             links,
+            admin,
             tap,
         })
     }
@@ -152,6 +165,7 @@ impl World {
 fn redrive(settings: &Settings, link: &Link, args: &[&str]) -> Command {
     let mut command = Command::new(&settings.redrive);
     command.env_clear().env("NATS_URL", &link.urls).args(args);
+    command.env("REDRIVE_DLQ_MAX_BYTES", crate::dlq::limit(settings).to_string());
     command
 }
 
@@ -161,18 +175,18 @@ fn app(settings: &Settings, home: &Path, index: usize) -> Arc<Process> {
     Process::spawn(home, &name, command, Signal::SIGKILL)
 }
 
-fn sidecar(settings: &Settings, home: &Path, index: usize, link: &Link) -> Arc<Process> {
+fn sidecar(settings: &Settings, home: &Path, index: usize, link: &Link) -> Command {
     let mut command = redrive(settings, link, &["run", "--stream", ORDERS, "--consumer", BILLING]);
     command.envs([
         ("REDRIVE_APP", format!("unix://{}/app{index}.sock", home.display())),
         ("REDRIVE_BATCH", settings.batch.to_string()),
         ("REDRIVE_CONCURRENCY", CONCURRENCY.to_string()),
         ("REDRIVE_MEMORY", format!("{MEMORY_MIB}MiB")),
-        // Ample for a flaky message, yet over well within an outage, should that be counted.
-        ("REDRIVE_MAX_ATTEMPTS", "25".into()),
+        // Enough for a flaky message, and soon spent in an outage, should that be counted.
+        ("REDRIVE_MAX_ATTEMPTS", "5".into()),
         ("REDRIVE_BACKOFF", "30ms".into()),
         ("REDRIVE_TIMEOUT", "3s".into()),
         ("REDRIVE_SHUTDOWN_GRACE", "2s".into()),
     ]);
-    Process::spawn(home, &link.name, command, Signal::SIGKILL)
+    command
 }

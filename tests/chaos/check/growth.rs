@@ -1,44 +1,65 @@
 //! Check 5: the sidecar and the watcher that live through the whole run do not grow. It needs Linux's /proc.
-//!
-//! Tasks are the kernel's. Those of the async runtime cannot be seen from outside, except as memory.
 
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::cluster::within;
+use crate::port::Port;
 use crate::process::Process;
 use crate::world::{CONCURRENCY, MEMORY_MIB, World};
 
 /// Each with its allowance: a backlog may fill the memory for messages, and the pool of connections, only later.
-const MEASURES: [(&str, u64); 3] = [("memory_kib", MEMORY_MIB * 1024), ("descriptors", CONCURRENCY), ("tasks", 2)];
+const MEASURES: [(&str, u64); 4] =
+    [("memory_kib", MEMORY_MIB * 1024), ("descriptors", CONCURRENCY), ("threads", 2), ("tasks", CONCURRENCY)];
 
-type Usage = [[u64; 3]; 2];
+/// Of the sidecar, and of the watcher.
+type Usage = [[u64; MEASURES.len()]; 2];
 
-fn measure(process: &Process) -> Option<[u64; 3]> {
+async fn tasks(admin: &Port) -> Option<u64> {
+    let (mut socket, mut page) = (TcpStream::connect(admin.address).await.ok()?, String::new());
+    socket.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").await.ok()?;
+    socket.read_to_string(&mut page).await.ok()?;
+    page.lines().find_map(|line| line.strip_prefix("redrive_tasks ")?.parse().ok())
+}
+
+/// Nothing while it is frozen.
+async fn measure(process: &Process, admin: &Port) -> Option<[u64; MEASURES.len()]> {
+    let tasks = timeout(Duration::from_secs(2), tasks(admin)).await.ok()??;
     let folder = format!("/proc/{}", process.id()?);
     let status = fs::read_to_string(format!("{folder}/status")).ok()?;
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
-    Some([field("RssAnon:")?, fs::read_dir(format!("{folder}/fd")).ok()?.count() as u64, field("Threads:")?])
+    Some([field("RssAnon:")?, fs::read_dir(format!("{folder}/fd")).ok()?.count() as u64, field("Threads:")?, tasks])
 }
 
-fn usage(world: &World) -> Option<Usage> {
-    Some([measure(&world.sidecars[0])?, measure(&world.watchers[0])?])
+async fn usage(world: &World) -> Option<Usage> {
+    Some([measure(&world.sidecars[0], &world.admin[0]).await?, measure(&world.watchers[0], &world.admin[1]).await?])
 }
 
-/// The highest use in the first third of the run.
+/// Memory at its highest in the first third of the run, since an allocator keeps what it got. The rest at their lowest.
 pub async fn baseline(world: &World) -> Option<Usage> {
-    let mut peaks = usage(world)?;
-    for _ in 0..world.settings.seconds {
-        tokio::time::sleep(Duration::from_secs(1) / 3).await;
-        for (peak, now) in peaks.as_flattened_mut().iter_mut().zip(usage(world)?.as_flattened()) {
-            *peak = (*peak).max(*now);
+    let (began, mut baseline) = (Instant::now(), within(10, || usage(world)).await?);
+    while began.elapsed().as_secs() < world.settings.seconds / 3 {
+        sleep(Duration::from_millis(500)).await;
+        for ([memory, rest @ ..], [memory_now, rest_now @ ..]) in
+            baseline.iter_mut().zip(usage(world).await.into_iter().flatten())
+        {
+            *memory = memory_now.max(*memory);
+            rest.iter_mut().zip(rest_now).for_each(|(lowest, now)| *lowest = now.min(*lowest));
         }
     }
-    Some(peaks)
+    Some(baseline)
 }
 
-pub fn check(world: &World, baseline: Option<Usage>) {
-    let Some((before, after)) = baseline.zip(usage(world)) else {
-        return eprintln!("chaos: growth was not measured, for want of /proc or of a process that lasted");
+pub async fn check(world: &World, baseline: Option<Usage>) {
+    let Some((before, after)) = baseline.zip(within(10, || usage(world)).await) else {
+        return match cfg!(target_os = "linux") {
+            true => world.fail("5 growth", "the first sidecar or watcher could not be measured".into()),
+            false => eprintln!("chaos: growth was not measured, for want of /proc"),
+        };
     };
     for (role, (before, after)) in ["sidecar", "watcher"].iter().zip(before.iter().zip(after)) {
         for ((name, allowance), (before, after)) in MEASURES.iter().zip(before.iter().zip(after)) {

@@ -95,7 +95,7 @@ fn missing(world: &World, number: u64, sequence: u64, has_entry: bool) {
     let text =
         format!("message {number} ({kind:?}, {ORDERS} sequence {sequence}, {} deliveries)", deliveries.unwrap_or(0));
     let figure = match deliveries {
-        _ if !has_entry && tap.has_confirmed_copy(sequence) => "server_dropped_copy",
+        _ if !has_entry && tap.copies.has(ORDERS, sequence) => "server_dropped_copy",
         _ if tap.acknowledged.contains(&number) && !(has_entry && world.settings.max_deliver > 0) => {
             world.fail("1 lost", format!("{text} was acknowledged, but neither processed nor kept"));
             "lost"

@@ -1,0 +1,49 @@
+//! Which copies in redrive's streams must still be there: those that a server confirmed, and nobody asked to remove.
+//!
+//! A removal names a number, and replicas that have drifted give one number to different messages. So a removal is
+//! taken to mean the message that a server last showed that client under the number.
+
+use std::collections::HashMap;
+
+/// A stream, and a sequence in it.
+pub type Place = (String, u64);
+
+#[derive(Default)]
+pub struct Copies {
+    /// By subject.
+    standing: HashMap<String, Place>,
+    /// By link and place: the subject.
+    shown: HashMap<(String, Place), String>,
+}
+
+impl Copies {
+    pub fn confirmed(&mut self, link: &str, place: Place, subject: &str) {
+        self.standing.insert(subject.into(), place.clone());
+        self.shown(link, place, subject);
+    }
+
+    pub fn shown(&mut self, link: &str, place: Place, subject: &str) {
+        self.shown.insert((link.into(), place), subject.into());
+    }
+
+    pub fn removal_asked(&mut self, link: &str, place: Place) {
+        match self.shown.get(&(link.into(), place.clone())) {
+            Some(subject) => drop(self.standing.remove(subject)),
+            None => self.standing.retain(|_, other| *other != place),
+        }
+    }
+
+    /// Its numbers start again, so a removal by an old one is the client's own fault.
+    pub fn stream_deleted(&mut self, stream: &str) {
+        self.standing.retain(|_, place| place.0 != stream);
+        self.shown.retain(|(_, place), _| place.0 != stream);
+    }
+
+    /// Whether an entry stands for this sequence of a stream.
+    pub fn has(&self, stream: &str, sequence: u64) -> bool {
+        let sequence = sequence.to_string();
+        self.standing.keys().any(|subject| {
+            matches!(subject.split('.').collect::<Vec<_>>()[..], [_, "dlq" | "replay", from, _, original, ..] if from == stream && original == sequence)
+        })
+    }
+}
