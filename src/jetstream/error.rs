@@ -55,6 +55,8 @@ pub enum Error {
     NoRemoteJetStream(String),
     #[error("redrive leaves the last tenth of its limit unused")]
     Full,
+    #[error("an entry of {0} is more than nine tenths of its whole limit")]
+    NeverFits(bytesize::ByteSize),
     #[error("{}", .0.description)]
     Api(ApiError),
     #[error("the server's answer was not understood: {0}")]

@@ -1,6 +1,6 @@
 //! Returns queued replays to the DLQ.
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 
 use crate::dlq::lane::{Lane, Outcome, Service};
 use crate::dlq::{Kind, Pick, Plan, Record, Shelf};
@@ -18,7 +18,10 @@ pub async fn cancel(dlq: &Shelf, lanes: &Shelf, plan: &Plan, mut returned: impl 
             let consumer = for_a_while(|| lane.consumer()).await?.filter(|_| served);
             let in_hand = consumer.map_or(0, |consumer| consumer.delivered.stream_seq);
             let moves = picks.iter().filter(|pick| pick.number > in_hand).map(|pick| give_back(dlq, &lane, *pick));
-            returned(try_join_all(moves).await?.into_iter().map(u64::from).sum());
+            // One that fails must not cut the others short.
+            let moved = join_all(moves).await;
+            returned(moved.iter().filter(|moved| matches!(moved, Ok(true))).count() as u64);
+            moved.into_iter().try_for_each(|moved| moved.map(drop))?;
         }
     }
     Ok(())
@@ -28,13 +31,14 @@ async fn give_back(dlq: &Shelf, lane: &Lane, pick: Pick) -> anyhow::Result<bool>
     let lanes = &lane.shelf;
     let Some((entry, message)) = pick.load(lanes).await? else { return Ok(false) };
     let record = Record { kind: Kind::Dead, ..entry.head.record.clone() };
-    match for_a_while(|| dlq.find(&record)).await? {
-        None => drop(for_a_while(|| dlq.put(&record, &message)).await?),
-        Some(_) if entry.head.record.kind == Kind::Edited => {}
+    let originals = for_a_while(|| dlq.find_all(&record)).await?;
+    if originals.is_empty() {
+        for_a_while(|| dlq.put(&record, &message)).await?;
+    } else if entry.head.record.kind != Kind::Edited {
         // The command that queued it may be about to delete the original, so it cannot be relied on.
-        Some(original) => {
-            dlq.put_unless(&record, &message, None, |_| false).await?;
-            for_a_while(|| dlq.remove(&original)).await?;
+        dlq.put_unless(&record, &message, None, |_| false).await?;
+        for original in &originals {
+            for_a_while(|| dlq.remove(original)).await?;
         }
     }
     if for_a_while(|| lanes.remove(&entry)).await? {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{Event, Sidecar, Work};
 use crate::dlq::lane::Outcome;
-use crate::dlq::{Entry, Kind, Record};
+use crate::dlq::{Kind, Record};
 use crate::jetstream::{Ack, Error, JetStream, Lookup, code, found};
 use crate::message::Time;
 use crate::policy::{Action, Key, Reason};
@@ -132,14 +132,14 @@ impl Sidecar {
         let Some(queued) = work.head.as_ref().map(|head| head.record.clone()) else { return };
         let (key, letter, writer) = (work.arrival.key, work.letter.clone(), self.writer.clone());
         self.hold_for(work, async move {
-            let original: Option<Entry> = writer.persist("look up a replayed entry", || writer.dlq.find(&queued)).await;
-            if death.is_some() && queued.kind == Kind::Edited && original.is_some() {
+            let originals = writer.persist("look up a replayed entry", || writer.dlq.find_all(&queued)).await;
+            if death.is_some() && queued.kind == Kind::Edited && !originals.is_empty() {
                 return Event::Stored(key);
             }
             if let Some(death) = &death {
                 writer.bury(death, &letter.1, |stored| death.is_same_death(stored)).await;
             }
-            if let Some(original) = &original {
+            for original in &originals {
                 writer.persist("remove a replayed entry", || writer.dlq.remove(original)).await;
             }
             Event::Stored(key)

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use async_nats::{Client, ConnectOptions};
+use async_nats::{Client, ConnectOptions, Request};
 use serde_json::Value;
 
 pub struct Api(Client);
@@ -19,11 +19,15 @@ impl Api {
 
     /// The answer, which may be an error, or nothing on silence.
     pub async fn request(&self, subject: &str, body: Vec<u8>) -> Option<Value> {
+        self.send(subject, Request::new().payload(body.into())).await
+    }
+
+    pub async fn send(&self, subject: &str, request: Request) -> Option<Value> {
         // A request that waited for a reconnect would act long after it was given up.
         if self.0.connection_state() != async_nats::connection::State::Connected {
             return None;
         }
-        let request = self.0.request(subject.to_owned(), body.into());
+        let request = self.0.send_request(subject.to_owned(), request);
         let reply = tokio::time::timeout(Duration::from_secs(1), request).await.ok()?.ok()?;
         serde_json::from_slice(&reply.payload).ok()
     }

@@ -1,13 +1,15 @@
 //! What a cluster loses by itself: one stream and plain writers, with no redrive anywhere.
 //!
-//! The stream is set up like the DLQ. Its limit is reached and then raised, never lowered, while leaders step down and
-//! servers restart. `SPARE` can leave out the limit (`DlqFull`), the edits (`DlqEdit`) and the kills (`Server(SIGKILL)`).
+//! The stream is set up and used like the DLQ, while leaders step down and servers restart. Its limit is reached and
+//! then raised, never lowered. `SPARE` can leave out the limit (`DlqFull`), the edits (`DlqEdit`), the writes that are
+//! refused as repeats (`Repeat`), the deletions (`Delete`) and the kills (`Server(SIGKILL)`).
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use async_nats::{HeaderMap, Request};
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -52,7 +54,7 @@ pub async fn run(settings: Settings) -> bool {
             node.start();
         }
     };
-    tokio::join!(faults, join_all([(); WRITERS].map(|()| write(&cluster, end, &next, &confirmed))));
+    tokio::join!(faults, join_all([(); WRITERS].map(|()| write(&cluster, &settings, end, &next, &confirmed))));
 
     let confirmed = std::mem::take(&mut *lock(&confirmed));
     let (replicas, lost, renumbered) = compare(&cluster, &confirmed).await;
@@ -78,14 +80,36 @@ async fn step_down(cluster: &Cluster) -> Option<Value> {
     cluster.insist(6, &format!("STREAM.LEADER.STEPDOWN.{STREAM}"), Value::Null).await
 }
 
-/// Each message has a subject of its own, and is sent once.
-async fn write(cluster: &Cluster, end: Instant, next: &AtomicU64, confirmed: &Mutex<HashMap<String, u64>>) {
+/// Each message has a subject of its own, which must be empty. One in ten is sent again, to be refused, and of the
+/// others one in three is deleted by the number that it was given.
+async fn write(
+    cluster: &Cluster,
+    settings: &Settings,
+    end: Instant,
+    next: &AtomicU64,
+    confirmed: &Mutex<HashMap<String, u64>>,
+) {
     while Instant::now() < end {
         let number = next.fetch_add(1, Relaxed);
         let subject = format!("kept.{number}");
-        let receipt = cluster.any().request(&subject, vec![0; (number * 37 % 400) as usize]).await.unwrap_or_default();
-        if let Some(sequence @ 1..) = receipt["seq"].as_u64().filter(|_| receipt["error"].is_null()) {
-            lock(confirmed).insert(subject, sequence);
+        let mut headers = HeaderMap::new();
+        headers.insert("Nats-Expected-Last-Subject-Sequence", "0");
+        let request = || Request::new().headers(headers.clone()).payload(vec![0; (number * 37 % 400) as usize].into());
+        let receipt = cluster.any().send(&subject, request()).await.unwrap_or_default();
+        match receipt["seq"].as_u64().filter(|_| receipt["error"].is_null()) {
+            None | Some(0) => {}
+            Some(sequence) if number % 10 % 3 == 1 && !settings.spares("Delete") => {
+                cluster
+                    .any()
+                    .ask(&format!("STREAM.MSG.DELETE.{STREAM}"), &json!({"seq": sequence, "no_erase": true}))
+                    .await;
+            }
+            Some(sequence) => {
+                if number.is_multiple_of(10) && !settings.spares("Repeat") {
+                    cluster.any().send(&subject, request()).await;
+                }
+                lock(confirmed).insert(subject, sequence);
+            }
         }
         sleep(Duration::from_millis(10)).await;
     }

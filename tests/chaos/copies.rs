@@ -3,10 +3,21 @@
 //! A removal names a number, and replicas that have drifted give one number to different messages. So a removal is
 //! taken to mean the message that a server last showed that client under the number.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::time::Instant;
+
+use crate::world::DLQ;
 
 /// A stream, and a sequence in it.
 pub type Place = (String, u64);
+
+/// The original of the entry on this subject.
+fn original(subject: &str) -> Option<Place> {
+    let ["redrive", "dlq" | "replay", stream, _, sequence, _] = subject.split('.').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    Some((stream.into(), sequence.parse().ok()?))
+}
 
 #[derive(Default)]
 pub struct Copies {
@@ -14,6 +25,10 @@ pub struct Copies {
     standing: HashMap<String, Place>,
     /// By link and place: the subject.
     shown: HashMap<(String, Place), String>,
+    /// The originals of which a server has confirmed or shown a copy.
+    pub witnessed: HashSet<Place>,
+    /// And when it last did, of a copy in the DLQ.
+    pub in_dlq: HashMap<Place, Instant>,
 }
 
 impl Copies {
@@ -23,6 +38,8 @@ impl Copies {
     }
 
     pub fn shown(&mut self, link: &str, place: Place, subject: &str) {
+        self.witnessed.extend(original(subject));
+        self.in_dlq.extend(original(subject).filter(|_| place.0 == DLQ).zip(Some(Instant::now())));
         self.shown.insert((link.into(), place), subject.into());
     }
 
@@ -41,9 +58,6 @@ impl Copies {
 
     /// Whether an entry stands for this sequence of a stream.
     pub fn has(&self, stream: &str, sequence: u64) -> bool {
-        let sequence = sequence.to_string();
-        self.standing.keys().any(|subject| {
-            matches!(subject.split('.').collect::<Vec<_>>()[..], [_, "dlq" | "replay", from, _, original, ..] if from == stream && original == sequence)
-        })
+        self.standing.keys().filter_map(|subject| original(subject)).any(|place| place == (stream.into(), sequence))
     }
 }

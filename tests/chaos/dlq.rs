@@ -82,9 +82,9 @@ pub async fn delete(world: &World) -> Option<()> {
     world.log(&format!("the DLQ is deleted with {} entries: {answer:?}", entries.len()));
     tokio::time::sleep(if answer.is_some() { Duration::from_secs(1) } else { UNDER_WAY }).await;
     let tap = lock(&world.tap);
-    let recent = tap.writes.iter().filter(|(at, ..)| *at + UNDER_WAY >= began);
+    let recent = tap.copies.in_dlq.iter().filter(|(_, at)| **at >= began);
     let mut forfeited = lock(&world.forfeited);
-    forfeited.extend(recent.map(|(_, stream, sequence)| (stream.clone(), *sequence)));
+    forfeited.extend(recent.map(|(original, _)| original.clone()));
     forfeited.extend(entries.iter().map(|entry| (entry.stream.clone(), entry.sequence)));
     lock(&world.deleted).push(entries);
     Some(())

@@ -45,7 +45,7 @@ async fn strike(world: &World, Planned { fault, choice, length, .. }: Planned) -
         Fault::App(signal) => upset(world, &pick(&world.apps, false), signal, length).await,
         Fault::Server(signal) => upset(world, &pick(&cluster.nodes, false), signal, length).await,
         Fault::Replay(signal) => {
-            let replay = world.replay("replay-victim", "20/s");
+            let replay = world.replay("replay-victim", &["--rate", "20/s"]);
             sleep(length / 10).await;
             let struck = replay.signal(signal);
             if signal == Signal::SIGSTOP {

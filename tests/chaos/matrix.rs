@@ -39,13 +39,24 @@ pub async fn run(settings: Settings) -> bool {
     let faults: u64 = reports.iter().flat_map(|report| report.faults.values()).sum();
     let total = |figure| reports.iter().map(|report| report.get(figure)).sum::<u64>();
     let passed = reports.iter().filter(|report| report.failures.is_empty()).count();
-    let (runs, messages, lost, repeats) = (cells.len(), total("messages"), total("lost"), total("repeats"));
+    let (runs, messages, lost, repeats) = (
+        cells.len(),
+        total("messages"),
+        total("lost") + reports.iter().map(Report::lost_by_server).sum::<u64>(),
+        total("repeats"),
+    );
     println!("\n{passed} of {runs} runs passed: {faults} faults, {messages} messages, {lost} lost, {repeats} repeats.");
     let enough = faults >= FAULTS && messages >= MESSAGES;
     if !enough {
         println!("That is short of {FAULTS} faults and {MESSAGES} messages: raise SECONDS or RATE.");
     }
-    enough && passed == runs
+    let judged = total("serving_ms") * 4 > total("serving_ms") + total("not_serving_ms");
+    if !judged {
+        println!(
+            "The cluster could serve for under a quarter of the time, too little for check 4: lower JOBS or RATE."
+        );
+    }
+    enough && judged && passed == runs
 }
 
 async fn run_one(settings: &Settings) -> Option<Report> {

@@ -93,10 +93,14 @@ impl Report {
             ("never reached the native worker", self.get("native_never_delivered").to_string()),
             ("repeats", self.get("repeats").to_string()),
             ("dead in a quiet outage", self.get("dead_in_quiet_outage").to_string()),
+            ("refused as full", self.get("refused_as_full").to_string()),
+            ("able to serve", seconds("serving_ms")),
+            ("pulled in vain", seconds("server_stall_ms")),
             ("resume", seconds("resume_ms")),
             ("after silence", seconds("resume_after_silence_ms")),
             ("growth", format!("{} KiB", self.get("growth_memory_kib"))),
             ("max_deliver missed", missed("max_deliver")),
+            ("max_deliver good dead", self.get("max_deliver_good_dead").to_string()),
             ("watch missed exhausted", watch("watch_exhausted")),
             ("watch missed terminated", watch("watch_terminated")),
         ]
@@ -113,7 +117,7 @@ impl Report {
             println!("  check {check}: {} in all", failures.count);
             failures.examples.iter().for_each(|failure| println!("    {failure}"));
         }
-        if passed && self.lost_by_server() + self.get("dead_in_quiet_outage") == 0 {
+        if passed && self.get("dead_in_quiet_outage") + self.get("max_deliver_no_entry") == 0 {
             fs::remove_dir_all(home).unwrap();
         } else {
             println!("  logs: {}\n  again: {}", home.display(), self.command);

@@ -8,15 +8,15 @@ use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
-use crate::check::{exits, growth, messages, resume};
+use crate::check::{drained, exits, growth, messages, resume};
 use crate::cluster::within;
 use crate::process::{self, lock};
 use crate::settings::Settings;
-use crate::world::{BILLING, DLQ, LANES, NATIVE, ORDERS, SIDECARS, WORKER, World};
+use crate::world::{DLQ, LANES, SIDECARS, World};
 use crate::{faults, format, native, plan, publisher, report};
 
 /// In seconds, for each step that only a fault of redrive or of the server can make long.
-const PATIENCE: u64 = 60;
+pub const PATIENCE: u64 = 60;
 
 pub async fn run(settings: Settings) -> bool {
     let began = Instant::now();
@@ -38,7 +38,10 @@ pub async fn run(settings: Settings) -> bool {
         within(PATIENCE, || async { (lock(&world.confirmed).len() >= wanted).then_some(()) }).await;
         world.publishing.store(false, Relaxed);
         let _ = tokio::join!(publisher, operator);
-        drain(&world).await;
+        drained::wait(&world).await;
+        // One replay with no fault in its way, so that each run shows that replays work.
+        world.replay("replay", &[]).wait(Duration::from_secs(PATIENCE)).await;
+        drained::wait(&world).await;
         growth::check(&world, baseline).await;
         check_streams(&world).await;
     }
@@ -60,60 +63,23 @@ async fn all_work(world: &World, when: &str) -> bool {
     working
 }
 
+/// Replays every few seconds. One time in three it changes its mind, and takes back what is still queued.
 async fn operate(world: Arc<World>) {
-    while world.publishing.load(Relaxed) {
-        let (replay, began) = (world.replay("replay", "100/s"), Instant::now());
-        while world.publishing.load(Relaxed) && (replay.is_up() || began.elapsed().as_secs() < 6) {
-            sleep(Duration::from_millis(100)).await;
-        }
-        replay.signal(Signal::SIGINT);
-        replay.wait(Duration::from_secs(2)).await;
-        world.count("replay_commands", 1);
-    }
-}
-
-/// Waits until nothing is left to deliver, and redrive has stopped writing.
-async fn drain(world: &World) {
-    world.log("draining");
-    let (began, mut calm, mut writes) = (Instant::now(), Instant::now(), 0);
-    let mut left = Vec::new();
-    // On a loaded machine a backlog takes long, so it is stuck only when nothing moves.
-    let mut moved = began;
-    while calm.elapsed() < Duration::from_secs(3)
-        && moved.elapsed().as_secs() < PATIENCE
-        && began.elapsed().as_secs() < 5 * PATIENCE
-    {
-        left.clear();
-        let mut consumers = vec![format!("{ORDERS}.{BILLING}"), format!("{NATIVE}.{WORKER}")];
-        let names = world.cluster.insist(1, "CONSUMER.NAMES.REDRIVE_ADVISORIES", serde_json::Value::Null).await;
-        let names = names.iter().filter_map(|names| names["consumers"].as_array()).flatten();
-        consumers.extend(names.filter_map(|name| Some(format!("REDRIVE_ADVISORIES.{}", name.as_str()?))));
-        for (index, consumer) in consumers.iter().enumerate() {
-            let info = world.cluster.any().led(&format!("CONSUMER.INFO.{consumer}")).await.unwrap_or_default().1;
-            // Some servers miscount what is pending after a crash, so only what is in hand is held against redrive.
-            let fresh = info["num_pending"] != 0 && began.elapsed().as_secs() < 10;
-            if info["num_ack_pending"] != 0 || fresh {
-                left.push((
-                    index,
-                    format!("{consumer}: {} unacknowledged, {} pending", info["num_ack_pending"], info["num_pending"]),
-                ));
+    for round in (1..).take_while(|_| world.publishing.load(Relaxed)) {
+        let began = Instant::now();
+        let commands: &[&[&str]] =
+            if round % 3 == 2 { &[&["--no-wait"], &["--cancel"]] } else { &[&["--rate", "100/s"]] };
+        for args in commands {
+            let replay = world.replay("replay", args);
+            while world.publishing.load(Relaxed) && replay.is_up() {
+                sleep(Duration::from_millis(10)).await;
             }
+            replay.signal(Signal::SIGINT);
+            replay.wait(Duration::from_secs(2)).await;
+            world.count("replay_commands", 1);
         }
-        let activity =
-            lock(&world.tap).writes.len() as u64 + (0..SIDECARS).map(|app| world.work_done_by(app)).sum::<u64>();
-        let waiting = left.iter().any(|(index, _)| *index == 0 || began.elapsed().as_secs() < 10);
-        if activity != writes {
-            moved = Instant::now();
-        }
-        if std::mem::replace(&mut writes, activity) != activity || waiting {
-            calm = Instant::now();
-        }
-        sleep(Duration::from_millis(250)).await;
-    }
-    for (index, text) in left {
-        world.log(&format!("not drained: {text}"));
-        if index == 0 {
-            world.fail("1 stuck", text);
+        while world.publishing.load(Relaxed) && began.elapsed().as_secs() < 6 {
+            sleep(Duration::from_millis(100)).await;
         }
     }
 }
@@ -128,4 +94,5 @@ async fn check_streams(world: &World) {
         Some((lanes, dlq)) => messages::check(world, &dlq, &lanes),
         None => world.fail("1 unreadable", "the DLQ or the lanes could not be read".into()),
     }
+    drained::check(world).await;
 }

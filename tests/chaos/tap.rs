@@ -6,19 +6,18 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Write;
-use std::time::Instant;
 
 use crate::copies::Copies;
 use crate::message;
 use crate::wire::Frame;
-use crate::world::{BILLING, DLQ, LANES, ORDERS, now};
+use crate::world::{BILLING, DLQ, LANES, NATIVE, ORDERS, now};
 
 const STORE_FAILED: u64 = 10077;
 
 #[derive(Clone, Copy, Default)]
 pub struct Traffic {
     pub pulls: u64,
-    /// Pulls that the server ended or refused.
+    /// Pulls that the server ended for want of messages.
     pub statuses: u64,
     pub deliveries: u64,
 }
@@ -30,8 +29,12 @@ pub struct Tap {
     pub delivered: HashMap<u64, u64>,
     /// Messages that a sidecar acknowledged or terminated.
     pub acknowledged: HashSet<u64>,
-    /// Tries to write to the DLQ: when, and the original's stream and sequence.
-    pub writes: Vec<(Instant, String, u64)>,
+    /// Those of them that had no copy at the time.
+    pub acknowledged_uncopied: HashSet<u64>,
+    /// Requests that delete what is not redrive's to delete.
+    pub trespasses: Vec<String>,
+    /// Tries to write to the DLQ.
+    pub writes: u64,
     pub copies: Copies,
     /// Writes that a server had to refuse for want of room.
     pub refused_as_full: u64,
@@ -52,7 +55,9 @@ impl Tap {
             traffic: HashMap::new(),
             delivered: HashMap::new(),
             acknowledged: HashSet::new(),
-            writes: Vec::new(),
+            acknowledged_uncopied: HashSet::new(),
+            trespasses: Vec::new(),
+            writes: 0,
             copies: Copies::default(),
             refused_as_full: 0,
             numbers: HashMap::new(),
@@ -73,9 +78,18 @@ impl Tap {
 
     pub fn sent(&mut self, link: &str, frame: Frame) {
         let Frame { subject, reply, body, .. } = frame;
+        if let Some(verb) = subject.strip_prefix("$JS.API.STREAM.")
+            && let ["PURGE" | "DELETE", ..] | ["MSG", "DELETE", ORDERS | NATIVE] =
+                verb.split('.').collect::<Vec<_>>()[..]
+        {
+            self.trespasses.push(format!("{link} sent {subject}"));
+        }
         if let Some((_, identity)) = self.parse(&subject) {
             if body.is_empty() || body.starts_with(b"+ACK") || body.starts_with(b"+TERM") {
                 self.acknowledged.extend(self.numbers.get(&identity));
+                if !self.copies.witnessed.contains(&(ORDERS.into(), identity.0)) {
+                    self.acknowledged_uncopied.extend(self.numbers.get(&identity));
+                }
             }
         } else if subject == self.next {
             self.traffic.entry(link.into()).or_default().pulls += 1;
@@ -93,14 +107,11 @@ impl Tap {
             self.ask(link, reply, format!("{subject} {}", String::from_utf8_lossy(&body)));
         } else if let Some(stream) = subject.strip_prefix("$JS.API.STREAM.MSG.GET.") {
             self.lookups.insert(reply, stream.into());
-        } else if let Some(rest) = subject.strip_prefix("redrive.") {
-            let tokens: Vec<_> = rest.trim_start_matches("parts.").split('.').collect();
-            if let [shelf @ ("dlq" | "replay"), stream, _, sequence, ..] = tokens[..] {
-                if shelf == "dlq" {
-                    self.writes.push((Instant::now(), stream.into(), sequence.parse().unwrap_or(0)));
-                }
-                self.ask(link, reply, subject);
-            }
+        } else if let Some(rest) = subject.strip_prefix("redrive.")
+            && let Some((shelf @ ("dlq" | "replay"), _)) = rest.trim_start_matches("parts.").split_once('.')
+        {
+            self.writes += u64::from(shelf == "dlq");
+            self.ask(link, reply, subject);
         }
     }
 
@@ -116,7 +127,7 @@ impl Tap {
             let highest = self.delivered.entry(number).or_default();
             *highest = count.max(*highest);
         } else if self.pull_inboxes.contains(&frame.subject) {
-            self.traffic.entry(link.into()).or_default().statuses += 1;
+            self.traffic.entry(link.into()).or_default().statuses += u64::from(frame.is_empty_handed);
         } else if let ["$JS", "ACK", stream @ (DLQ | LANES), _, _, sequence, ..] =
             frame.reply.split('.').collect::<Vec<_>>()[..]
         {

@@ -11,6 +11,8 @@ use tokio::time::{sleep, timeout};
 #[derive(Default)]
 pub struct Frame {
     pub is_ping: bool,
+    /// It says that a pull found nothing: 404 or 408.
+    pub is_empty_handed: bool,
     pub subject: String,
     pub reply: String,
     pub body: Bytes,
@@ -35,8 +37,9 @@ pub fn take(buffer: &mut BytesMut) -> Option<Frame> {
         return None;
     }
     let (subject, reply) = (subject.to_owned(), reply.concat());
+    let is_empty_handed = [b"NATS/1.0 404", b"NATS/1.0 408"].iter().any(|status| buffer[end..].starts_with(*status));
     let body = buffer.split_to(end + total + 2).freeze().slice(end + headers..end + total);
-    Some(Frame { is_ping: false, subject, reply, body })
+    Some(Frame { is_ping: false, is_empty_handed, subject, reply, body })
 }
 
 pub struct Client {

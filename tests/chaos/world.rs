@@ -126,10 +126,10 @@ impl World {
     }
 
     /// Replays only what failed by its own fault, so that a wrong death stays for the checker to find.
-    pub fn replay(&self, name: &str, rate: &str) -> Arc<Process> {
+    pub fn replay(&self, name: &str, more: &[&str]) -> Arc<Process> {
         let args = ["dlq", "replay", "--consumer", BILLING, "--error", crate::app::BAD, "--limit", "150"];
         let mut command = redrive(&self.settings, &self.links[SIDECARS + WATCHERS], &args);
-        command.args(["--rate", rate, "--keep-going", "--yes", "--json"]);
+        command.args(more).args(["--yes", "--json"]).args((!more.contains(&"--cancel")).then_some("--keep-going"));
         Process::spawn(&self.home, name, command, Signal::SIGKILL)
     }
 

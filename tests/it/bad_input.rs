@@ -186,7 +186,31 @@ async fn a_file_past_its_limit_is_refused() {
         (import, format!("{{{fields}\"last\":0}}"), 1, "more than 1000 fields"),
     ] {
         std::fs::write(&path, content).unwrap();
-        let refused = rig.redrive(&command).args(&[path.to_str().unwrap()]).exits(code).await;
+        let refused = Redrive::within_mib(128, &command)
+            .env("NATS_URL", rig.server.url())
+            .args(&[path.to_str().unwrap()])
+            .exits(code)
+            .await;
         assert_contains(&refused.stderr(), &[refusal]);
     }
+}
+
+#[tokio::test]
+async fn a_file_without_an_end_is_refused_under_a_cap_on_memory() {
+    let rig = Rig::new().await;
+    rig.bury(1).await.stop().await;
+    let huge = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&huge, r#"{"data":""#).unwrap();
+    huge.as_file().set_len(8 << 30).unwrap();
+    for (command, code, refusal) in [
+        (&["config", "--config"][..], 2, "larger than 1 MiB"),
+        (&["dlq", "ls", "--nats-creds"], 2, "larger than 1 MiB"),
+        (&["doctor", "--verify"], 1, "larger than 32 MiB"),
+        (&["dlq", "replay", "1", "--yes", "--data"], 1, "larger than 64 MiB"),
+        (&["dlq", "import"], 1, "100 MiB"),
+    ] {
+        let capped = Redrive::within_mib(400, command).env("NATS_URL", rig.server.url());
+        assert_contains(&capped.args(&[huge.path().to_str().unwrap()]).exits(code).await.stderr(), &[refusal]);
+    }
+    assert_eq!(rig.dead_letters().await.len(), 1);
 }

@@ -119,3 +119,15 @@ async fn an_account_without_room_is_waited_out_too() {
     rig.js.api("STREAM.DELETE.BALLAST", Value::Null).await;
     assert_eq!(rig.only_dead_letter().await["size"], 100_000);
 }
+
+#[tokio::test]
+async fn a_dlq_that_a_message_can_never_fit_says_so() {
+    let rig = Rig::new().await;
+    rig.app.answer(|_| Reply::status(422));
+    rig.publish(vec![b'x'; 100_000]).await;
+    let mut sidecar = rig.sidecar().env("REDRIVE_DLQ_MAX_BYTES", "100KiB").start().await;
+    assert_contains(&sidecar.stderr(), &["too small for a message of the server's max_payload"]);
+    assert_contains(&sidecar.wait_for_log("cannot write to the DLQ").await, &["too small: an entry of 98."]);
+    rig.js.update_stream(DLQ, json!({"max_bytes": 200_000})).await;
+    assert_eq!(rig.only_dead_letter().await["size"], 100_000);
+}

@@ -167,6 +167,7 @@ async fn a_full_dlq_is_named_and_the_import_goes_on_once_there_is_room() {
     let entries: Vec<_> = (1..=40).map(|sequence| entry(sequence, json!({"data": "x".repeat(100_000)}))).collect();
     let error = import(&rig, jsonl(&entries), &["--dlq-max-bytes", "2MiB"], 1).await;
     let stored = rig.js.message_count(DLQ).await as usize;
+    assert_eq!(stored, 18, "as many as fit in nine tenths of the limit");
     assert_contains(&error, &[&format!("line {}: {DLQ} is full", stored + 1), &format!("Imported {stored} dead")]);
     rig.js.update_stream(DLQ, json!({"max_bytes": -1})).await;
     expect_import(&rig, jsonl(&entries), 40 - stored, stored).await;

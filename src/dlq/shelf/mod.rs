@@ -92,6 +92,14 @@ impl Shelf {
                 );
             }
         }
+        let largest = self.js.client.max_payload() as u64;
+        if config.discard == "new" && limit(config.max_bytes).is_some_and(|most| room::mark(most) < largest) {
+            warn!(
+                "{0} is too small for a message of the server's max_payload, {1}; raise its limit: nats stream edit {0} --max-bytes",
+                self.stream,
+                bytesize::ByteSize(largest)
+            );
+        }
         if config.discard == "old" && limit(config.max_msgs).or(limit(config.max_bytes)).is_some() {
             warn!(
                 "when {0} is full it will drop old entries; to keep them: nats stream edit {0} --discard new",
@@ -150,8 +158,13 @@ impl Shelf {
 
     /// The entry of this death, if it is here.
     pub async fn find(&self, record: &Record) -> Result<Option<Entry>, Error> {
+        Ok(self.find_all(record).await?.into_iter().next())
+    }
+
+    /// There are two only while a replay is being cancelled, or if that was cut short.
+    pub async fn find_all(&self, record: &Record) -> Result<Vec<Entry>, Error> {
         let under = found(self.under(&self.subject(record)).await, &[code::STREAM_NOT_FOUND])?;
-        Ok(under.unwrap_or_default().1.into_iter().find(|entry| record.is_same_death(&entry.head.record)))
+        Ok(under.unwrap_or_default().1.into_iter().filter(|entry| record.is_same_death(&entry.head.record)).collect())
     }
 
     /// The entry with this number and its message, or `None` if it is gone.

@@ -51,12 +51,13 @@ impl Shelf {
             let stored = matches!(result, Ok(Put::Stored(_)));
             let _ = Box::pin(self.tidy(&record.key(), |token| stored || token == parts.token)).await;
         }
-        result.map_err(|error| match error.is_full() {
-            true => anyhow!(
-                "{0} is full ({error}); replay or delete entries, or raise its limit (`nats stream edit {0}`) or the account's",
-                self.stream
+        let stream = &self.stream;
+        result.map_err(|error| match error {
+            Error::NeverFits(_) => anyhow!("{stream} is too small: {error}; raise that (`nats stream edit {stream}`)"),
+            _ if error.is_full() => anyhow!(
+                "{stream} is full ({error}); replay or delete entries, or raise its limit (`nats stream edit {stream}`) or the account's"
             ),
-            false => error.into(),
+            _ => error.into(),
         })
     }
 
@@ -72,12 +73,15 @@ impl Shelf {
         let subject = self.subject(&head.record);
         let count = 1 + head.parts.as_ref().map_or(0, |parts| parts.count);
         let size = message.size() + fields.len() + count * (subject.len() + FRAMING);
-        if let Err(error) = self.room.claim(&self.js, &self.stream, size, count).await {
+        let _claim = match self.room.claim(&self.js, &self.stream, size, count).await {
             // A death that is stored already needs no room.
-            let entries = if error.is_full() { Box::pin(self.under(&subject)).await?.1 } else { Vec::new() };
-            let twin = entries.iter().find(|entry| same(&entry.head.record) && entry.stands_for(&head.record));
-            return twin.map(|entry| Put::AlreadyThere(entry.number)).ok_or(error);
-        }
+            Err(error @ (Error::Full | Error::NeverFits(_))) => {
+                let (_, entries) = Box::pin(self.under(&subject)).await?;
+                let twin = entries.iter().find(|entry| same(&entry.head.record) && entry.stands_for(&head.record));
+                return twin.map(|entry| Put::AlreadyThere(entry.number)).ok_or(error);
+            }
+            claim => claim?,
+        };
         let mut body = &message.body[..];
         if let Some(parts) = &head.parts {
             body = &[];

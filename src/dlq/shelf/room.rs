@@ -7,7 +7,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Mutex;
+use bytesize::ByteSize;
+use tokio::sync::{Mutex, OwnedRwLockReadGuard, RwLock};
 
 use crate::jetstream::info::{StreamInfo, limit};
 use crate::jetstream::{Error, JetStream};
@@ -18,7 +19,14 @@ const FRESH: Duration = Duration::from_secs(1);
 const SHARES: u64 = 16;
 
 #[derive(Clone, Default)]
-pub struct Room(Arc<Mutex<Option<Look>>>);
+pub struct Room {
+    last: Arc<Mutex<Option<Look>>>,
+    /// Shared by the writes that are under way. A look waits for them, or it would not count them.
+    writing: Arc<RwLock<()>>,
+}
+
+/// Kept until the write is over. Where there is no limit, nothing needs to wait for that.
+pub type Claim = Option<OwnedRwLockReadGuard<()>>;
 
 struct Look {
     ended: Instant,
@@ -28,40 +36,45 @@ struct Look {
 
 #[derive(Clone, Copy)]
 struct Budget {
+    mark: u64,
     /// Short of the mark.
     free: u64,
     /// What this process may take before it looks again.
     share: u64,
 }
 
-impl Budget {
-    const UNLIMITED: Self = Self { free: u64::MAX, share: u64::MAX };
-
-    fn new(most: i64, used: u64) -> Self {
-        limit(most).map_or(Self::UNLIMITED, |most| Self {
-            free: (most - most / 10).saturating_sub(used),
-            share: most.saturating_sub(used) / SHARES,
-        })
-    }
+/// Where writes stop.
+pub fn mark(limit: u64) -> u64 {
+    limit - limit / 10
 }
 
 impl Room {
-    /// Takes room for a write, or gives [`Error::Full`].
-    pub async fn claim(&self, js: &JetStream, stream: &str, bytes: usize, messages: usize) -> Result<(), Error> {
+    /// Takes room for a write, or gives [`Error::Full`] or [`Error::NeverFits`].
+    pub async fn claim(&self, js: &JetStream, stream: &str, bytes: usize, messages: usize) -> Result<Claim, Error> {
         let (asked, needs) = (Instant::now(), [bytes as u64, messages as u64]);
-        let mut last = self.0.lock().await;
+        let mut last = self.last.lock().await;
         let look = match last.take().filter(|look| look.settles(asked, needs)) {
             Some(look) => look,
-            None => Look { budgets: budgets(js, stream).await, ended: Instant::now() },
+            None => {
+                let _quiet = self.writing.write().await;
+                Look { budgets: budgets(js, stream).await, ended: Instant::now() }
+            }
         };
         let budgets = last.insert(look).budgets.as_mut().map_err(|error| error.clone())?;
+        if needs[0] > budgets[0].mark {
+            return Err(Error::NeverFits(ByteSize(needs[0])));
+        }
         if budgets.iter().zip(needs).any(|(budget, need)| need > budget.free) {
             return Err(Error::Full);
         }
-        for (budget, need) in budgets.iter_mut().zip(needs) {
-            *budget = Budget { free: budget.free - need, share: budget.share.saturating_sub(need) };
+        if budgets.iter().all(|budget| budget.mark == u64::MAX) {
+            return Ok(None);
         }
-        Ok(())
+        for (budget, need) in budgets.iter_mut().zip(needs) {
+            budget.free -= need;
+            budget.share = budget.share.saturating_sub(need);
+        }
+        Ok(Some(self.writing.clone().read_owned().await))
     }
 }
 
@@ -73,6 +86,18 @@ impl Look {
         self.ended.elapsed() < FRESH
             && (pairs.clone().any(|(budget, need)| need > budget.free)
                 || pairs.all(|(budget, need)| need <= budget.share))
+    }
+}
+
+impl Budget {
+    const UNLIMITED: Self = Self { mark: u64::MAX, free: u64::MAX, share: u64::MAX };
+
+    fn new(most: i64, used: u64) -> Self {
+        limit(most).map_or(Self::UNLIMITED, |most| Self {
+            mark: mark(most),
+            free: mark(most).saturating_sub(used),
+            share: most.saturating_sub(used) / SHARES,
+        })
     }
 }
 

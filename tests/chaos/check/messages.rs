@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::app::{CORRUPT, OUTAGE};
+use crate::app::{BAD, CORRUPT, OUTAGE};
 use crate::format::Entry;
 use crate::message::{self, Kind};
 use crate::native::Verdict;
@@ -26,6 +26,19 @@ pub fn check(world: &World, dlq: &[Entry], lanes: &[Entry]) {
     world.count("entries", dlq.len() as u64);
     world.count("entries_in_parts", dlq.iter().filter(|entry| !entry.get("Parts").is_empty()).count() as u64);
     world.count("entries_replayed", dlq.iter().filter(|entry| entry.get("Replays") != "0").count() as u64);
+    let (uncopied, trespasses) = {
+        let tap = lock(&world.tap);
+        (tap.acknowledged_uncopied.clone(), tap.trespasses.clone())
+    };
+    trespasses.into_iter().for_each(|text| world.fail("1 trespass", text));
+    // A fixable message is accepted only as a replay, so it too must have been copied first.
+    let is_fixable = |number: &u64| message::kind(world.settings.seed, *number) == Kind::Fixable;
+    for number in uncopied.iter().filter(|number| !accepted.contains(number) || is_fixable(number)) {
+        world.fail("1 early ack", format!("message {number} was acknowledged before it was processed or copied"));
+    }
+    if !accepted.iter().any(is_fixable) {
+        world.fail("1 stuck", "no replay was processed".into());
+    }
     for (number, sequence) in confirmed {
         let (stream, verdict) = (stream_of(number), verdicts.get(&number));
         if accepted.contains(&number) || verdict == Some(&Verdict::Accepted) {
@@ -39,6 +52,11 @@ pub fn check(world: &World, dlq: &[Entry], lanes: &[Entry]) {
         } else if !is_kept {
             missing(world, number, sequence, has_entry);
         }
+    }
+    let figure = |name| lock(&world.report).get(name);
+    let (deaths, missed) = (figure("watch_exhausted"), figure("watch_exhausted_no_entry"));
+    if missed > 5 + deaths / 2 {
+        world.fail("1 watch", format!("{missed} of {deaths} exhausted messages have no entry"));
     }
 }
 
@@ -75,7 +93,7 @@ fn whole(world: &World, entry: &Entry) -> Option<u64> {
     number
 }
 
-/// What `watch` misses is measured, not judged: it promises nothing.
+/// What `watch` misses is only measured, short of missing most: it promises nothing.
 fn watched(world: &World, verdict: Option<&Verdict>, is_kept: bool, has_entry: bool) {
     let death = match verdict {
         Some(Verdict::Terminated) => "terminated",
@@ -94,18 +112,23 @@ fn missing(world: &World, number: u64, sequence: u64, has_entry: bool) {
     let (kind, deliveries) = (message::kind(world.settings.seed, number), tap.delivered.get(&number).copied());
     let text =
         format!("message {number} ({kind:?}, {ORDERS} sequence {sequence}, {} deliveries)", deliveries.unwrap_or(0));
+    let limit = u64::try_from(world.settings.max_deliver).ok();
+    let is_acknowledged = tap.acknowledged.contains(&number);
     let figure = match deliveries {
         _ if !has_entry && tap.copies.has(ORDERS, sequence) => "server_dropped_copy",
-        _ if tap.acknowledged.contains(&number) && !(has_entry && world.settings.max_deliver > 0) => {
-            world.fail("1 lost", format!("{text} was acknowledged, but neither processed nor kept"));
-            "lost"
-        }
-        _ if world.settings.max_deliver > 0 && has_entry => "max_deliver_no_payload",
-        Some(_) if world.settings.max_deliver > 0 => "max_deliver_no_entry",
+        // An ack that the link swallowed leaves it to the advisory, and to a retention that may drop the message.
+        _ if has_entry && limit.is_some() && world.settings.retention != "limits" => "max_deliver_no_payload",
+        _ if is_acknowledged || has_entry => "lost",
+        // Deliveries into a link that was already cut are not seen, so this count may fall short of the limit.
+        Some(_) if limit.is_some() => "max_deliver_no_entry",
         Some(_) => "server_never_redelivered",
         None => "server_never_delivered",
     };
-    world.log(&format!("{figure}: {text}"));
+    match figure {
+        "lost" => world.fail("1 lost", format!("{text} was neither processed nor kept")),
+        _ if figure.starts_with("server") => world.fail("1 lost by the server", format!("{figure}: {text}")),
+        _ => world.log(&format!("{figure}: {text}")),
+    }
     world.count(figure, 1);
 }
 
@@ -129,13 +152,21 @@ fn deserved(world: &World, entry: &Entry, numbers: &HashMap<(&str, u64), u64>) {
     let copied = entry.message.as_ref().and_then(|copy| message::number_of(&copy.body));
     let Some(number) = copied.or(numbers.get(&(entry.stream.as_str(), entry.sequence)).copied()) else { return };
     let kind = message::kind(world.settings.seed, number);
-    if entry.stream != ORDERS || !matches!(kind, Kind::Good | Kind::Flaky) {
+    let is_replayed_fixable = kind == Kind::Fixable && entry.get("Replays") != "0";
+    if !matches!(kind, Kind::Good | Kind::Flaky) && !is_replayed_fixable {
         return;
     }
     let [reason, error, attempts, died] = ["Reason", "Error", "Attempts", "Died"].map(|name| entry.get(name));
     let text = format!("{}, {kind:?}, died at {died} after {attempts} attempts: {reason} {error:?}", entry.place);
     let traffic = error.strip_prefix(OUTAGE).and_then(|count| count.parse::<u64>().ok());
-    if world.settings.max_deliver > 0 {
+    if entry.stream == NATIVE && reason == "terminated" {
+        world.fail("3 undeserved", text);
+    } else if entry.stream == NATIVE {
+        world.count("native_good_exhausted", 1);
+    } else if is_replayed_fixable && error != BAD {
+        // A replay gets one attempt.
+        world.count("replays_returned_by_a_fault", 1);
+    } else if world.settings.max_deliver > 0 && !is_replayed_fixable {
         world.count("max_deliver_good_dead", 1);
     } else if traffic.is_some_and(|requests| requests < ENOUGH_TRAFFIC) {
         world.log(&format!("in an outage with little traffic: {text}"));

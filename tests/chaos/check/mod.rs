@@ -1,5 +1,6 @@
 //! The checker.
 
+pub mod drained;
 pub mod exits;
 pub mod growth;
 pub mod messages;

@@ -62,7 +62,8 @@ fn judge(world: &World, index: usize, stall: &mut Stall, traffic: &[Traffic; SID
         None => ("resume_ms", stall.length),
     };
     world.peak(figure, waited.as_millis() as u64);
-    if waited > RESUME && silence.is_none_or(|ago| ago > AFTER_SILENCE) && !starved && !stall.judged {
+    let allowed = if starved { AFTER_SILENCE } else { RESUME };
+    if waited > allowed && silence.is_none_or(|ago| ago > AFTER_SILENCE) && !stall.judged {
         stall.judged = true;
         let (pulls, deliveries) = (after.pulls - before.pulls, after.deliveries - before.deliveries);
         let text = format!("sidecar{index} idle for {waited:.1?} at {}: {pulls} pulls, {deliveries} deliveries", now());

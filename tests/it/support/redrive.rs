@@ -15,6 +15,14 @@ impl Redrive {
         Self(command)
     }
 
+    /// With its heap capped, where the system can do that.
+    pub fn within_mib(mib: u64, args: &[&str]) -> Self {
+        let mut command = Command::new("/bin/sh");
+        let script = format!("ulimit -d {} && exec \"$0\" \"$@\"", mib * 1024);
+        command.env_clear().args(["-c", &script, env!("CARGO_BIN_EXE_redrive")]).args(args);
+        Self(command)
+    }
+
     pub fn args(mut self, args: &[&str]) -> Self {
         self.0.args(args);
         self

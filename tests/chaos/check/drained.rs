@@ -1,0 +1,83 @@
+//! The end of check 1: the sidecars leave nothing behind that the server would give them.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tokio::time::sleep;
+
+use crate::process::lock;
+use crate::run::PATIENCE;
+use crate::wire::Client;
+use crate::world::{BILLING, LANES, NATIVE, ORDERS, SIDECARS, WORKER, World};
+
+/// Each as `<stream>.<consumer>`.
+async fn consumers_of(world: &World, stream: &str) -> Vec<String> {
+    let names = world.cluster.insist(1, &format!("CONSUMER.NAMES.{stream}"), Value::Null).await;
+    let names = names.iter().filter_map(|names| names["consumers"].as_array()).flatten();
+    names
+        .filter_map(Value::as_str)
+        .filter(|name| stream != LANES || name.starts_with("lane"))
+        .map(|name| format!("{stream}.{name}"))
+        .collect()
+}
+
+async fn served_by_sidecars(world: &World) -> Vec<String> {
+    [vec![format!("{ORDERS}.{BILLING}")], consumers_of(world, LANES).await].concat()
+}
+
+/// Waits until nothing is left to deliver, and redrive has stopped writing.
+pub async fn wait(world: &World) {
+    world.log("draining");
+    let (began, mut calm, mut activity) = (Instant::now(), Instant::now(), 0);
+    let mut left = Vec::new();
+    // On a loaded machine a backlog takes long, so it is stuck only when nothing moves.
+    let mut moved = began;
+    while calm.elapsed().as_secs() < 2
+        && moved.elapsed().as_secs() < PATIENCE
+        && began.elapsed().as_secs() < 5 * PATIENCE
+    {
+        left.clear();
+        let (served, early) = (served_by_sidecars(world).await, began.elapsed().as_secs() < 10);
+        let others = [vec![format!("{NATIVE}.{WORKER}")], consumers_of(world, "REDRIVE_ADVISORIES").await].concat();
+        for consumer in served.iter().chain(&others) {
+            let info = world.cluster.any().led(&format!("CONSUMER.INFO.{consumer}")).await.unwrap_or_default().1;
+            let (in_hand, pending) = (&info["num_ack_pending"], &info["num_pending"]);
+            // Some servers miscount what is pending after a crash, so `check` asks for that instead.
+            if in_hand != 0 || (pending != 0 && early) {
+                left.push((
+                    served.contains(consumer),
+                    format!("{consumer}: {in_hand} unacknowledged, {pending} pending"),
+                ));
+            }
+        }
+        let now = lock(&world.tap).writes + (0..SIDECARS).map(|app| world.work_done_by(app)).sum::<u64>();
+        if std::mem::replace(&mut activity, now) != now {
+            (moved, calm) = (Instant::now(), Instant::now());
+        } else if left.iter().any(|(is_served, _)| *is_served || early) {
+            calm = Instant::now();
+        }
+        sleep(Duration::from_millis(250)).await;
+    }
+    for (is_served, text) in left {
+        world.log(&format!("not drained: {text}"));
+        if is_served {
+            world.fail("1 stuck", text);
+        }
+    }
+}
+
+/// Pulls in the sidecars' place, once they are frozen.
+pub async fn check(world: &World) {
+    let mut client = Client::connect(&world.cluster.addresses).await;
+    for consumer in served_by_sidecars(world).await {
+        let (next, inbox) = (format!("$JS.API.CONSUMER.MSG.NEXT.{consumer}"), format!("{}.left", client.inbox));
+        client.queue(&next, &inbox, b"", br#"{"batch":1,"expires":500000000}"#);
+    }
+    let began = Instant::now();
+    while began.elapsed().as_secs() < 1 {
+        let frames = client.exchange(Duration::from_millis(100)).await.expect("a server to pull from");
+        for frame in frames.iter().filter(|frame| !frame.reply.is_empty()) {
+            world.fail("1 stuck", format!("the sidecars left {} unfetched", frame.reply));
+        }
+    }
+}
