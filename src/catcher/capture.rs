@@ -140,7 +140,7 @@ impl Capture {
         if advisory.deliveries == 0 || advisory.reason == "Unacknowledged message was deleted" {
             return Ok(!may_discard);
         }
-        if may_discard || !self.js.client.server().version.starts_with("2.9.") {
+        if may_discard || !self.js.client.server().is_2_9() {
             return Ok(false);
         }
         // 2.9 gives no reason, so it reads like a worker's. But a sidecar never terminates, and has a lane.

@@ -16,7 +16,7 @@ pub use api::{JetStream, Lookup, Stored};
 pub use delivery::{Ack, Delivery, parse_ack_subject};
 pub use error::{Error, code, found};
 pub use pull::{PullEvent, Pulled, Puller};
-pub use retry::{for_a_while, until_answered};
+pub use retry::{for_a_while, impatiently, until_answered};
 pub use scan::Scan;
 pub use walk::Walk;
 pub use wire::Patience;

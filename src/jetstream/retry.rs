@@ -9,7 +9,7 @@ use super::Error;
 use crate::logging::Reminder;
 
 const PAUSE: Duration = Duration::from_millis(250);
-/// A request sent during an election is never answered, and waiting out `NATS_TIMEOUT` would delay the start.
+/// A request sent during an election is never answered, and waiting out `NATS_TIMEOUT` would hold up work.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// Long enough for an election, short enough for someone at a terminal.
 const A_WHILE: Duration = Duration::from_secs(15);
@@ -31,19 +31,26 @@ impl Trouble for anyhow::Error {
     }
 }
 
-/// Repeats a call for as long as the trouble is of the passing kind. For commands that keep running.
-/// The call may be dropped half way and made again, so it must be safe to repeat.
+/// Makes a call again when it takes long, and gives it twice as long each time.
+/// The call may be dropped half way, so it must be safe to repeat.
+pub async fn impatiently<F: Future>(mut call: impl FnMut() -> F) -> F::Output {
+    let mut patience = FIRST_PATIENCE;
+    loop {
+        match tokio::time::timeout(patience, call()).await {
+            Ok(result) => return result,
+            Err(_) => patience = patience.saturating_mul(2),
+        }
+    }
+}
+
+/// Repeats a call, [`impatiently`], for as long as the trouble is of the passing kind. For commands that keep running.
 pub async fn until_answered<T, E: Trouble, F>(mut call: impl FnMut() -> F) -> Result<T, E>
 where
     F: Future<Output = Result<T, E>>,
 {
-    let (mut reminder, mut patience) = (Reminder::default(), FIRST_PATIENCE);
+    let mut reminder = Reminder::default();
     loop {
-        let Ok(result) = tokio::time::timeout(patience, call()).await else {
-            patience = patience.saturating_mul(2);
-            continue;
-        };
-        match result {
+        match impatiently(&mut call).await {
             Err(error) if error.is_passing() => {
                 if reminder.is_due() {
                     warn!("waiting for JetStream: {error:#}");
@@ -55,7 +62,7 @@ where
     }
 }
 
-/// Like [`until_answered`], but gives up in the end.
+/// Repeats a call while the trouble is of the passing kind, but gives up in the end.
 pub async fn for_a_while<T, E: Trouble, F>(mut call: impl FnMut() -> F) -> Result<T, E>
 where
     F: Future<Output = Result<T, E>>,

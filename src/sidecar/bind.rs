@@ -85,7 +85,7 @@ async fn create(js: &JetStream, stream: &str, name: &str, settings: &config::Sid
         [] => {}
         [one] => config["filter_subject"] = json!(one),
         // 2.9 would ignore them, and deliver the whole stream.
-        _ if js.client.server().version.starts_with("2.9.") => {
+        _ if js.client.server().is_2_9() => {
             bail!("NATS 2.9 takes one filter subject; give REDRIVE_FILTER one, or upgrade the server")
         }
         several => config["filter_subjects"] = json!(several),

@@ -22,13 +22,13 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use crate::app::{Answer, App};
-use crate::catcher::{Capture, Catcher, Custody};
+use crate::catcher::{Capture, Catcher, Custody, open_feeds};
 use crate::config::{self, Config};
 use crate::dlq::lane::{self, Lane};
 use crate::dlq::{Head, Shelf, Writer};
 use crate::jetstream::info::ConsumerInfo;
 use crate::jetstream::wire::Subscription;
-use crate::jetstream::{self, Ack, JetStream, Pulled, Puller, for_a_while, until_answered};
+use crate::jetstream::{self, Ack, JetStream, Pulled, Puller, for_a_while, impatiently, until_answered};
 use crate::message::{Message, Origin};
 use crate::policy::{Arrival, Dispatcher, Key, Request, Rules};
 use crate::text;
@@ -141,7 +141,7 @@ impl Sidecar {
         let custody = Custody::default();
         let capture = Arc::new(Capture::new(js, writer.clone(), custody.clone(), false));
         let mut catcher = Catcher::new(js, &config.streams, scope.clone(), capture);
-        if let Ok(feeds) = for_a_while(|| crate::catcher::open_feeds(js, &config.streams, scope)).await {
+        if let Ok(feeds) = for_a_while(|| impatiently(|| open_feeds(js, &config.streams, scope))).await {
             catcher.adopt(feeds);
         }
         let mut background = JoinSet::new();

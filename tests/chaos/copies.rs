@@ -25,6 +25,10 @@ pub struct Copies {
     standing: HashMap<String, Place>,
     /// By link and place: the subject.
     shown: HashMap<(String, Place), String>,
+    /// What each place was first said to hold.
+    holders: HashMap<Place, String>,
+    /// Places that were later said to hold something else, which only replicas that have drifted do.
+    pub contradicted: HashSet<Place>,
     /// The originals of which a server has confirmed or shown a copy.
     pub witnessed: HashSet<Place>,
     /// And when it last did, of a copy in the DLQ.
@@ -38,6 +42,9 @@ impl Copies {
     }
 
     pub fn shown(&mut self, link: &str, place: Place, subject: &str) {
+        if self.holders.entry(place.clone()).or_insert_with(|| subject.into()) != subject {
+            self.contradicted.insert(place.clone());
+        }
         self.witnessed.extend(original(subject));
         self.in_dlq.extend(original(subject).filter(|_| place.0 == DLQ).zip(Some(Instant::now())));
         self.shown.insert((link.into(), place), subject.into());
@@ -54,6 +61,12 @@ impl Copies {
     pub fn stream_deleted(&mut self, stream: &str) {
         self.standing.retain(|_, place| place.0 != stream);
         self.shown.retain(|(_, place), _| place.0 != stream);
+    }
+
+    /// For when no answer from a deleted stream can still be on its way.
+    pub fn forget_numbers(&mut self, stream: &str) {
+        self.holders.retain(|place, _| place.0 != stream);
+        self.contradicted.retain(|place| place.0 != stream);
     }
 
     /// Whether an entry stands for this sequence of a stream.

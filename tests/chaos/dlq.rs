@@ -81,7 +81,8 @@ pub async fn delete(world: &World) -> Option<()> {
     lock(&world.tap).copies.stream_deleted(DLQ);
     world.log(&format!("the DLQ is deleted with {} entries: {answer:?}", entries.len()));
     tokio::time::sleep(if answer.is_some() { Duration::from_secs(1) } else { UNDER_WAY }).await;
-    let tap = lock(&world.tap);
+    let mut tap = lock(&world.tap);
+    tap.copies.forget_numbers(DLQ);
     let recent = tap.copies.in_dlq.iter().filter(|(_, at)| **at >= began);
     let mut forfeited = lock(&world.forfeited);
     forfeited.extend(recent.map(|(original, _)| original.clone()));

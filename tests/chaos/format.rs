@@ -12,8 +12,8 @@ use crate::message::Message;
 const NO_MESSAGE: u64 = 10037;
 
 pub struct Entry {
-    /// Where it is stored: its subject and sequence.
-    pub place: String,
+    pub subject: String,
+    pub number: u64,
     pub stream: String,
     pub sequence: u64,
     headers: HashMap<String, Vec<u8>>,
@@ -22,6 +22,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn place(&self) -> String {
+        format!("{} (entry {})", self.subject, self.number)
+    }
+
     /// The header `Redrive-<name>`.
     pub fn get(&self, name: &str) -> String {
         String::from_utf8_lossy(self.headers.get(name).map_or(&[][..], |value| value)).into_owned()
@@ -78,8 +82,9 @@ fn parse(stored: &Value, parts: &HashMap<String, Vec<u8>>) -> Entry {
         Some((name.to_owned(), percent_encoding::percent_decode_str(value.trim()).collect()))
     };
     let headers = String::from_utf8_lossy(&block).lines().filter_map(header).collect();
-    let place = format!("{subject} (entry {})", stored["seq"]);
-    let mut entry = Entry { place, stream: String::new(), sequence: 0, headers, message: None };
+    let number = stored["seq"].as_u64().unwrap();
+    let mut entry =
+        Entry { subject: subject.into(), number, stream: String::new(), sequence: 0, headers, message: None };
     (entry.stream, entry.sequence) = (entry.get("Stream"), entry.get("Sequence").parse().unwrap_or(0));
     entry.message = if entry.get("Format") != "1" || entry.headers.contains_key("Payload-Missing") {
         None

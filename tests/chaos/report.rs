@@ -73,6 +73,16 @@ impl Report {
         self.get("server_never_delivered") + self.get("server_never_redelivered") + self.get("server_dropped_copy")
     }
 
+    /// It failed only in ways that follow from replicas that drift, on the version that is known for it.
+    pub fn met_known_drift(&self) -> bool {
+        let follows =
+            |check: &String| ["1 lost", "1 whole", "1 stuck", "2 twice"].iter().any(|name| check.starts_with(name));
+        self.server.starts_with("2.9.")
+            && self.get("numbers_given_twice") > 0
+            && !self.failures.is_empty()
+            && self.failures.keys().all(follows)
+    }
+
     /// With their headings.
     pub fn columns(&self) -> Vec<(&'static str, String)> {
         let seconds = |figure| format!("{:.1} s", self.get(figure) as f64 / 1000.0);
@@ -91,6 +101,7 @@ impl Report {
             ("lost", self.get("lost").to_string()),
             ("lost by the server", self.lost_by_server().to_string()),
             ("never reached the native worker", self.get("native_never_delivered").to_string()),
+            ("numbers given twice", self.get("numbers_given_twice").to_string()),
             ("repeats", self.get("repeats").to_string()),
             ("dead in a quiet outage", self.get("dead_in_quiet_outage").to_string()),
             ("refused as full", self.get("refused_as_full").to_string()),
@@ -113,6 +124,11 @@ impl Report {
         File::options().create(true).append(true).open(history()).unwrap().write_all(line.as_bytes()).unwrap();
         let columns: Vec<_> = self.columns().iter().map(|(name, value)| format!("{name} {value}")).collect();
         println!("{} in {} s: {}", if passed { "ok" } else { "FAILED" }, self.get("seconds"), columns.join(", "));
+        if self.met_known_drift() {
+            println!(
+                "  the server's replicas drifted apart, as they do on 2.9 without redrive: see docs/reliability.md"
+            );
+        }
         for (check, failures) in &self.failures {
             println!("  check {check}: {} in all", failures.count);
             failures.examples.iter().for_each(|failure| println!("    {failure}"));

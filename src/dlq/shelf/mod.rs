@@ -92,6 +92,12 @@ impl Shelf {
                 );
             }
         }
+        if self.is_dlq && config.num_replicas > 1 && self.js.client.server().is_2_9() {
+            warn!(
+                "on NATS 2.9, the replicas of {} can drift apart when servers restart, and lose entries; upgrade the cluster",
+                self.stream
+            );
+        }
         let largest = self.js.client.max_payload() as u64;
         if config.discard == "new" && limit(config.max_bytes).is_some_and(|most| room::mark(most) < largest) {
             warn!(

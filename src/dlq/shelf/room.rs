@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use tokio::sync::{Mutex, OwnedRwLockReadGuard, RwLock};
 
 use crate::jetstream::info::{StreamInfo, limit};
-use crate::jetstream::{Error, JetStream};
+use crate::jetstream::{Error, JetStream, impatiently};
 
 /// How soon a new limit, or new room, is noticed.
 const FRESH: Duration = Duration::from_secs(1);
@@ -102,7 +102,7 @@ impl Budget {
 }
 
 async fn budgets(js: &JetStream, stream: &str) -> Result<[Budget; 2], Error> {
-    match js.stream(stream).await {
+    match impatiently(|| js.stream(stream)).await {
         Ok(Some(StreamInfo { config, state, .. })) if config.discard == "new" => {
             Ok([Budget::new(config.max_bytes, state.bytes), Budget::new(config.max_msgs, state.messages)])
         }

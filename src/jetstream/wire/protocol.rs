@@ -31,6 +31,13 @@ pub struct ServerInfo {
     pub nonce: String,
 }
 
+impl ServerInfo {
+    /// The oldest that redrive works with, and the one that needs the most care.
+    pub fn is_2_9(&self) -> bool {
+        self.version.starts_with("2.9.")
+    }
+}
+
 #[derive(Debug)]
 pub enum Op {
     Message { sid: u64, frame: Frame },

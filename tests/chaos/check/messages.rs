@@ -7,7 +7,7 @@ use crate::format::Entry;
 use crate::message::{self, Kind};
 use crate::native::Verdict;
 use crate::process::lock;
-use crate::world::{NATIVE, ORDERS, SIDECARS, World};
+use crate::world::{DLQ, LANES, NATIVE, ORDERS, SIDECARS, World};
 
 /// The failures that docs/outages.md needs to see before it knows an outage from bad messages.
 const ENOUGH_TRAFFIC: u64 = 10;
@@ -27,7 +27,11 @@ pub fn check(world: &World, dlq: &[Entry], lanes: &[Entry]) {
     world.count("entries_in_parts", dlq.iter().filter(|entry| !entry.get("Parts").is_empty()).count() as u64);
     world.count("entries_replayed", dlq.iter().filter(|entry| entry.get("Replays") != "0").count() as u64);
     let (uncopied, trespasses) = {
-        let tap = lock(&world.tap);
+        let mut tap = lock(&world.tap);
+        for (stream, entries) in [(DLQ, dlq), (LANES, lanes)] {
+            entries.iter().for_each(|entry| tap.copies.shown("checker", (stream.into(), entry.number), &entry.subject));
+        }
+        world.count("numbers_given_twice", tap.copies.contradicted.len() as u64);
         (tap.acknowledged_uncopied.clone(), tap.trespasses.clone())
     };
     trespasses.into_iter().for_each(|text| world.fail("1 trespass", text));
@@ -88,7 +92,7 @@ fn whole(world: &World, entry: &Entry) -> Option<u64> {
     });
     if number.is_none() && entry.get("Payload-Missing").is_empty() {
         let fault = if entry.message.is_some() { "differs from what was published" } else { "lacks a part" };
-        world.fail("1 whole", format!("{} {fault}", entry.place));
+        world.fail("1 whole", format!("{} {fault}", entry.place()));
     }
     number
 }
@@ -142,7 +146,7 @@ fn one_entry_per_death(world: &World, entries: &[Entry]) {
         if let Some(other) =
             others.iter().find(|other| matches!(times(other), [a, b] if a == b || a.is_empty() || b.is_empty()))
         {
-            world.fail("2 twice", format!("{} and {} are one death", other.place, entry.place));
+            world.fail("2 twice", format!("{} and {} are one death", other.place(), entry.place()));
         }
         others.push(entry);
     }
@@ -157,7 +161,7 @@ fn deserved(world: &World, entry: &Entry, numbers: &HashMap<(&str, u64), u64>) {
         return;
     }
     let [reason, error, attempts, died] = ["Reason", "Error", "Attempts", "Died"].map(|name| entry.get(name));
-    let text = format!("{}, {kind:?}, died at {died} after {attempts} attempts: {reason} {error:?}", entry.place);
+    let text = format!("{}, {kind:?}, died at {died} after {attempts} attempts: {reason} {error:?}", entry.place());
     let traffic = error.strip_prefix(OUTAGE).and_then(|count| count.parse::<u64>().ok());
     if entry.stream == NATIVE && reason == "terminated" {
         world.fail("3 undeserved", text);
