@@ -1,7 +1,7 @@
 // Replay, export and delete: each states its scope, asks, and then shows what really happened.
 
 import { download, get, post, problem, session } from "./api.js";
-import { button, clip, count, figures, fill, h, notice, number } from "./dom.js";
+import { button, clip, count, figures, fill, h, notice, number, prose, terminal } from "./dom.js";
 
 /** @typedef {"replay" | "export" | "delete"} Action */
 /**
@@ -90,9 +90,9 @@ function question(action, verb, job, corrected) {
     h("p", {}, `Scope: ${clip(job.scope, 300)}. ${effect[action]}`),
     corrected && h("p", {}, "It is sent with the corrected body."),
     h("ul", {}, ...job.consumers.slice(0, 10).map((one) => h("li", {}, `${number(one.count)} of ${one.stream}/${one.consumer}`)), job.consumers.length > 10 && h("li", {}, "and more")),
-    ...(job.unserved ?? []).map((scope) => h("p", { class: "warning" }, `No sidecar serves ${scope}, so its entries stay. Start \`redrive run\` for it.`)),
+    ...(job.unserved ?? []).map((scope) => h("p", { class: "warning" }, `No sidecar serves ${scope}, so its entries stay. `, ...prose("Start `redrive run` for it."))),
     h("p", { class: "quiet small" }, "The same from a terminal:"),
-    h("pre", { tabindex: "0" }, job.command),
+    terminal(job.command),
   ];
 }
 
@@ -104,10 +104,14 @@ export async function follow(job, back = "", dialog = open()) {
   const live = h("div", { role: "status" });
   const stop = button("Stop", () => post(`jobs/${job.id}/stop`).catch((error) => live.append(problem(error))), "danger");
   show(dialog, [live], [stop]);
-  // Escape must not hide the only way to stop it.
-  dialog.addEventListener("cancel", (event) => job.state === "running" && event.preventDefault());
+  // Escape must not hide the only way to stop it. A browser lets only the first `cancel` be refused, so the key is too.
+  const hold = (/** @type {Event} */ event) => job.state === "running" && event.preventDefault();
+  dialog.addEventListener("cancel", hold);
+  dialog.addEventListener("keydown", (event) => event.key === "Escape" && hold(event));
   dialog.addEventListener("close", () => {
-    if (back && job.progress?.remaining === 0 && !(job.progress.failed && job.command.endsWith("--data FILE"))) location.hash = back;
+    // A correction that failed stays in the editor, for another try.
+    if (job.progress?.failed && job.command.endsWith("--data FILE")) return;
+    if (back && job.progress?.remaining === 0) location.hash = back;
     else dispatchEvent(new Event("hashchange"));
   });
   try {

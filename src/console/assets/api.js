@@ -1,6 +1,6 @@
 // Calls to the console's server, and the states of a part of the page that waits for one.
 
-import { button, fill, h, notice } from "./dom.js";
+import { button, fill, h, link, notice, prose } from "./dom.js";
 
 const TOKEN = "redrive-token";
 
@@ -58,8 +58,9 @@ export function problem(error, retry) {
     "div",
     { class: "problem", role: "alert" },
     h("h2", {}, title ?? "That did not work"),
-    h("p", {}, text.charAt(0).toUpperCase() + text.slice(1)),
+    h("p", {}, ...prose(text.charAt(0).toUpperCase() + text.slice(1))),
     status === 503 && h("p", { class: "quiet" }, "No figures are shown until it is back. redrive reconnects by itself."),
+    status === 404 && h("p", {}, h("a", { href: link("entries") }, "See the dead letters")),
     status === 401 ? button("Enter a token", () => location.reload()) : retry && button("Try again", retry),
   );
 }

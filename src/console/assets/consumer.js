@@ -2,7 +2,7 @@
 
 import { actions } from "./actions.js";
 import { loader } from "./api.js";
-import { ago, badge, button, clip, count, duration, figures, fill, h, link, notice, number, reason, svg, table } from "./dom.js";
+import { ago, badge, button, clip, count, duration, figures, fill, h, link, notice, number, prose, reason, svg, table, terminal } from "./dom.js";
 
 /** @typedef {{group: string, reason: string, status: number | null, label: string, count: number, queued: number, first_seen: string, last_seen: string}} Group */
 /** @typedef {{id: string, severity: string, evidence: string, fix: string, command?: string}} Finding */
@@ -12,6 +12,8 @@ const BARS = 60;
 /** @type {import("./main.js").View} */
 export function consumer(query, signal) {
   const scope = { stream: query.get("stream") ?? "", consumer: query.get("consumer") ?? "" };
+  // Without both names, "Delete all" would reach other consumers.
+  if (!scope.stream || !scope.consumer) return [notice("The link names no consumer", h("a", { href: "#/" }, "Choose one in the overview"))];
   const path = new URLSearchParams(scope);
   const diagnosis = h("div");
   const examine = (/** @type {number} */ seconds) => {
@@ -19,7 +21,7 @@ export function consumer(query, signal) {
     fill(diagnosis, loader(`doctor?${path}&window=${seconds}s`, { signal, waiting }, (all) => all.flatMap(findings)));
   };
   examine(5);
-  const again = [button("Measure again", () => examine(5)), button("For a minute", () => examine(60))];
+  const again = [button("Measure again", () => examine(5)), button("Measure for a minute", () => examine(60))];
   const waiting = "Reading the DLQ. A few hundred thousand entries take some seconds.";
   return [
     h("div", { class: "bar" }, h("h1", {}, `${scope.stream}/${scope.consumer}`)),
@@ -48,7 +50,7 @@ function deaths({ groups, group_count: all, deaths: times }, scope) {
       ["Last seen", "tight", (group) => ago(group.last_seen)],
       ["Actions", "tight", (group) => actions(() => of(group))],
     ]),
-    all > groups.length && h("p", { class: "quiet" }, "Only the largest groups are shown; `redrive dlq stats --json` has all."),
+    all > groups.length && h("p", { class: "quiet" }, ...prose("Only the largest groups are shown; `redrive dlq stats --json` has all.")),
   ];
 }
 
@@ -74,7 +76,7 @@ function chart(times) {
   const label = `Deaths over time: up to ${number(most)} in ${duration(step)}`;
   return [
     svg("svg", { class: "bars", viewBox: `0 0 ${BARS} 100`, preserveAspectRatio: "none", role: "img", "aria-label": label }, ...counts.map(bar)),
-    h("div", { class: "bar quiet small" }, h("span", {}, `${label}, since ${when(0)}`), h("span", {}, "now")),
+    h("div", { class: "bar axis quiet small" }, h("span", {}, `${label}, since ${when(0)}`), h("span", {}, "now")),
   ];
 }
 
@@ -96,8 +98,8 @@ function findings({ verdict, backlog, rates, times: { handler }, findings: all, 
       " ",
       h("b", {}, id),
       h("p", {}, evidence),
-      h("p", {}, h("b", {}, "Fix: "), command ? fix.slice(0, -command.length) : fix),
-      command && h("pre", { tabindex: "0" }, command),
+      h("p", {}, h("b", {}, "Fix: "), ...prose(command ? fix.slice(0, -command.length) : fix)),
+      command && terminal(command),
     );
   return [
     h("p", {}, h("b", {}, verdict)),
@@ -110,6 +112,6 @@ function findings({ verdict, backlog, rates, times: { handler }, findings: all, 
       ["handler p50, p99", handler ? `${duration(handler.p50)}, ${duration(handler.p99)}` : "unknown"],
     ]),
     ...all.map(one),
-    ...skipped.map((check) => h("p", { class: "quiet small" }, `Skipped: ${check}`)),
+    ...skipped.map((check) => h("p", { class: "quiet small" }, "Skipped: ", ...prose(check))),
   ];
 }

@@ -55,9 +55,25 @@ export function badge(text, kind = text) {
   return h("span", { class: `badge ${kind}` }, text);
 }
 
-/** @param {string} title @param {...Child} advice */
-export function notice(title, ...advice) {
-  return h("div", { class: "notice", role: "status" }, h("h2", {}, title), h("p", { class: "quiet" }, ...advice));
+/**
+ * redrive's own words, with what is between backticks as code. Not for a message's text, whose backticks are data.
+ * @param {string} text
+ */
+export function prose(text) {
+  const parts = text.split("`");
+  // An odd backtick belongs to a name, and then the pairs cannot be told.
+  return parts.length % 2 ? parts.map((part, index) => (index % 2 ? h("code", {}, part) : part)) : [text];
+}
+
+/** A command to copy. Lines break between its words, and not after a flag's dashes. @param {string} text */
+export function terminal(text) {
+  const words = text.split(/( )/).map((word) => (word.startsWith("-") ? h("span", { class: "flag" }, word) : word));
+  return h("pre", { tabindex: "0" }, ...words);
+}
+
+/** @param {string} title @param {string | Node} advice */
+export function notice(title, advice = "") {
+  return h("div", { class: "notice", role: "status" }, h("h2", {}, title), h("p", { class: "quiet" }, ...(typeof advice === "string" ? prose(advice) : [advice])));
 }
 
 /** @param {[string, string, string?][]} all Each is a label, a value and a colour. */

@@ -28,7 +28,9 @@ function render(rows) {
   const scope = (/** @type {Row} */ { stream, consumer }) => ({ stream, consumer });
   const rate = (/** @type {Row} */ row, /** @type {number} */ value) => (row.trend.length > 1 ? number(value) : "–");
   const troubled = rows.filter((row) => row.severity !== "info").length;
-  const summary = troubled ? `${count(troubled, "needs", "need")} attention` : "none needs attention";
+  // One sample cannot tell that all is well.
+  const calm = rows.some((row) => row.trend.length === 1) ? "measuring" : "none needs attention";
+  const summary = troubled ? `${count(troubled, "needs", "need")} attention` : calm;
   return [
     h("p", { class: "quiet" }, `${count(rows.length, "consumer", "consumers")}; ${summary}. Updated at ${new Date().toLocaleTimeString()}.`),
     h(
