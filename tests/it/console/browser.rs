@@ -72,6 +72,10 @@ async fn a_running_replay_outlives_a_reload_and_stop_ends_it_with_nothing_lost()
     page.click("Replay all").await;
     page.click("Replay 60").await;
     page.sees(&["Replaying…", "1 processed 0 failed 59 remaining"]).await;
+    for _ in 0..3 {
+        page.press(Browser::ESCAPE).await;
+    }
+    assert_contains(&page.text().await, &["Replaying…", "Stop"]);
     page.reload().await;
     page.click("Stop").await;
     page.sees(&["Stopped.", "wait in the lane", "Close"]).await;
@@ -207,6 +211,130 @@ async fn markup_in_any_field_is_shown_as_text() {
         page.click(control).await;
         page.sees(shown).await;
         assert_eq!(page.eval("document.querySelectorAll('marquee, [onerror]').length").await, 0, "after {control}");
+    }
+    page.expect_no_errors().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium; make test-browser"]
+async fn a_correction_that_fails_stays_in_the_editor() {
+    let rig = Rig::new().await;
+    let _sidecar = rig.bury(1).await;
+    rig.app.answer(|request| if request.text() == "second try" { Reply::ok() } else { Reply::status(422).body("no") });
+    let (_console, page) = visit(&rig, &[], "entry?number=1").await;
+    page.click("Edit").await;
+    for (body, outcome) in [("first try", "0 processed 1 failed"), ("second try", "1 processed 0 failed")] {
+        page.fill("Corrected body", body).await;
+        page.click("Replay with this body").await;
+        page.click("Replay 1").await;
+        page.sees(&[outcome, "Close"]).await;
+        page.click("Close").await;
+    }
+    page.sees(&["No dead letters"]).await;
+    assert_eq!(rig.replayed(), ["first try", "second try"]);
+    page.expect_no_errors().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium; make test-browser"]
+async fn advice_shows_commands_as_code_and_a_message_keeps_its_backticks() {
+    const CODE: &str = "[...document.querySelectorAll('p code')].map((one) => one.textContent)";
+    let rig = Rig::new().await;
+    let (console, page) = visit(&rig, &[], "entries").await;
+    assert!(!page.sees(&["Nothing has died"]).await.contains('`'));
+    assert_eq!(page.eval(CODE).await, json!(["redrive run", "redrive watch"]));
+
+    page.go(&console.url("entries?since=`<marquee>`")).await;
+    page.sees(&["That did not work"]).await;
+    assert_eq!(page.eval(CODE).await, json!(["<marquee>"]));
+
+    rig.app.answer(|_| Reply::status(422).body("missing field `id`"));
+    rig.publish("a `body`").await;
+    let _sidecar = rig.bury_published().await;
+    page.go(&console.url("entry?number=1")).await;
+    page.sees(&["missing field `id`", "a `body`"]).await;
+    page.expect_no_errors().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium; make test-browser"]
+async fn a_link_that_leads_nowhere_offers_a_way_on_and_no_action() {
+    let rig = Rig::new().await;
+    let _sidecar = rig.bury(1).await;
+    let (console, page) = visit(&rig, &[], "consumer?stream=ORDERS").await;
+    page.sees(&["The link names no consumer"]).await;
+    assert_eq!(page.eval("document.querySelectorAll('button').length").await, 0);
+    page.go(&console.url("entry?number=9")).await;
+    page.sees(&["There is no entry 9"]).await;
+    page.click("See the dead letters").await;
+    page.sees(&["Entries 1 to 1"]).await;
+    page.expect_no_errors().await;
+}
+
+/// Each control to click, and what then shows that the view is complete.
+const TOUR: [(&str, &[&str]); 6] = [
+    ("Overview", &["1 healthy"]),
+    ("ORDERS/billing", &["Deaths over time", "redeliveries/s"]),
+    ("1 dead letter in 1 group", &["Entries 1 to 1"]),
+    ("1", &["Headers"]),
+    ("Edit", &["Replay with this body"]),
+    ("Delete", &["Delete 1 dead letter?"]),
+];
+
+#[tokio::test]
+#[ignore = "needs Chromium; make test-browser"]
+async fn every_view_fits_a_narrow_window() {
+    const MISFITS: &str = "[...document.querySelectorAll('body *')].filter((one) => {
+        const text = document.createRange();
+        text.selectNodeContents(one);
+        const isBroken = one.matches('button, .badge') && text.getClientRects().length > 1;
+        return isBroken || one.getBoundingClientRect().right > document.documentElement.clientWidth;
+    }).map((one) => one.outerHTML.slice(0, 80))";
+    let rig = Rig::new().await;
+    let long = "w".repeat(200);
+    let rejection = Reply::status(422).body(long.clone());
+    rig.app.answer(move |_| rejection.clone());
+    rig.js.publish(&format!("orders.{long}"), &[(&long, &long)], long.clone()).await;
+    let _sidecar = rig.bury_published().await;
+    let (_console, page) = visit(&rig, &[], "").await;
+    page.emulate(360, "light").await;
+    assert_eq!(page.eval("innerWidth").await, 360);
+    for (control, shown) in TOUR {
+        page.click(control).await;
+        page.sees(shown).await;
+        assert_eq!(page.eval(MISFITS).await, json!([]), "after {control}");
+    }
+    page.expect_no_errors().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium; make test-browser"]
+async fn every_view_follows_the_system_into_light_and_dark_and_stays_legible() {
+    // Whether the page is dark, and each text with less than WCAG's contrast of 4.5 to what is behind it.
+    const COLOURS: &str = r"(() => {
+        const linear = (c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4);
+        const light = (rgb) => [0.2126, 0.7152, 0.0722]
+            .reduce((sum, weight, index) => sum + weight * linear(rgb.match(/[\d.]+/g)[index] / 255), 0.05);
+        const behind = (one) => {
+            const colour = getComputedStyle(one).backgroundColor;
+            return colour.startsWith('rgb(') ? light(colour) : behind(one.parentElement);
+        };
+        const faint = [...document.querySelectorAll('body *')].filter((one) => {
+            const ratio = light(getComputedStyle(one).color) / behind(one);
+            return [...one.childNodes].some((child) => child instanceof Text) && Math.max(ratio, 1 / ratio) < 4.5;
+        });
+        return [behind(document.body) < 0.5, faint.map((one) => one.textContent)];
+    })()";
+    let rig = Rig::new().await;
+    let _sidecar = rig.bury(1).await;
+    let (_console, page) = visit(&rig, &[], "").await;
+    for (control, shown) in TOUR {
+        page.click(control).await;
+        page.sees(shown).await;
+        for scheme in ["dark", "light"] {
+            page.emulate(1280, scheme).await;
+            assert_eq!(page.eval(COLOURS).await, json!([scheme == "dark", []]), "in {scheme}, after {control}");
+        }
     }
     page.expect_no_errors().await;
 }

@@ -90,6 +90,15 @@ impl Browser {
         self.call("refresh", json!({})).await;
     }
 
+    /// As if the window had this width, and the system preferred `light` or `dark`.
+    pub async fn emulate(&self, width: u32, scheme: &str) {
+        let size = json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
+        let media = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
+        for (command, params) in [("Emulation.setDeviceMetricsOverride", size), ("Emulation.setEmulatedMedia", media)] {
+            self.call("goog/cdp/execute", json!({"cmd": command, "params": params})).await;
+        }
+    }
+
     pub async fn eval(&self, expression: &str) -> Value {
         self.call("execute/sync", json!({"script": format!("return {expression}"), "args": []})).await
     }
