@@ -173,7 +173,8 @@ impl App {
         }
     }
 
-    /// The status is the verdict, whatever the body then does, except for a batch's 207. Also tells whether the body ended.
+    /// The status is the verdict, whatever the body then does, except for a batch's 207.
+    /// Also tells whether the body ended.
     async fn read(
         &self,
         connection: &mut Connection,

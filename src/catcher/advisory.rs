@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use crate::config::Scope;
+use crate::jetstream::Notice;
 use crate::message::{Message, Time, subject};
 use crate::policy::Reason;
 use crate::text;
@@ -21,11 +22,10 @@ impl Kind {
     pub const ALL: [Self; 2] = [Self::MaxDeliveries, Self::Terminated];
 
     pub fn subject(self, scope: &Scope) -> String {
-        let name = match self {
-            Self::MaxDeliveries => "MAX_DELIVERIES",
-            Self::Terminated => "MSG_TERMINATED",
-        };
-        format!("$JS.EVENT.ADVISORY.CONSUMER.{name}.{}", scope.tokens())
+        match self {
+            Self::MaxDeliveries => Notice::MaxDeliveries.subject(scope),
+            Self::Terminated => Notice::Terminated.subject(scope),
+        }
     }
 
     pub fn reason(self) -> Reason {

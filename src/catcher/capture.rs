@@ -1,9 +1,9 @@
 //! From one advisory to one dead letter.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tracing::warn;
 
 use super::Custody;
@@ -66,7 +66,7 @@ impl Capture {
             }
             Err(Gone { acknowledged: true, .. }) => Ok(0),
             Err(Gone { never_there: true, .. }) => {
-                if self.baseless.lock().unwrap_or_else(PoisonError::into_inner).is_due() {
+                if self.baseless.lock().is_due() {
                     warn!("an advisory is ignored: {} has never had a message {}", advisory.stream, advisory.sequence);
                 }
                 Ok(0)
@@ -160,8 +160,7 @@ impl Capture {
     }
 
     async fn stream(&self, name: &str) -> Result<Option<StreamInfo>, Error> {
-        let streams = || self.deleted.lock().unwrap_or_else(PoisonError::into_inner);
-        if streams().get(name).is_some_and(|asked| asked.elapsed() < FRESH) {
+        if self.deleted.lock().get(name).is_some_and(|asked| asked.elapsed() < FRESH) {
             return Ok(None);
         }
         if let Some(info) = self.js.stream(name).await? {
@@ -172,7 +171,7 @@ impl Capture {
         if self.js.stream(name).await?.is_some() {
             return Err(Error::NoResponders(name.to_owned()));
         }
-        let mut streams = streams();
+        let mut streams = self.deleted.lock();
         streams.retain(|_, asked| asked.elapsed() < FRESH);
         streams.insert(name.to_owned(), Instant::now());
         Ok(None)

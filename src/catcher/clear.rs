@@ -1,7 +1,6 @@
 //! `--clear-source`: deletes an exhausted message from its work queue, once the DLQ has it.
 
-use std::sync::{Mutex, PoisonError};
-
+use parking_lot::Mutex;
 use tracing::{debug, warn};
 
 use super::advisory::Advisory;
@@ -18,7 +17,7 @@ pub struct Clearer {
 impl Clearer {
     pub async fn clear(&self, js: &JetStream, advisory: &Advisory, copied: &Stored) {
         if let Err(error) = until_answered(|| delete(js, advisory, copied)).await
-            && self.refused.lock().unwrap_or_else(PoisonError::into_inner).is_due()
+            && self.refused.lock().is_due()
         {
             warn!("message {} is in the DLQ, but stays in {} too: {error}", copied.sequence, advisory.stream);
         }

@@ -5,8 +5,9 @@
 //! may yet accept it. The sidecar knows better than the advisory.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use crate::message::Time;
@@ -23,17 +24,13 @@ struct Inner {
 }
 
 impl Custody {
-    fn inner(&self) -> MutexGuard<'_, Inner> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn hold(&self, sequence: u64) {
-        self.inner().held.insert(sequence);
+        self.0.lock().held.insert(sequence);
     }
 
     /// `late` is whether the server may have given up on it in the meantime.
     pub fn settle(&self, sequence: u64, published: Time, late: bool) {
-        let mut inner = self.inner();
+        let mut inner = self.0.lock();
         inner.held.remove(&sequence);
         if late {
             inner.settled.push_front((sequence, published));
@@ -42,11 +39,12 @@ impl Custody {
     }
 
     pub fn holds(&self, sequence: u64) -> bool {
-        self.inner().held.contains(&sequence)
+        self.0.lock().held.contains(&sequence)
     }
 
     pub fn has_settled(&self, sequence: u64, published: Option<Time>) -> bool {
-        self.inner()
+        self.0
+            .lock()
             .settled
             .iter()
             .any(|settled| settled.0 == sequence && published.is_none_or(|time| time == settled.1))

@@ -140,7 +140,9 @@ impl Catcher {
             let deadline = self.feeds.iter().filter_map(|(_, puller)| puller.deadline()).chain(reopen).min();
             let has_room = self.has_room();
             tokio::select! {
-                Some(copied) = self.copying.join_next() => copied.into_iter().for_each(|(id, copied)| self.finish(id, copied)),
+                Some(copied) = self.copying.join_next() => if let Ok((id, copied)) = copied {
+                    self.finish(id, copied);
+                },
                 Some((feed, pulled)) = self.pulled.recv() => self.accept(feed, pulled),
                 Some(parsed) = self.live.recv(), if has_room => match parsed {
                     Ok(advisory) => self.start(advisory, None),

@@ -1,12 +1,13 @@
 //! Replays and deletes. Each is planned first, so that what is confirmed is exactly what is done.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::anyhow;
 use http_body_util::{BodyExt, Limited};
 use hyper::StatusCode;
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tracing::info;
@@ -54,12 +55,8 @@ fn command(verb: &str, query: &Query, selection: &Selection) -> String {
 }
 
 impl Jobs {
-    fn lock(&self) -> MutexGuard<'_, VecDeque<Job>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn add(&self, action: &str, work: Work, mut report: Value) -> anyhow::Result<Response> {
-        let (id, mut jobs) = (crate::unique_token(), self.lock());
+        let (id, mut jobs) = (crate::unique_token(), self.0.lock());
         if jobs.len() >= MOST_JOBS {
             let idle = jobs.iter().position(|job| job.report["state"] != "running");
             jobs.remove(idle.ok_or_else(|| anyhow!("{MOST_JOBS} actions are running; wait for one, or stop it"))?);
@@ -71,7 +68,7 @@ impl Jobs {
     }
 
     fn with<T>(&self, id: &str, act: impl FnOnce(&mut Job) -> T) -> Result<T, Refusal> {
-        let found = self.lock().iter_mut().find(|job| job.id == id).map(act);
+        let found = self.0.lock().iter_mut().find(|job| job.id == id).map(act);
         found.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "that action has been forgotten; start it again".into()))
     }
 
@@ -87,7 +84,7 @@ impl Jobs {
     }
 
     pub fn running(&self) -> Vec<Value> {
-        self.lock().iter().map(|job| &job.report).filter(|report| report["state"] == "running").cloned().collect()
+        self.0.lock().iter().map(|job| &job.report).filter(|report| report["state"] == "running").cloned().collect()
     }
 
     fn set(&self, id: &str, field: &str, value: Value) {

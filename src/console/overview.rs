@@ -102,8 +102,7 @@ impl Console {
                 let mut trend = earlier.remove(&name).unwrap_or_default();
                 trend.push_back(diagnosis.backlog.pending + diagnosis.backlog.unacknowledged);
                 trend.drain(..trend.len().saturating_sub(TREND));
-                let serves =
-                    |status: &&Status| status.stream.as_ref().zip(status.consumer.as_ref()) == Some((&name.0, &name.1));
+                let serves = |status: &&Status| status.scope().includes(&name.0, &name.1);
                 let sidecars = sidecars.iter().filter(serves).cloned().collect();
                 trends.insert(name, trend.clone());
                 Row { severity: diagnosis.severity(), diagnosis, trend, sidecars, dead_letters: None, queued: None }

@@ -1,9 +1,10 @@
 //! Writes dead letters for `run` and `watch`, which never give up on one.
 
 use std::fmt::Display;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
 use super::{Put, Record, Shelf, group};
@@ -31,19 +32,18 @@ impl Writer {
 
     /// Returns once the DLQ has this death. `same` picks an entry that tells of it already.
     pub async fn bury(&self, record: &Record, message: &Message, same: impl Fn(&Record) -> bool) {
-        let blocked = || self.blocked.lock().unwrap_or_else(PoisonError::into_inner);
         let mut pause = FIRST_PAUSE;
         let put = loop {
             match self.dlq.put_unless(record, message, None, &same).await {
                 Ok(put) => break put,
-                Err(error) if blocked().is_due() => self.report(&error),
+                Err(error) if self.blocked.lock().is_due() => self.report(&error),
                 Err(_) => {}
             }
             self.vitals.metrics.dlq_write_failures.inc();
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(LAST_PAUSE);
         };
-        if pause > FIRST_PAUSE && blocked().clear() {
+        if pause > FIRST_PAUSE && self.blocked.lock().clear() {
             info!("the DLQ takes entries again");
         }
         if let Put::Stored(entry) = put {
@@ -88,7 +88,7 @@ impl Writer {
         loop {
             match call().await {
                 Ok(value) => return value,
-                Err(error) if self.troubled.lock().unwrap_or_else(PoisonError::into_inner).is_due() => {
+                Err(error) if self.troubled.lock().is_due() => {
                     warn!("cannot {purpose}: {error:#}; trying again");
                 }
                 Err(_) => {}

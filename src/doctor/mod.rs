@@ -11,6 +11,7 @@ mod observe;
 mod rules;
 mod tap;
 pub mod verify;
+mod ward;
 
 use serde::{Deserialize, Serialize};
 

@@ -11,10 +11,11 @@ use url::Url;
 
 use super::chart::{Chart, Load, Server};
 use super::tap::Tap;
+use super::ward::Ward;
 use super::{Diagnosis, diagnose, monitor};
 use crate::config::{Namespace, Scope};
-use crate::jetstream::info::{AccountInfo, ConsumerInfo, StreamInfo, limit};
-use crate::jetstream::{Error, JetStream};
+use crate::jetstream::info::{AccountInfo, limit};
+use crate::jetstream::{Error, JetStream, Notice};
 use crate::message::{Time, subject};
 use crate::text;
 use crate::vitals::{Role, Status, service};
@@ -43,16 +44,6 @@ impl Default for Rounds {
     fn default() -> Self {
         Self { start: Instant::now(), wards: BTreeMap::new() }
     }
-}
-
-/// One stream's samples.
-#[derive(Default)]
-struct Ward {
-    samples: Vec<(f64, StreamInfo)>,
-    silent: bool,
-    /// Each consumer's samples, and whether it was silent in the last round.
-    consumers: BTreeMap<String, (Vec<(f64, ConsumerInfo)>, bool)>,
-    skipped: Vec<String>,
 }
 
 impl Examination<'_> {
@@ -142,7 +133,8 @@ impl Examination<'_> {
     }
 
     async fn visit_all(&self, wards: &mut BTreeMap<String, Ward>, start: Instant) -> anyhow::Result<()> {
-        let visits: Vec<_> = wards.iter_mut().map(|(stream, ward)| self.visit(stream, ward, start)).collect();
+        let visits: Vec<_> =
+            wards.iter_mut().map(|(stream, ward)| ward.visit(self.js, self.scope, stream, start)).collect();
         let visits: Vec<_> = stream::iter(visits).buffer_unordered(STREAMS_AT_ONCE).collect().await;
         visits.into_iter().collect::<Result<(), Error>>().context("cannot list the consumers")
     }
@@ -225,53 +217,12 @@ impl Examination<'_> {
         }
     }
 
-    async fn visit(&self, stream: &str, ward: &mut Ward, start: Instant) -> Result<(), Error> {
-        let at = start.elapsed().as_secs_f64();
-        let (info, listed) = tokio::join!(self.js.stream(stream), self.js.consumers(stream));
-        ward.silent = info.as_ref().is_err_and(Error::is_passing);
-        match info {
-            Ok(info) => ward.samples.extend(info.map(|info| (at, info))),
-            Err(error) => {
-                ward.skip("retention and the stream's replicas", &error);
-            }
-        }
-        let listed = match (listed, &self.scope.consumer) {
-            (Err(error @ Error::Denied { .. }), Some(name)) => {
-                ward.skip("the stream's other consumers", &error);
-                self.js.consumer(stream, name).await?.into_iter().collect()
-            }
-            (Err(error @ Error::Denied { .. }), None) if self.scope.stream.is_some() => return Err(error),
-            (Err(error @ Error::Denied { .. }), None) => {
-                if ward.skip("its consumers", &error) {
-                    tracing::warn!("the stream {stream} is skipped: {error}");
-                }
-                return Ok(());
-            }
-            (listed, _) => listed.unwrap_or_default(),
-        };
-        ward.consumers.values_mut().for_each(|(_, silent)| *silent = true);
-        for info in listed {
-            let (samples, silent) = ward.consumers.entry(info.name.clone()).or_default();
-            // A consumer whose deliveries start again is a new one.
-            samples.retain(|(_, earlier)| earlier.delivered.consumer_seq <= info.delivered.consumer_seq);
-            samples.push((at, info));
-            *silent = false;
-        }
-        // One that was not listed is either deleted or without a leader. The names tell which.
-        if self.js.client.server().cluster.is_none() && !ward.silent {
-            ward.consumers.retain(|_, (_, silent)| !*silent);
-        } else if let Ok(names) = self.js.consumer_names(stream).await {
-            let mut known = std::mem::take(&mut ward.consumers);
-            ward.consumers =
-                names.into_iter().map(|name| known.remove_entry(&name).unwrap_or((name, (Vec::new(), true)))).collect();
-        }
-        Ok(())
-    }
-
     /// The subjects of streams, other than redrive's, that capture max-deliveries advisories.
     async fn other_capture(&self) -> Vec<String> {
         let mut subjects = Vec::new();
-        for stream in self.js.stream_names(Some(&exhausted(&Scope::default()))).await.unwrap_or_default() {
+        for stream in
+            self.js.stream_names(Some(&Notice::MaxDeliveries.subject(&Scope::default()))).await.unwrap_or_default()
+        {
             if !self.namespace.owns(&stream)
                 && let Ok(Some(info)) = self.js.stream(&stream).await
             {
@@ -282,28 +233,11 @@ impl Examination<'_> {
     }
 }
 
-impl Ward {
-    /// Tells whether this is news.
-    fn skip(&mut self, check: &str, error: &Error) -> bool {
-        let note = format!("{check}: {error}");
-        let news = !error.is_passing() && !self.skipped.contains(&note);
-        self.skipped.extend(news.then_some(note));
-        news
-    }
-}
-
-fn exhausted(scope: &Scope) -> String {
-    format!("$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.{}", scope.tokens())
-}
-
 /// Notes who serves and who watches a consumer.
 fn attend(chart: &mut Chart, before: &[Status], sidecars: &[Status], watchers: &[Status], theirs: &[String]) {
-    let covers = |status: &&Status| {
-        Scope { stream: status.stream.clone(), consumer: status.consumer.clone() }
-            .includes(&chart.stream, &chart.consumer)
-    };
+    let covers = |status: &&Status| status.scope().includes(&chart.stream, &chart.consumer);
     let own: Vec<Status> = sidecars.iter().filter(covers).cloned().collect();
-    let advisory = exhausted(&Scope::one(&chart.stream, &chart.consumer));
+    let advisory = Notice::MaxDeliveries.subject(&Scope::one(&chart.stream, &chart.consumer));
     chart.captured = Some(
         !own.is_empty()
             || watchers.iter().any(|watcher| covers(&watcher))

@@ -3,24 +3,23 @@
 //! Consumer info alone cannot tell a first delivery from a repeat once a filter leaves
 //! gaps in the sequences, nor a nak from a timeout. The acks can, and any subscriber sees them.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 
 use super::chart::{Acks, Chart};
 use crate::config::Scope;
 use crate::jetstream::wire::{Client, Subscription};
-use crate::jetstream::{Error, parse_ack_subject};
+use crate::jetstream::{Error, Notice, parse_ack_subject};
 use crate::message::{Message, Time};
 use crate::vitals::Histogram;
 
 /// Acknowledged messages that are remembered, in each of two generations.
 const REMEMBERED: usize = 200_000;
 const ACKS_KEPT: usize = 200;
-const EXHAUSTED: &str = "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.";
-const SAMPLES: &str = "$JS.EVENT.METRIC.CONSUMER.ACK.";
 
 pub struct Tap {
     client: Client,
@@ -44,24 +43,20 @@ struct Consumer {
     publish_to_ack: Histogram,
 }
 
-fn lock(heard: &Mutex<Heard>) -> MutexGuard<'_, Heard> {
-    heard.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Tap {
     pub fn open(client: &Client, scope: &Scope, start: Instant) -> Self {
         let names = scope.tokens();
         let subjects = [
             format!("$JS.ACK.{names}.*.*.*.*.*"),
             format!("$JS.ACK.*.*.{names}.*.*.*.*.>"),
-            format!("{EXHAUSTED}{names}"),
-            format!("{SAMPLES}{names}"),
+            Notice::MaxDeliveries.subject(scope),
+            Notice::AckSample.subject(scope),
         ];
         let heard =
             Arc::new(Mutex::new(Heard { start, consumers: FxHashMap::default(), acknowledged: Default::default() }));
         let subscribe = |subject: &String| {
             let heard = heard.clone();
-            client.subscribe(subject, move |frame| lock(&heard).hear(&frame.message))
+            client.subscribe(subject, move |frame| heard.lock().hear(&frame.message))
         };
         Self { subscriptions: subjects.iter().map(subscribe).collect(), client: client.clone(), subjects, heard }
     }
@@ -71,7 +66,7 @@ impl Tap {
     }
 
     pub fn fill_in(&self, chart: &mut Chart) {
-        let heard = lock(&self.heard);
+        let heard = self.heard.lock();
         let consumer = heard.consumers.get(format!("{}.{}", chart.stream, chart.consumer).as_bytes());
         let mut allowed = |index: usize, check: &str| {
             let skipped = |error: Error| chart.skipped.push(format!("{check}: {error}"));
@@ -100,9 +95,9 @@ impl Heard {
         let start = self.start;
         if let Some((names, numbers)) = parse_ack_subject(&message.subject) {
             self.answer(names, numbers, &message.body);
-        } else if let Some(names) = message.subject.strip_prefix(EXHAUSTED.as_bytes()) {
+        } else if let Some(names) = message.subject.strip_prefix(Notice::MaxDeliveries.prefix().as_bytes()) {
             Self::consumer(&mut self.consumers, names, start).exhausted += 1;
-        } else if let Some(names) = message.subject.strip_prefix(SAMPLES.as_bytes())
+        } else if let Some(names) = message.subject.strip_prefix(Notice::AckSample.prefix().as_bytes())
             && let Ok(Sample { ack_time }) = serde_json::from_slice(&message.body)
         {
             // All are recorded as at the start, so that none is forgotten in a long window.

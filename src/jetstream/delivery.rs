@@ -45,7 +45,8 @@ fn numbers(reply: &[u8]) -> Option<[u64; 5]> {
     parse_ack_subject(reply).map(|(_, numbers)| numbers)
 }
 
-/// The `<stream>.<consumer>` and the five numbers in `$JS.ACK.[<domain>.<account>.]<stream>.<consumer>.<numbers>[.<more>]`.
+/// The `<stream>.<consumer>` and the five numbers in
+/// `$JS.ACK.[<domain>.<account>.]<stream>.<consumer>.<numbers>[.<more>]`.
 pub fn parse_ack_subject(subject: &[u8]) -> Option<(&[u8], [u64; 5])> {
     let mut rest = subject.strip_prefix(b"$JS.ACK.")?;
     let second_dot = |text: &[u8]| memchr::memchr_iter(b'.', text).nth(1);

@@ -6,6 +6,7 @@ mod error;
 #[cfg(test)]
 mod fuzz;
 pub mod info;
+mod notice;
 mod pull;
 mod retry;
 mod scan;
@@ -15,6 +16,7 @@ pub mod wire;
 pub use api::{JetStream, Lookup, Stored};
 pub use delivery::{Ack, Delivery, parse_ack_subject};
 pub use error::{Error, code, found};
+pub use notice::Notice;
 pub use pull::{PullEvent, Pulled, Puller};
 pub use retry::{for_a_while, impatiently, until_answered};
 pub use scan::Scan;

@@ -7,7 +7,8 @@ use crate::dlq::{Kind, Pick, Plan, Record, Shelf};
 use crate::jetstream::for_a_while;
 use crate::policy::State;
 
-/// Returns the planned entries of the lanes, except those that a working sidecar has in hand. `returned` is told how many.
+/// Returns the planned entries of the lanes, except those that a working sidecar has in hand.
+/// `returned` is told how many.
 pub async fn cancel(dlq: &Shelf, lanes: &Shelf, plan: &Plan, mut returned: impl FnMut(u64)) -> anyhow::Result<()> {
     for (place, (scope, _)) in plan.consumers.iter().enumerate() {
         let lane = Lane { shelf: lanes.clone(), scope: scope.clone() };

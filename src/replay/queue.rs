@@ -1,10 +1,11 @@
 //! Moves an entry to its consumer's lane, and waits for a sidecar's word.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 use super::Fate;
@@ -19,14 +20,7 @@ use crate::message::Message;
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 const LAST_LOOK: Duration = Duration::from_secs(8);
 
-#[derive(Clone, Default)]
-struct Listeners(Arc<Mutex<HashMap<String, oneshot::Sender<Outcome>>>>);
-
-impl Listeners {
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, oneshot::Sender<Outcome>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+type Listeners = Arc<Mutex<HashMap<String, oneshot::Sender<Outcome>>>>;
 
 pub struct Queue {
     dlq: Shelf,
@@ -105,16 +99,14 @@ impl Queued<'_> {
         let mut pause = FIRST_LOOK;
         loop {
             let left = tokio::select! {
-                            biased;
-                            Ok(outcome) = &mut self.told, if !self.told.is_terminated() => {
-                                if outcome.cancelled.is_some() {
-             return Fate::Returned;
-            }
-                                return outcome.failure.map_or(Fate::Processed, Fate::Failed);
-                            }
-                            _ = leaving.wait_for(|leaving| *leaving) => true,
-                            () = tokio::time::sleep(pause) => false,
-                        };
+                biased;
+                Ok(outcome) = &mut self.told, if !self.told.is_terminated() => return match outcome.cancelled {
+                    Some(_) => Fate::Returned,
+                    None => outcome.failure.map_or(Fate::Processed, Fate::Failed),
+                },
+                _ = leaving.wait_for(|leaving| *leaving) => true,
+                () = tokio::time::sleep(pause) => false,
+            };
             match self.look().await.unwrap_or(Fate::Queued) {
                 Fate::Queued if !left => pause = (pause * 2).min(LAST_LOOK),
                 fate => return fate,

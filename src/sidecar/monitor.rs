@@ -6,9 +6,10 @@ use tokio::sync::mpsc;
 use tracing::{error, info, warn};
 
 use super::{Event, Sidecar, bind};
+use crate::config::Scope;
 use crate::jetstream::info::ConsumerInfo;
 use crate::jetstream::wire::Subscription;
-use crate::jetstream::{Ack, Delivery, Error, JetStream};
+use crate::jetstream::{Ack, Delivery, Error, JetStream, Notice};
 use crate::logging::Reminder;
 use crate::policy::{Source, State};
 
@@ -72,7 +73,7 @@ impl Monitor {
     ) -> Self {
         let poll = |urgent| Poll { answered: Some(now), urgent };
         let events = events.clone();
-        let deletions = format!("$JS.EVENT.ADVISORY.CONSUMER.DELETED.{}.{}", consumer.stream_name, consumer.name);
+        let deletions = Notice::Deleted.subject(&Scope::one(&consumer.stream_name, &consumer.name));
         Self {
             check: poll(true),
             describe: poll(false),

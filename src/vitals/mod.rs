@@ -4,12 +4,13 @@ mod histogram;
 mod metrics;
 pub mod service;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
+use crate::config::{Config, Scope};
 use crate::jetstream::JetStream;
 use crate::message::Time;
 use crate::policy::State;
@@ -67,6 +68,13 @@ pub struct Status {
     pub publish_to_ack: Option<Quantiles>,
 }
 
+impl Status {
+    /// What it serves or watches.
+    pub fn scope(&self) -> Scope {
+        Scope { stream: self.stream.clone(), consumer: self.consumer.clone() }
+    }
+}
+
 pub struct Readings {
     pub status: Status,
     /// Set once connected.
@@ -101,7 +109,7 @@ impl Vitals {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Readings> {
-        self.readings.lock().unwrap_or_else(PoisonError::into_inner)
+        self.readings.lock()
     }
 
     pub fn status(&self) -> Status {

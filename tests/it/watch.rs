@@ -45,7 +45,8 @@ async fn expect_missing(rig: &Rig, why: &str) {
     assert_contains(&entry.to_string(), &[why]);
 }
 
-/// Kills a message on each of three consumers, two of them created after the watcher started, and returns those captured.
+/// Kills a message on each of three consumers, two of them created after the watcher started.
+/// Returns those captured.
 async fn captured_by(scope: &[&str], count: usize) -> Vec<String> {
     let rig = Rig::with_consumer(once()).await;
     let _watcher = rig.watcher().args(scope).start().await;

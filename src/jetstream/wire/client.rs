@@ -1,11 +1,12 @@
 //! The handle that callers share: publish, subscribe, request.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::AbortHandle;
 use tracing::warn;
@@ -73,10 +74,6 @@ struct Routes {
     deaf: Option<Error>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Client {
     /// Connects, and from then on reconnects for ever.
     pub async fn connect(settings: &config::Nats, name: &str, patience: Patience) -> Result<Self, Error> {
@@ -110,7 +107,7 @@ impl Client {
 
     /// Fails if the server has refused a subscription, or a plain publish, on this subject.
     pub fn allowed(&self, subject: &str) -> Result<(), Error> {
-        lock(&self.shared.routes).denied.get(subject).cloned().map_or(Ok(()), Err)
+        self.shared.routes.lock().denied.get(subject).cloned().map_or(Ok(()), Err)
     }
 
     /// A subject that only this client knows.
@@ -120,7 +117,7 @@ impl Client {
 
     /// Queues a message. Only an answer proves that it arrived.
     pub fn publish(&self, subject: &[u8], reply: &[u8], headers: &Headers, body: &[u8]) -> Result<(), Error> {
-        let mut outbox = lock(&self.shared.outbox);
+        let mut outbox = self.shared.outbox.lock();
         let limit = outbox.max_payload.ok_or(Error::Disconnected)?;
         // One byte too many, and the server would close the connection.
         let size = headers.as_bytes().len() + body.len();
@@ -138,7 +135,7 @@ impl Client {
         let id = self.shared.next_id();
         let (sender, answer) = oneshot::channel();
         {
-            let mut routes = lock(&self.shared.routes);
+            let mut routes = self.shared.routes.lock();
             if let Some(error) = &routes.deaf {
                 return Err(error.clone());
             }
@@ -159,7 +156,7 @@ impl Client {
     /// It runs on the connection's task, so it must only hand the message on.
     pub fn subscribe(&self, subject: &str, sink: impl FnMut(Frame) + Send + 'static) -> Subscription {
         let sid = self.shared.next_id();
-        lock(&self.shared.routes).sinks.insert(sid, (subject.to_owned(), Box::new(sink)));
+        self.shared.routes.lock().sinks.insert(sid, (subject.to_owned(), Box::new(sink)));
         self.shared.send(|out| protocol::subscribe(out, subject, sid));
         Subscription { shared: self.shared.clone(), sid }
     }
@@ -169,7 +166,7 @@ struct Waiting<'a>(&'a Shared, u64);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        lock(&self.0.routes).waiters.remove(&self.1);
+        self.0.routes.lock().waiters.remove(&self.1);
     }
 }
 
@@ -180,7 +177,7 @@ pub struct Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        lock(&self.shared.routes).sinks.remove(&self.sid);
+        self.shared.routes.lock().sinks.remove(&self.sid);
         self.shared.send(|out| protocol::unsubscribe(out, self.sid));
     }
 }
@@ -192,7 +189,7 @@ impl Shared {
     }
 
     fn send(&self, write: impl FnOnce(&mut BytesMut)) {
-        let mut outbox = lock(&self.outbox);
+        let mut outbox = self.outbox.lock();
         if outbox.max_payload.is_some() {
             write(&mut outbox.bytes);
             self.writable.notify_one();
@@ -205,12 +202,12 @@ impl Shared {
 
     /// Swaps everything queued for the writer's empty buffer.
     pub(super) fn take_queued(&self, spare: &mut BytesMut) {
-        std::mem::swap(&mut lock(&self.outbox).bytes, spare);
+        std::mem::swap(&mut self.outbox.lock().bytes, spare);
     }
 
     pub(super) fn connected(&self, server: &ServerInfo) {
-        *lock(&self.outbox) = Outbox { bytes: BytesMut::new(), max_payload: Some(server.max_payload) };
-        let routes = lock(&self.routes);
+        *self.outbox.lock() = Outbox { bytes: BytesMut::new(), max_payload: Some(server.max_payload) };
+        let routes = self.routes.lock();
         self.send(|out| {
             protocol::subscribe(out, &format!("{}.r.*", self.inbox), REPLIES);
             for (sid, (subject, _)) in &routes.sinks {
@@ -221,8 +218,8 @@ impl Shared {
     }
 
     pub(super) fn disconnected(&self) {
-        *lock(&self.outbox) = Outbox::default();
-        let mut routes = lock(&self.routes);
+        *self.outbox.lock() = Outbox::default();
+        let mut routes = self.routes.lock();
         routes.waiters.clear();
         routes.denied.clear();
         routes.deaf = None;
@@ -230,7 +227,7 @@ impl Shared {
     }
 
     pub(super) fn deliver(&self, sid: u64, frame: Frame) {
-        let mut routes = lock(&self.routes);
+        let mut routes = self.routes.lock();
         if sid == REPLIES {
             let id = frame.message.subject.rsplit(|byte| *byte == b'.').next().and_then(protocol::decimal);
             if let Some((_, waiter)) = id.and_then(|id| routes.waiters.remove(&id)) {
@@ -252,7 +249,7 @@ impl Shared {
             None => name.into(),
         };
         let error = Error::Denied { action: if subscribing { "subscribe to" } else { "publish to" }, subject };
-        let mut routes = lock(&self.routes);
+        let mut routes = self.routes.lock();
         let mut answered = deaf;
         for (_, (_, waiter)) in routes.waiters.extract_if(|_, (subject, _)| deaf || subject == name.as_bytes()) {
             answered = true;
