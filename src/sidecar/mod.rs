@@ -28,7 +28,7 @@ use crate::dlq::lane::{self, Lane};
 use crate::dlq::{Head, Shelf, Writer};
 use crate::jetstream::info::ConsumerInfo;
 use crate::jetstream::wire::Subscription;
-use crate::jetstream::{self, Ack, JetStream, Pulled, Puller, for_a_while, impatiently, until_answered};
+use crate::jetstream::{self, Ack, JetStream, Pulled, Puller, for_a_while, until_answered};
 use crate::message::{Message, Origin};
 use crate::policy::{Arrival, Dispatcher, Key, Request, Rules};
 use crate::text;
@@ -38,6 +38,8 @@ use stop::Stopping;
 
 /// Events handled between two turns of the loop, at most.
 const EVENTS_A_TURN: usize = 4096;
+/// Work must not wait for an election among the stored advisories. The catcher hears live ones, and keeps trying.
+const WAIT_FOR_FEEDS: Duration = Duration::from_secs(2);
 
 enum Event {
     Pulled {
@@ -141,7 +143,8 @@ impl Sidecar {
         let custody = Custody::default();
         let capture = Arc::new(Capture::new(js, writer.clone(), custody.clone(), false));
         let mut catcher = Catcher::new(js, &config.streams, scope.clone(), capture);
-        if let Ok(feeds) = for_a_while(|| impatiently(|| open_feeds(js, &config.streams, scope))).await {
+        let feeds = for_a_while(|| open_feeds(js, &config.streams, scope));
+        if let Ok(Ok(feeds)) = tokio::time::timeout(WAIT_FOR_FEEDS, feeds).await {
             catcher.adopt(feeds);
         }
         let mut background = JoinSet::new();
