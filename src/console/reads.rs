@@ -84,6 +84,7 @@ impl Console {
         let record = &entry.head.record;
         if body_alone {
             anyhow::ensure!(record.missing.is_none(), "entry {number} has no body");
+            info!(command = format!("redrive dlq show {} --raw", entry.number), "console: download");
             return Ok(web::response(StatusCode::OK, "application/octet-stream", message.body));
         }
         let mut whole = json!(Whole::new(&entry, &message));

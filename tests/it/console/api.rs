@@ -48,14 +48,31 @@ async fn actions_do_what_was_planned_once_and_are_logged_without_bodies() {
     let exported = console.call("GET /api/export?consumer=billing").await.text();
     assert_eq!(exported, rig.redrive(&["dlq", "export"]).exits(0).await.stdout());
     assert_contains(&exported, &["order 3"]);
+    assert_eq!(console.call("GET /api/entries/4/body").await.text(), "order 3");
 
     let logs = console.process.logged("console: ");
-    assert_eq!(logs.len(), 5, "{logs:#?}");
+    assert_eq!(logs.len(), 6, "{logs:#?}");
     assert_fields(&logs[0], json!({"command": "redrive dlq replay --limit=2", "selected": 2}));
     assert_fields(&logs[1], json!({"message": "console: finished", "processed": 2}));
     assert_fields(&logs[3], json!({"command": "redrive dlq rm 2 3", "deleted": 1}));
     assert_fields(&logs[4], json!({"command": "redrive dlq export --consumer=billing"}));
+    assert_fields(&logs[5], json!({"command": "redrive dlq show 4 --raw"}));
     assert!(!console.process.stderr().contains("order "), "a body is logged");
+}
+
+#[tokio::test]
+async fn a_republish_names_who_else_will_see_the_message_before_it_is_sent() {
+    let rig = Rig::new().await;
+    let _sidecar = rig.bury(1).await;
+    rig.js.add_consumer(STREAM, "shipping", json!({})).await;
+    let console = Console::of(&rig, &[]).await;
+    let plan = console.post("replay?entries=1&republish=true").await;
+    assert_fields(&plan, json!({"command": "redrive dlq replay 1 --republish", "selected": 1}));
+    assert_contains(&plan["audience"].to_string(), &["shipping"]);
+    assert_eq!(rig.js.message_count(STREAM).await, 1);
+
+    assert_fields(&console.carry_out(&plan).await["progress"], json!({"processed": 1, "remaining": 0}));
+    assert_eq!(rig.js.message_count(STREAM).await, 2);
 }
 
 #[tokio::test]
