@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use serde_json::json;
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::config;
@@ -14,6 +15,8 @@ use crate::text;
 const ACK_WAIT: Duration = Duration::from_secs(30);
 /// Each message that waits for a retry takes a place, so this is far above what is in flight.
 const MAX_ACK_PENDING: u32 = 20_000;
+/// A missing import is refused at once, while a probe that gets through may never be answered.
+const PROBE_PATIENCE: Duration = Duration::from_millis(500);
 
 pub async fn bind(
     js: &JetStream,
@@ -46,8 +49,9 @@ pub async fn bind(
     if let Some(why) = unfit(&consumer.config) {
         bail!("the consumer {name} {why}");
     }
+    let probe = Ack::of_nothing(stream, name);
     if js.imported
-        && let Err(Error::NoResponders(_)) = Ack::of_nothing(stream, name).reaches_the_consumer(&js.client).await
+        && let Ok(Err(Error::NoResponders(_))) = timeout(PROBE_PATIENCE, probe.reaches_the_consumer(&js.client)).await
     {
         bail!("acks do not reach the consumer {name}; import the service $JS.ACK.> under the same name");
     }

@@ -85,6 +85,16 @@ async fn another_accounts_jetstream_is_reached_through_the_documented_imports() 
 }
 
 #[tokio::test]
+async fn an_ack_probe_that_is_never_answered_does_not_make_the_start_begin_again() {
+    let rig = shop(None).await;
+    let mut acks = rig.js.tap("$JS.ACK.ORDERS.>").await;
+    let _sidecar = with(rig.sidecar(), &IMPORTER).start().await;
+    rig.publish("order").await;
+    let mut is_probe = async || acks.next().await.subject.ends_with(".0.0.0.0");
+    assert_eq!([is_probe().await, is_probe().await], [true, false]);
+}
+
+#[tokio::test]
 async fn without_the_import_of_the_dlqs_subjects_a_bad_message_stays_pending() {
     let rig = shop(Some("redrive.")).await;
     rig.app.answer(|_| Reply::status(422));
