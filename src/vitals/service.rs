@@ -39,11 +39,13 @@ pub fn serve(client: &Client, vitals: &Vitals, endpoint: Option<String>) -> impl
         client.subscribe(&subject, move |frame| drop(sender.try_send((verb, frame.reply))))
     };
     let subscriptions: Vec<_> = subjects.chain(endpoint.clone().map(|subject| ("", subject))).map(subscribe).collect();
+    // The `nats` CLI leaves out a service whose endpoint has no subject.
+    let endpoint = endpoint.unwrap_or_else(|| format!("$SRV.STATS.{name}.{id}"));
     async move {
         let _subscriptions = subscriptions;
         while let Some((verb, reply)) = questions.recv().await {
             if !reply.is_empty() {
-                let answer = answer(verb, &vitals.status(), endpoint.as_deref().unwrap_or_default());
+                let answer = answer(verb, &vitals.status(), &endpoint);
                 let _ = client.publish(&reply, b"", &Headers::default(), answer.to_string().as_bytes());
             }
         }

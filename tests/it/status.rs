@@ -54,3 +54,11 @@ async fn the_nats_cli_sees_the_sidecars_as_a_service() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_nats_cli_sees_a_watcher_as_a_service() {
+    let rig = Rig::new().await;
+    let _watcher = rig.watcher().start().await;
+    eventually("`nats micro ls` to list it", async || nats(&rig, &["micro", "ls"]).await.contains("redrive-watch"))
+        .await;
+}
