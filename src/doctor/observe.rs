@@ -142,7 +142,7 @@ impl Examination<'_> {
     async fn admit(&self) -> anyhow::Result<BTreeMap<String, Ward>> {
         let names = match (self.js.stream_names(None).await, &self.scope.stream) {
             (Ok(names), Some(stream)) if !names.contains(stream) => {
-                bail!("there is no stream {stream}; {}. Check --stream", text::existing(Some(names)))
+                bail!("there is no stream {stream}; {}. Check its name", text::existing(Some(names)))
             }
             (_, Some(stream)) => vec![stream.clone()],
             (names, None) => names

@@ -17,7 +17,7 @@ use super::output::{Format, Output};
 use super::{Verdict, connect, dlq, serve};
 use crate::config::{Config, Pairs, Scope, Sources};
 use crate::dlq::{Plan, Selection, Shelf};
-use crate::jetstream::JetStream;
+use crate::jetstream::{JetStream, until_answered};
 use crate::message::Headers;
 use crate::replay::{Options, Replay};
 use crate::sidecar::Sidecar;
@@ -115,8 +115,8 @@ impl Demo {
         )?;
         let traffic = async {
             for order in 601.. {
-                self.publish([if order % 300 == 7 { Order::mixed(order) } else { Order::good(order) }].into_iter())
-                    .await?;
+                let kind = if order % 300 == 7 { Order::mixed } else { Order::good };
+                until_answered(|| self.publish([kind(order)].into_iter())).await?;
                 tokio::time::sleep(Duration::from_millis(fastrand::u64(20..180))).await;
             }
             Ok(())
