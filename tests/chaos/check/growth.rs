@@ -54,8 +54,20 @@ pub async fn baseline(world: &World) -> Option<Usage> {
     Some(baseline)
 }
 
+/// The lowest over a second, as in the baseline: a health check under way holds a descriptor too, and a leak stays.
+async fn at_rest(world: &World) -> Option<Usage> {
+    let mut lowest = within(10, || usage(world)).await?;
+    for _ in 0..7 {
+        sleep(Duration::from_millis(150)).await;
+        for ([_memory, rest @ ..], [_, rest_now @ ..]) in lowest.iter_mut().zip(usage(world).await?) {
+            rest.iter_mut().zip(rest_now).for_each(|(lowest, now)| *lowest = now.min(*lowest));
+        }
+    }
+    Some(lowest)
+}
+
 pub async fn check(world: &World, baseline: Option<Usage>) {
-    let Some((before, after)) = baseline.zip(within(10, || usage(world)).await) else {
+    let Some((before, after)) = baseline.zip(at_rest(world).await) else {
         return match cfg!(target_os = "linux") {
             true => world.fail("5 growth", "the first sidecar or watcher could not be measured".into()),
             false => eprintln!("chaos: growth was not measured, for want of /proc"),
