@@ -8,7 +8,8 @@ use toml::de::{DeTable, DeValue};
 
 use super::sources::Pairs;
 
-const LARGEST_FILE: u64 = 1 << 20;
+pub(super) const LARGEST_FILE: u64 = 1 << 20;
+pub(super) const TOO_LARGE: &str = "it is larger than 1 MiB; check the path";
 /// A table's name is copied into each of its keys, so a small file could otherwise fill the memory.
 pub(super) const LONGEST_KEY: usize = 256;
 
@@ -23,7 +24,7 @@ pub fn read_text(path: &Path) -> Result<String, String> {
         .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read it: {error}; check the path"))?;
     if bytes.len() as u64 > LARGEST_FILE {
-        return Err("it is larger than 1 MiB; check the path".into());
+        return Err(TOO_LARGE.into());
     }
     let mut text = String::new();
     crate::text::decode(&bytes[..]).read_to_string(&mut text).map_err(|_| "it is not text; save it as UTF-8")?;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use url::Url;
 
+use super::file::{LARGEST_FILE, TOO_LARGE};
 use crate::message::subject;
 
 pub type Parsed<T> = Result<T, String>;
@@ -198,7 +199,8 @@ pub fn app(text: &str) -> Parsed<(AppAddress, String)> {
 }
 
 pub fn file(text: &str) -> Parsed<PathBuf> {
-    match std::fs::File::open(text) {
+    match std::fs::File::open(text).and_then(|file| file.metadata()) {
+        Ok(metadata) if metadata.len() > LARGEST_FILE => Err(TOO_LARGE.into()),
         Ok(_) => Ok(text.into()),
         Err(error) => Err(format!("cannot read that file: {error}")),
     }
