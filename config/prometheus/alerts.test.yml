@@ -86,7 +86,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: shop, severity: warning}
             exp_annotations:
-              summary: The DLQ is over 80% full. Replay or delete entries, or raise its limit.
+              summary: The DLQ is at over 80% of its limit, and writes stop at 90%. Replay or delete entries, or raise its limit.
   - name: an entry is neglected after three days
     interval: 1m
     input_series:
