@@ -53,6 +53,8 @@ pub enum Error {
         "no JetStream answers on {0}.>; check REDRIVE_JS_DOMAIN or REDRIVE_JS_API_PREFIX, and the leaf node or the import"
     )]
     NoRemoteJetStream(String),
+    #[error("the replicas of {0} lack messages that its leader has; see `nats stream info {0}`, and try again")]
+    Behind(String),
     #[error("redrive leaves the last tenth of its limit unused")]
     Full,
     #[error("an entry of {0} is more than nine tenths of its whole limit")]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::{Delivery, Error, JetStream, PullEvent, Pulled, Puller, Stored, for_a_while};
+use super::{Delivery, Error, JetStream, Lookup, PullEvent, Pulled, Puller, Stored, for_a_while};
 use crate::message::Headers;
 
 /// A short listing reads little; a long one soon reaches the full window.
@@ -14,6 +14,8 @@ const WINDOW: usize = 4096;
 const MEMORY: usize = 8 << 20;
 /// A reader that stalls for longer, as behind a pager, gets a new consumer where the old one stopped.
 const INACTIVE: Duration = Duration::from_secs(30);
+/// How often, and how far apart, to try for a replica that has caught up.
+const CATCH_UP: (u32, Duration) = (100, Duration::from_millis(150));
 
 pub struct Scan {
     js: JetStream,
@@ -49,13 +51,23 @@ impl Scan {
     }
 
     pub async fn next(&mut self) -> Result<Option<Stored>, Error> {
+        let mut lagged = 0;
         while self.last.is_none_or(|last| self.next <= last) {
             let Some(reader) = &mut self.reader else {
                 self.reader = Some(for_a_while(|| self.open()).await?);
                 continue;
             };
-            if reader.pending == 0 && self.last.is_some() {
-                break;
+            if let (0, Some(last)) = (reader.pending, self.last) {
+                if !self.leader_has_more(last).await? {
+                    break;
+                }
+                self.close();
+                lagged += 1;
+                if lagged > CATCH_UP.0 {
+                    return Err(Error::Behind(self.stream.clone()));
+                }
+                tokio::time::sleep(CATCH_UP.1).await;
+                continue;
             }
             match reader.next(&mut self.window).await {
                 Step::Message(Delivery { sequence, time, message, .. }) => {
@@ -71,6 +83,13 @@ impl Scan {
         }
         self.close();
         Ok(None)
+    }
+
+    /// The consumer may be on a replica that is behind, as after a restart, and would end the scan too soon.
+    async fn leader_has_more(&self, last: u64) -> Result<bool, Error> {
+        let filter = self.filter.as_deref().unwrap_or(">");
+        let next = for_a_while(|| self.js.get(&self.stream, Lookup::Next(filter, self.next))).await?;
+        Ok(next.is_some_and(|stored| (self.next..=last).contains(&stored.sequence)))
     }
 
     async fn open(&self) -> Result<Reader, Error> {
