@@ -240,6 +240,12 @@ impl JetStream {
         Ok(Some(Stored { sequence: raw.seq, time: raw.time, message }))
     }
 
+    /// Whether a sequence holds the message that was stored at `time`. In a re-created stream, it may hold another.
+    pub async fn still_holds(&self, stream: &str, sequence: u64, time: Time) -> Result<bool, Error> {
+        let stored = found(self.get(stream, Lookup::Sequence(sequence)).await, &[code::STREAM_NOT_FOUND])?;
+        Ok(stored.flatten().is_some_and(|stored| stored.time == time))
+    }
+
     /// [`Self::get`] passes through JSON, which replaces the bytes of a subject that are not UTF-8.
     /// This gets them back, except from a work queue that has no direct get.
     pub async fn exact_subject(&self, stream: &str, stored: &Stored) -> Option<Bytes> {

@@ -14,8 +14,9 @@ const WINDOW: usize = 4096;
 const MEMORY: usize = 8 << 20;
 /// A reader that stalls for longer, as behind a pager, gets a new consumer where the old one stopped.
 const INACTIVE: Duration = Duration::from_secs(30);
-/// How often, and how far apart, to try for a replica that has caught up.
-const CATCH_UP: (u32, Duration) = (100, Duration::from_millis(150));
+/// Tries for a replica that has caught up.
+const CATCH_UP_TRIES: u32 = 100;
+const CATCH_UP_PAUSE: Duration = Duration::from_millis(150);
 
 pub struct Scan {
     js: JetStream,
@@ -63,10 +64,10 @@ impl Scan {
                 }
                 self.close();
                 lagged += 1;
-                if lagged > CATCH_UP.0 {
+                if lagged > CATCH_UP_TRIES {
                     return Err(Error::Behind(self.stream.clone()));
                 }
-                tokio::time::sleep(CATCH_UP.1).await;
+                tokio::time::sleep(CATCH_UP_PAUSE).await;
                 continue;
             }
             match reader.next(&mut self.window).await {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::{Event, Sidecar, Work};
 use crate::dlq::lane::Outcome;
 use crate::dlq::{Kind, Record};
-use crate::jetstream::{Ack, Error, JetStream, Lookup, code, found};
+use crate::jetstream::{Ack, Error, JetStream};
 use crate::message::Time;
 use crate::policy::{Action, Key, Reason};
 
@@ -199,9 +199,7 @@ struct Answerable {
 impl Answerable {
     /// Whether its sequence still holds the same message.
     async fn is_current(&self) -> Result<bool, Error> {
-        let stored =
-            found(self.js.get(&self.stream, Lookup::Sequence(self.key.sequence)).await, &[code::STREAM_NOT_FOUND])?;
-        Ok(stored.flatten().is_some_and(|stored| stored.time.nanos() == self.key.time))
+        self.js.still_holds(&self.stream, self.key.sequence, Time::from_nanos(self.key.time)).await
     }
 
     async fn confirm(&self) -> Result<(), Error> {

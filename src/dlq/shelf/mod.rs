@@ -212,13 +212,8 @@ impl Shelf {
 
     /// Deletes an entry, and tells whether it was there.
     pub async fn remove(&self, entry: &Entry) -> Result<bool, Error> {
-        // In a stream that was re-created since, the number is another entry's.
-        if entry.read.elapsed() > FRESH {
-            let now =
-                found(self.js.get(&self.stream, Lookup::Sequence(entry.number)).await, &[code::STREAM_NOT_FOUND])?;
-            if now.flatten().is_none_or(|now| now.time != entry.stored) {
-                return Ok(false);
-            }
+        if entry.read.elapsed() > FRESH && !self.js.still_holds(&self.stream, entry.number, entry.stored).await? {
+            return Ok(false);
         }
         let removed = self.js.delete(&self.stream, entry.number).await?;
         // Parts stay for as long as any head names them, or deleting a forged one would gut the real one.

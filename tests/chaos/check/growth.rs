@@ -39,17 +39,20 @@ async fn usage(world: &World) -> Option<Usage> {
     Some([measure(&world.sidecars[0], &world.admin[0]).await?, measure(&world.watchers[0], &world.admin[1]).await?])
 }
 
+fn lower_all_but_memory(lowest: &mut Usage, now: Usage) {
+    for ([_, rest @ ..], [_, rest_now @ ..]) in lowest.iter_mut().zip(now) {
+        rest.iter_mut().zip(rest_now).for_each(|(lowest, now)| *lowest = now.min(*lowest));
+    }
+}
+
 /// Memory at its highest in the first third of the run, since an allocator keeps what it got. The rest at their lowest.
 pub async fn baseline(world: &World) -> Option<Usage> {
     let (began, mut baseline) = (Instant::now(), within(10, || usage(world)).await?);
     while began.elapsed().as_secs() < world.settings.seconds / 3 {
         sleep(Duration::from_millis(500)).await;
-        for ([memory, rest @ ..], [memory_now, rest_now @ ..]) in
-            baseline.iter_mut().zip(usage(world).await.into_iter().flatten())
-        {
-            *memory = memory_now.max(*memory);
-            rest.iter_mut().zip(rest_now).for_each(|(lowest, now)| *lowest = now.min(*lowest));
-        }
+        let Some(now) = usage(world).await else { continue };
+        baseline.iter_mut().zip(now).for_each(|([memory, ..], [now, ..])| *memory = now.max(*memory));
+        lower_all_but_memory(&mut baseline, now);
     }
     Some(baseline)
 }
@@ -59,9 +62,7 @@ async fn at_rest(world: &World) -> Option<Usage> {
     let mut lowest = within(10, || usage(world)).await?;
     for _ in 0..7 {
         sleep(Duration::from_millis(150)).await;
-        for ([_memory, rest @ ..], [_, rest_now @ ..]) in lowest.iter_mut().zip(usage(world).await?) {
-            rest.iter_mut().zip(rest_now).for_each(|(lowest, now)| *lowest = now.min(*lowest));
-        }
+        lower_all_but_memory(&mut lowest, usage(world).await?);
     }
     Some(lowest)
 }
