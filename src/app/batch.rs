@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Parcel, error_text};
+use super::{Envelope, error_text};
 use crate::message::{Message, json};
 
 /// About what the fields around one body take.
@@ -36,11 +36,11 @@ pub fn encoded_size(message: &Message) -> usize {
 }
 
 /// Written by hand, straight into one buffer: this is most of the cost of a message in batch mode.
-pub fn encode(parcels: &[Parcel]) -> std::io::Result<Bytes> {
-    let size: usize = parcels.iter().map(|parcel| parcel.letter.1.size() * 9 / 8 + ENVELOPE).sum();
+pub fn encode(envelopes: &[Envelope]) -> std::io::Result<Bytes> {
+    let size: usize = envelopes.iter().map(|envelope| envelope.letter.1.size() * 9 / 8 + ENVELOPE).sum();
     let (mut out, mut digits) = (Vec::with_capacity(size), itoa::Buffer::new());
     out.push(b'[');
-    for (index, Parcel { letter, attempt, replays, .. }) in parcels.iter().enumerate() {
+    for (index, Envelope { letter, attempt, replays, .. }) in envelopes.iter().enumerate() {
         let (origin, message) = &**letter;
         out.extend_from_slice(if index == 0 { br#"{"id":""# } else { br#",{"id":""# });
         origin.write_id(&mut out);

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::request::Template;
-use super::{ERROR_BYTES, Parcel, batch};
+use super::{ERROR_BYTES, Envelope, batch};
 use crate::config::{self, AppAddress};
 use crate::fuzz::run;
 use crate::message::{Headers, Message, Origin};
@@ -22,11 +22,11 @@ fn template(cloudevents: bool) -> Template {
     Template::new(&settings, &AppAddress::Unix("app.sock".into())).unwrap()
 }
 
-fn parcel(subject: &[u8], block: &[u8], body: &[u8]) -> Parcel {
+fn envelope(subject: &[u8], block: &[u8], body: &[u8]) -> Envelope {
     let origin = Origin { stream: "S".into(), consumer: "C".into(), sequence: 1, published: None };
     let headers = Headers::from_block(block.to_vec().into());
     let message = Message { subject: subject.to_vec().into(), headers, body: body.to_vec().into() };
-    Parcel { letter: Arc::new((origin, message)), attempt: 1, max_attempts: None, replays: 0 }
+    Envelope { letter: Arc::new((origin, message)), attempt: 1, max_attempts: None, replays: 0 }
 }
 
 #[test]
@@ -36,15 +36,15 @@ fn no_header_block_frames_a_request_or_poses_as_redrive() {
     let words = ["\r\nTransfer-Encoding: chunked", "\r\nRedrive_Id: 2", "\r\nAuthorization: x", "\r\nConnection:", "_"];
     let templates = [template(false), template(true)];
     run("requests", &samples, &words, |block| {
-        let parcel = parcel(&block[block.len().saturating_sub(24)..], block, b"body");
-        let request = templates[block.len() % 2].post(&parcel).unwrap();
+        let envelope = envelope(&block[block.len().saturating_sub(24)..], block, b"body");
+        let request = templates[block.len() % 2].post(&envelope).unwrap();
         let count =
             |wanted| request.headers().iter().filter(|(name, _)| name.as_str().replace('_', "-") == wanted).count();
         assert_eq!(["redrive-id", "host", "authorization", "content-type"].map(count), [1; 4]);
         assert_eq!(["content-length", "transfer-encoding", "connection"].map(count), [0; 3]);
-        assert_eq!(request.headers()["redrive-id"], parcel.letter.0.id());
+        assert_eq!(request.headers()["redrive-id"], envelope.letter.0.id());
         assert!(request.uri().query().is_none() && request.uri().path().matches('/').count() == 2);
-        let batch: Value = serde_json::from_slice(&batch::encode(&[parcel]).unwrap()).unwrap();
+        let batch: Value = serde_json::from_slice(&batch::encode(&[envelope]).unwrap()).unwrap();
         assert_eq!(batch[0]["data"], "body");
         true
     });
@@ -54,7 +54,7 @@ fn no_header_block_frames_a_request_or_poses_as_redrive() {
 fn headers_that_fill_a_request_to_the_brim_are_refused() {
     let post = |count: usize| {
         let block: String = (0..count).map(|number| format!("h{number}:\n")).collect();
-        template(false).post(&parcel(b"a", block.as_bytes(), b"")).is_ok()
+        template(false).post(&envelope(b"a", block.as_bytes(), b"")).is_ok()
     };
     // The map holds 24,576 names, and some of redrive's own come after the publisher's.
     assert_eq!([24_560, 24_564, 24_565].map(post), [true, false, false]);

@@ -16,10 +16,10 @@ use hyper::header::RETRY_AFTER;
 
 use crate::config::{self, AppAddress};
 use crate::policy::{self, Outcome};
-use crate::text;
+use crate::util::text;
 pub use batch::encoded_size;
 use pool::{Connection, Pool};
-pub use request::Parcel;
+pub use request::Envelope;
 
 /// How much of a failing answer's body is kept as the error.
 const ERROR_BYTES: usize = 1024;
@@ -91,15 +91,15 @@ impl App {
     }
 
     /// Posts a message, or a batch. An `isolated` request gets a new connection, so that a break cannot be a stale one.
-    pub async fn deliver(&self, parcels: &[Parcel], isolated: bool) -> Answer {
+    pub async fn deliver(&self, envelopes: &[Envelope], isolated: bool) -> Answer {
         let undeliverable = |why| Answer::without_status(Outcome::Undeliverable, why);
-        let Some(first) = parcels.first() else { return undeliverable("there is no message".to_owned()) };
-        let body = self.batches.then(|| batch::encode(parcels).map_err(|error| error.to_string()));
+        let Some(first) = envelopes.first() else { return undeliverable("there is no message".to_owned()) };
+        let body = self.batches.then(|| batch::encode(envelopes).map_err(|error| error.to_string()));
         let build = || match &body {
             Some(body) => self.template.post_batch(first, body.clone()?),
             None => self.template.post(first),
         };
-        let batch = if self.batches { parcels } else { &[] };
+        let batch = if self.batches { envelopes } else { &[] };
         self.exchange(|| build().map_err(undeliverable), isolated, self.timeout, batch)
             .await
             .unwrap_or_else(|answer| answer)
@@ -131,7 +131,7 @@ impl App {
         build: impl Fn() -> Result<Request, Answer>,
         one_off: bool,
         timeout: Duration,
-        batch: &[Parcel],
+        batch: &[Envelope],
     ) -> Result<Answer, Answer> {
         let mut idle = if one_off { None } else { self.pool.take() };
         let mut broken = None;
@@ -179,7 +179,7 @@ impl App {
         &self,
         connection: &mut Connection,
         response: hyper::Response<Incoming>,
-        batch: &[Parcel],
+        batch: &[Envelope],
         time_left: Duration,
     ) -> (Answer, bool) {
         let status = response.status().as_u16();
@@ -205,7 +205,7 @@ impl App {
         if !partial {
             return (answer(status, error_text(&kept)), ended);
         }
-        let ids: Vec<String> = batch.iter().map(|parcel| parcel.letter.0.id()).collect();
+        let ids: Vec<String> = batch.iter().map(|envelope| envelope.letter.0.id()).collect();
         let failures =
             if ended { batch::failures(&kept, &ids) } else { Err("its body is too long, or did not end".into()) };
         let whole = match failures {

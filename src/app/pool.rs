@@ -6,6 +6,7 @@
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -18,6 +19,7 @@ use tokio::net::{TcpStream, UnixStream};
 
 use super::Request;
 use crate::config::AppAddress;
+use crate::util::RetryPolicy;
 
 /// Bounds an answer's headers, and what a connection buffers.
 const BUFFER: usize = 128 * 1024;
@@ -50,15 +52,12 @@ impl Pool {
 
     pub async fn connect(&self) -> io::Result<Connection> {
         match &self.address {
-            AppAddress::Unix(path) => loop {
-                match UnixStream::connect(path).await {
-                    // The app's queue of new connections is full. TCP would wait here by itself.
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
-                    }
-                    stream => return Connection::over(stream?).await,
-                }
-            },
+            AppAddress::Unix(path) => {
+                // The app's queue of new connections is full. TCP would wait here by itself.
+                let is_full = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
+                let policy = RetryPolicy::every(Duration::from_millis(5));
+                Connection::over(policy.run(|| UnixStream::connect(path), is_full).await?).await
+            }
             AppAddress::Tcp(authority) => {
                 let stream = TcpStream::connect(authority).await?;
                 stream.set_nodelay(true)?;

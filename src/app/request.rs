@@ -53,7 +53,7 @@ const NOT_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remov
 
 /// A message, with what the app is told about it.
 #[derive(Clone, Debug)]
-pub struct Parcel {
+pub struct Envelope {
     pub letter: Arc<(Origin, Message)>,
     pub attempt: u32,
     pub max_attempts: Option<u32>,
@@ -95,8 +95,8 @@ impl Template {
         Ok(self.request(Method::GET, path.parse().map_err(|_| "the path is not valid")?, Bytes::new()))
     }
 
-    pub fn post(&self, parcel: &Parcel) -> Result<Request, String> {
-        let (origin, message) = &*parcel.letter;
+    pub fn post(&self, envelope: &Envelope) -> Result<Request, String> {
+        let (origin, message) = &*envelope.letter;
         let mut request = self.request(Method::POST, self.uri(&message.subject)?, message.body.clone());
         let headers = request.headers_mut();
         headers.insert(const { HeaderName::from_static("redrive-id") }, owned(origin.id()));
@@ -108,10 +108,12 @@ impl Template {
             const { HeaderName::from_static("redrive-published") },
             owned(origin.published.unwrap_or_default().to_string()),
         );
-        headers.insert(const { HeaderName::from_static("redrive-attempt") }, parcel.attempt.into());
-        headers
-            .insert(const { HeaderName::from_static("redrive-max-attempts") }, parcel.max_attempts.unwrap_or(0).into());
-        headers.insert(const { HeaderName::from_static("redrive-replays") }, parcel.replays.into());
+        headers.insert(const { HeaderName::from_static("redrive-attempt") }, envelope.attempt.into());
+        headers.insert(
+            const { HeaderName::from_static("redrive-max-attempts") },
+            envelope.max_attempts.unwrap_or(0).into(),
+        );
+        headers.insert(const { HeaderName::from_static("redrive-replays") }, envelope.replays.into());
         self.add_publishers(headers, message)?;
         if !headers.contains_key(CONTENT_TYPE) {
             let kind = self.content_type.clone().unwrap_or_else(|| guess_type(&message.body));
@@ -127,7 +129,7 @@ impl Template {
         Ok(request)
     }
 
-    pub fn post_batch(&self, first: &Parcel, body: Bytes) -> Result<Request, String> {
+    pub fn post_batch(&self, first: &Envelope, body: Bytes) -> Result<Request, String> {
         let (origin, message) = &*first.letter;
         let mut request = self.request(Method::POST, self.uri(&message.subject)?, body);
         let headers = request.headers_mut();

@@ -4,7 +4,7 @@ use super::output::{self, Output};
 use super::{Verdict, connect, serve};
 use crate::config::{Config, values};
 use crate::console::Console;
-use crate::jetstream::JetStream;
+use crate::nats::JetStream;
 
 #[derive(clap::Args)]
 #[group(id = "console_options")]

@@ -1,6 +1,7 @@
 //! The command line: arguments in, tables or JSON out.
 
 mod confirm;
+mod connect;
 mod console;
 mod demo;
 mod dlq;
@@ -14,6 +15,7 @@ mod settings;
 mod setup;
 mod status;
 mod table;
+mod verdict;
 
 use std::process::ExitCode;
 
@@ -21,8 +23,10 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::warn;
 
 use crate::config::{Config, Invalid, Sources};
-use crate::jetstream::{JetStream, Patience};
-use crate::logging;
+use crate::telemetry::logs;
+use crate::util::{Panicked, supervise};
+use connect::connect;
+use verdict::Verdict;
 
 /// A dead-letter and redelivery sidecar for NATS JetStream.
 ///
@@ -75,23 +79,21 @@ enum Command {
     Demo(demo::Args),
 }
 
-/// How a command that did its job ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
-    Fine,
-    Trouble,
-}
-
 pub fn main() -> ExitCode {
     let matches = flags::add_settings(Cli::command()).get_matches();
     let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
     let environment = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.to_string_lossy().into_owned())));
     let sources = Sources::gather(flags::settings(&matches), &environment.collect());
-    match start(command, &sources) {
+    exit_code(start(command, &sources))
+}
+
+fn exit_code(outcome: anyhow::Result<Verdict>) -> ExitCode {
+    match outcome {
         Ok(Verdict::Fine) => ExitCode::SUCCESS,
-        Ok(Verdict::Trouble) => ExitCode::from(3),
+        Ok(Verdict::ProblemFound) => ExitCode::from(3),
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) if error.is::<Panicked>() => ExitCode::from(Panicked::EXIT_CODE),
         Err(error) => match error.downcast_ref::<Invalid>() {
             Some(Invalid(problems)) => {
                 problems.iter().for_each(|problem| output::problem(problem));
@@ -118,13 +120,10 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
     if matches!(command, Command::Demo(_)) && sources.get("log").is_some_and(|level| level.source == "default") {
         config.log.level = tracing::level_filters::LevelFilter::OFF;
     }
-    logging::start(config.log);
+    logs::start(config.log);
     sources.warnings.iter().for_each(|warning| warn!("{warning}"));
 
-    // One thread: more gained at most 5% on two cores, and a sidecar should leave them to the app.
-    // The sidecar's loop gets a turn after every few tasks, so that a burst of answers does not move as one convoy.
-    let runtime = tokio::runtime::Builder::new_current_thread().event_interval(8).enable_all().build()?;
-    let verdict = runtime.block_on(async {
+    block_on(async {
         match command {
             Command::Run => serve::run(&config).await,
             Command::Watch => serve::watch(&config).await,
@@ -138,9 +137,16 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
             Command::Demo(args) => demo::run(args).await,
             Command::Console(args) => console::run(args, &config).await,
         }
-    });
+    })
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<Verdict>>) -> anyhow::Result<Verdict> {
+    // One thread: more gained at most 5% on two cores, and a sidecar should leave them to the app.
+    // The sidecar's loop gets a turn after every few tasks, so that a burst of answers does not move as one convoy.
+    let runtime = tokio::runtime::Builder::new_current_thread().event_interval(8).enable_all().build()?;
+    let verdict = runtime.block_on(supervise(command));
     runtime.shutdown_background();
-    verdict
+    verdict?
 }
 
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<Verdict> {
@@ -149,7 +155,38 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<Verdict> {
     out.bytes(&script).and_then(|()| out.flush()).map(|()| Verdict::Fine)
 }
 
-/// Connects for a command that someone is waiting for.
-async fn connect(config: &Config) -> anyhow::Result<JetStream> {
-    Ok(JetStream::connect(&config.nats, "redrive", Patience::Fail).await?)
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tracing::level_filters::LevelFilter;
+
+    use super::*;
+
+    const LEVEL: &str = "PANICKING_CHILD_LOG";
+
+    /// The panic hook and the logger are the whole process's, so this runs itself again as a child.
+    #[test]
+    fn a_task_that_panics_is_logged_and_ends_the_process() {
+        if let Ok(level) = std::env::var(LEVEL) {
+            logs::start(crate::config::Log { level: level.parse::<LevelFilter>().unwrap(), json: Some(true) });
+            let outcome = block_on(async {
+                tokio::spawn(async { panic!("index {} is out of range", std::hint::black_box(7)) });
+                tokio::time::sleep(Duration::from_secs(10)).await;
+                Ok(Verdict::Fine)
+            });
+            assert_eq!(exit_code(outcome), ExitCode::from(101));
+            return;
+        }
+        let stderr = |level| {
+            let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+            let child = child.args(["--nocapture", "a_task_that_panics"]).env(LEVEL, level).output().unwrap();
+            assert!(child.status.success(), "{child:?}");
+            String::from_utf8(child.stderr).unwrap()
+        };
+        let line: serde_json::Value = serde_json::from_str(&stderr("info")).unwrap();
+        assert_eq!((&line["level"], &line["cause"]), (&"ERROR".into(), &"index 7 is out of range".into()));
+        assert!(line["location"].as_str().unwrap().starts_with("src/cli/mod.rs:"), "{line}");
+        assert!(stderr("off").contains("index 7 is out of range"));
+    }
 }

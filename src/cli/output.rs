@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Stdout, Write};
 use console::style;
 use serde::Serialize;
 
-use crate::text;
+use crate::util::text;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {

@@ -19,8 +19,8 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
         Some(("[::]", port)) => format!("[::1]:{port}"),
         _ => address.to_owned(),
     };
-    let answer = crate::web::get(&address, if args.ready { "/readyz" } else { "/healthz" }).await;
+    let answer = crate::util::http::get(&address, if args.ready { "/readyz" } else { "/healthz" }).await;
     let (status, body) = answer.with_context(|| format!("nothing answers on {address} (REDRIVE_ADMIN_ADDR)"))?;
-    ensure!(status.is_success(), "{status}: {}", crate::text::clip(String::from_utf8_lossy(&body).trim(), 300));
+    ensure!(status.is_success(), "{status}: {}", crate::util::text::clip(String::from_utf8_lossy(&body).trim(), 300));
     Ok(Verdict::Fine)
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use super::output;
-use crate::text;
+use crate::util::text;
 
 const LINE_EVERY: Duration = Duration::from_secs(5);
 /// Work that is over sooner shows nothing.

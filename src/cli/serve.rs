@@ -4,9 +4,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Verdict;
 use crate::config::Config;
-use crate::jetstream::{JetStream, Patience};
+use crate::nats::{IfUnreachable, JetStream};
 use crate::sidecar::Sidecar;
-use crate::vitals::{Role, Vitals};
+use crate::telemetry::{Role, Telemetry};
 
 /// Completes on SIGTERM or Ctrl-C.
 pub fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
@@ -25,22 +25,22 @@ pub fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
     Ok(futures_util::FutureExt::map(stopped, drop))
 }
 
-async fn connect(config: &Config, role: Role) -> anyhow::Result<(JetStream, Vitals)> {
-    let vitals = Vitals::new(role, config)?;
+async fn connect(config: &Config, role: Role) -> anyhow::Result<(JetStream, Telemetry)> {
+    let telemetry = Telemetry::new(role, config)?;
     if let Some(address) = &config.admin_addr {
-        crate::admin::start(address, &vitals, config.streams.namespace.dlq_stream()).await?;
+        crate::telemetry::admin::start(address, &telemetry, config.streams.namespace.dlq_stream()).await?;
     }
     let name = format!("redrive {} {}", role.name(), config.scope.tokens());
-    let js = JetStream::connect(&config.nats, &name, Patience::Wait).await?;
-    vitals.lock().js = Some(js.clone());
-    Ok((js, vitals))
+    let js = JetStream::connect(&config.nats, &name, IfUnreachable::Wait).await?;
+    telemetry.lock().js = Some(js.clone());
+    Ok((js, telemetry))
 }
 
 pub async fn run(config: &Config) -> anyhow::Result<Verdict> {
     let mut stop = stop_signal()?;
     let start = async {
-        let (js, vitals) = connect(config, Role::Run).await?;
-        Sidecar::start(&js, config, &vitals).await
+        let (js, telemetry) = connect(config, Role::Run).await?;
+        Sidecar::start(&js, config, &telemetry).await
     };
     tokio::select! {
         sidecar = start => sidecar?.run(stop).await,
@@ -53,8 +53,8 @@ pub async fn run(config: &Config) -> anyhow::Result<Verdict> {
 pub async fn watch(config: &Config) -> anyhow::Result<Verdict> {
     let stop = stop_signal()?;
     let watch = async {
-        let (js, vitals) = connect(config, Role::Watch).await?;
-        crate::catcher::watch(&js, config, &vitals).await
+        let (js, telemetry) = connect(config, Role::Watch).await?;
+        crate::advisories::watch(&js, config, &telemetry).await
     };
     tokio::select! {
         failed = watch => failed?,

@@ -3,7 +3,7 @@
 use console::{Alignment, Term, measure_text_width, pad_str, style};
 
 use super::output::Output;
-use crate::text;
+use crate::util::text;
 
 /// Columns are sized from this many rows.
 const SAMPLE: usize = 200;

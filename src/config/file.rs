@@ -27,7 +27,7 @@ pub fn read_text(path: &Path) -> Result<String, String> {
         return Err(TOO_LARGE.into());
     }
     let mut text = String::new();
-    crate::text::decode(&bytes[..]).read_to_string(&mut text).map_err(|_| "it is not text; save it as UTF-8")?;
+    crate::util::text::decode(&bytes[..]).read_to_string(&mut text).map_err(|_| "it is not text; save it as UTF-8")?;
     Ok(text)
 }
 

@@ -16,12 +16,12 @@ use super::{Console, Query, Refusal, ok};
 use crate::config::{Invalid, values};
 use crate::dlq::{Plan, Selection};
 use crate::replay::republish::Audience;
-use crate::replay::{Destination, Halt, Options, Replay, Totals};
-use crate::text;
-use crate::web::Response;
+use crate::replay::{Destination, Options, Replay, StopReason, Totals};
+use crate::util::http::Response;
+use crate::util::text;
 
 /// Beyond this many, the oldest that is not running is forgotten.
-const MOST_JOBS: usize = 8;
+const MAX_JOBS: usize = 8;
 const LARGEST_BODY: usize = 8 << 20;
 
 #[derive(Default)]
@@ -56,10 +56,10 @@ fn command(verb: &str, query: &Query, selection: &Selection) -> String {
 
 impl Jobs {
     fn add(&self, action: &str, work: Work, mut report: Value) -> anyhow::Result<Response> {
-        let (id, mut jobs) = (crate::unique_token(), self.0.lock());
-        if jobs.len() >= MOST_JOBS {
+        let (id, mut jobs) = (crate::util::unique_token(), self.0.lock());
+        if jobs.len() >= MAX_JOBS {
             let idle = jobs.iter().position(|job| job.report["state"] != "running");
-            jobs.remove(idle.ok_or_else(|| anyhow!("{MOST_JOBS} actions are running; wait for one, or stop it"))?);
+            jobs.remove(idle.ok_or_else(|| anyhow!("{MAX_JOBS} actions are running; wait for one, or stop it"))?);
         }
         (report["id"], report["action"], report["state"]) = (id.as_str().into(), action.into(), "planned".into());
         let response = ok(&report);
@@ -117,9 +117,10 @@ impl Console {
         let flags = [(republish, " --republish"), (data.is_some(), " --data FILE")]
             .map(|(given, flag)| if given { flag } else { "" });
         let mut report = describe(&plan, &selection, command("replay", query, &selection) + &flags.concat());
-        let destination = if republish { Destination::OriginalSubject } else { Destination::Lane };
+        let destination = if republish { Destination::OriginalSubject } else { Destination::ReplayQueue };
         let replay =
-            Replay::prepare(&self.dlq, &self.lanes, plan, Options { destination, data, ..Options::default() }).await?;
+            Replay::prepare(&self.dlq, &self.replays, plan, Options { destination, data, ..Options::default() })
+                .await?;
         report["unserved"] = replay.unserved.iter().map(ToString::to_string).collect();
         if republish {
             report["audience"] = audience.consumers(&self.js).await?.into();
@@ -168,13 +169,13 @@ impl Console {
             let mut progress = json!(totals);
             progress["causes"] =
                 totals.causes.values().map(|(cause, count)| json!({ "cause": cause, "count": count })).collect();
-            progress["note"] = json!(match (&totals.halt, &totals.waiting_on) {
+            progress["note"] = json!(match (&totals.stop_reason, &totals.waiting_on) {
                 _ if totals.remaining == 0 => None,
-                (Some(Halt::Interrupted), _) => Some("Stopped. What was not sent is still in the DLQ.".into()),
-                (Some(Halt::Cancelled), _) => Some("Someone cancelled it.".into()),
-                (Some(Halt::MostAreFailing), _) => Some("Stopped, because most replays are failing.".into()),
-                (Some(Halt::Error(error)), _) => Some(format!("Stopped: {error}.")),
-                (Some(Halt::NoSidecar(scope)), _) | (_, Some((scope, None))) =>
+                (Some(StopReason::Interrupted), _) => Some("Stopped. What was not sent is still in the DLQ.".into()),
+                (Some(StopReason::Cancelled), _) => Some("Someone cancelled it.".into()),
+                (Some(StopReason::MostAreFailing), _) => Some("Stopped, because most replays are failing.".into()),
+                (Some(StopReason::Error(error)), _) => Some(format!("Stopped: {error}.")),
+                (Some(StopReason::NoSidecar(scope)), _) | (_, Some((scope, None))) =>
                     Some(format!("No sidecar answers for {scope}.")),
                 (_, Some((scope, Some(state)))) => Some(format!("Waiting: the app of {scope} is {}.", state.name())),
                 (None, None) => None,

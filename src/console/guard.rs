@@ -26,7 +26,7 @@ impl Guard {
         let given = settings.token.as_ref().map(|token| token.expose().to_owned());
         Self {
             invented: given.is_none(),
-            token: given.unwrap_or_else(|| crate::unique_token() + &crate::unique_token()),
+            token: given.unwrap_or_else(|| crate::util::unique_token() + &crate::util::unique_token()),
             proxies: settings.hosts.clone(),
             listens_as: listen.rsplit_once(':').map_or(listen, |(host, _)| host).to_lowercase(),
         }

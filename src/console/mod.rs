@@ -19,9 +19,9 @@ use tokio::net::TcpListener;
 use tracing::warn;
 
 use crate::config::{Config, Invalid};
-use crate::dlq::Shelf;
-use crate::jetstream::{self, JetStream};
-use crate::web::{self, Request, Response};
+use crate::nats::{self, JetStream};
+use crate::store::{Dlq, ReplayStream};
+use crate::util::http::{self, Request, Response};
 use actions::Jobs;
 use guard::Guard;
 use overview::Overview;
@@ -56,8 +56,8 @@ const HEADERS: [(&str, &str); 5] = [
 pub struct Console {
     config: Config,
     js: JetStream,
-    dlq: Shelf,
-    lanes: Shelf,
+    dlq: Dlq,
+    replays: ReplayStream,
     read_only: bool,
     guard: Guard,
     overview: Overview,
@@ -90,8 +90,8 @@ impl Console {
             guard: Guard::new(&config.console, listen),
             config: config.clone(),
             js: js.clone(),
-            dlq: Shelf::dlq(js, &config.streams),
-            lanes: Shelf::lanes(js, &config.streams),
+            dlq: Dlq::new(js, &config.streams),
+            replays: ReplayStream::new(js, &config.streams),
             read_only,
             overview: Overview::default(),
             jobs: Jobs::default(),
@@ -99,20 +99,20 @@ impl Console {
         let link = console.guard.link(address);
         let serving = console.clone();
         Ok((link, async move {
-            let serve = web::serve(listener, move |request| serving.clone().answer(request));
+            let serve = http::serve(listener, move |request| serving.clone().answer(request));
             tokio::join!(serve, console.keep_sampling(), console.keep_counting());
         }))
     }
 
     async fn answer(self: Arc<Self>, request: Request) -> Response {
         let mut response = self.route(request).await.unwrap_or_else(|error| {
-            let status = match (error.downcast_ref::<Refusal>(), error.downcast_ref::<jetstream::Error>()) {
+            let status = match (error.downcast_ref::<Refusal>(), error.downcast_ref::<nats::Error>()) {
                 (Some(Refusal(status, _)), _) => *status,
-                (_, Some(error)) if error.is_passing() => StatusCode::SERVICE_UNAVAILABLE,
+                (_, Some(error)) if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
                 _ if error.is::<Invalid>() => StatusCode::BAD_REQUEST,
                 _ => StatusCode::UNPROCESSABLE_ENTITY,
             };
-            web::response(status, "application/json", json!({ "error": format!("{error:#}") }).to_string())
+            http::response(status, "application/json", json!({ "error": format!("{error:#}") }).to_string())
         });
         for (name, value) in HEADERS {
             response.headers_mut().insert(name, HeaderValue::from_static(value));
@@ -127,7 +127,7 @@ impl Console {
             let asset = ASSETS.iter().find(|(name, ..)| *name == path && method == Method::GET);
             let (_, content_type, body) =
                 asset.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "there is no such page".into()))?;
-            return Ok(web::response(StatusCode::OK, content_type, *body));
+            return Ok(http::response(StatusCode::OK, content_type, *body));
         };
         self.guard.check_token(request.headers())?;
         if method != Method::GET && self.read_only {
@@ -140,7 +140,7 @@ impl Console {
             ),
             ("GET", ["jobs", id]) => ok(&self.jobs.report(id)?),
             ("POST", ["jobs", id, "stop"]) => ok(&self.jobs.stop(id)?),
-            _ if !self.js.client.link().borrow().up => Err(jetstream::Error::Disconnected.into()),
+            _ if !self.js.client.link().borrow().up => Err(nats::Error::Disconnected.into()),
             ("GET", ["consumers"]) => ok(&self.consumers().await?),
             ("GET", ["doctor"]) => self.doctor(&query).await,
             ("GET", ["stats"]) => self.stats(&query).await,
@@ -158,5 +158,5 @@ impl Console {
 }
 
 fn ok(value: &impl Serialize) -> anyhow::Result<Response> {
-    Ok(web::response(StatusCode::OK, "application/json", serde_json::to_vec(value)?))
+    Ok(http::response(StatusCode::OK, "application/json", serde_json::to_vec(value)?))
 }

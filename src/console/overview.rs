@@ -8,9 +8,9 @@ use serde::Serialize;
 use tokio::sync::watch;
 
 use super::{Console, Refusal};
-use crate::dlq::{Selection, stats};
-use crate::doctor::{Diagnosis, Examination, Rounds, Severity};
-use crate::vitals::{Role, Status, service};
+use crate::dlq::{Selection, groups};
+use crate::doctor::{Diagnosis, Doctor, RecentSamples, Severity};
+use crate::telemetry::{Role, Status, service};
 
 const EVERY: Duration = Duration::from_secs(2);
 const WINDOW: Duration = Duration::from_secs(20);
@@ -86,8 +86,8 @@ impl Console {
 
     pub(super) async fn keep_sampling(&self) {
         let (scope, namespace) = (&self.config.scope, &self.config.streams.namespace);
-        let examination = Examination { js: &self.js, namespace, scope, window: WINDOW, monitor: None };
-        let (mut rounds, mut trends) = (Rounds::default(), BTreeMap::<Name, VecDeque<u64>>::new());
+        let doctor = Doctor { js: &self.js, namespace, scope, window: WINDOW, monitor: None };
+        let (mut recent, mut trends) = (RecentSamples::default(), BTreeMap::<Name, VecDeque<u64>>::new());
         let mut last = Instant::now();
         loop {
             self.overview.wanted().await;
@@ -95,7 +95,7 @@ impl Console {
                 trends.clear();
             }
             let sidecars = service::gather(&self.js.client, Role::Run).await.unwrap_or_default();
-            let diagnoses = examination.glance(&mut rounds, &sidecars).await;
+            let diagnoses = doctor.diagnose_recent(&mut recent, &sidecars).await;
             let mut earlier = std::mem::take(&mut trends);
             let row = |diagnosis: Diagnosis| {
                 let name = name(&diagnosis);
@@ -120,14 +120,14 @@ impl Console {
             self.overview.wanted().await;
             let start = Instant::now();
             let count = async {
-                let (dlq, lanes) =
-                    tokio::try_join!(self.js.stream(&self.dlq.stream), self.js.stream(&self.lanes.stream))?;
-                let state = [dlq, lanes].map(|info| info.map(|info| (info.state.messages, info.state.last_seq)));
+                let (dlq, replays) =
+                    tokio::try_join!(self.js.stream(&self.dlq.stream), self.js.stream(&self.replays.stream))?;
+                let state = [dlq, replays].map(|info| info.map(|info| (info.state.messages, info.state.last_seq)));
                 if counted == Some(state) {
                     return Ok(None);
                 }
                 let selection = Selection { scope: self.config.scope.clone(), ..Selection::default() };
-                anyhow::Ok(Some((state, stats::count(&self.dlq, &self.lanes, &selection, |_| {}).await?)))
+                anyhow::Ok(Some((state, groups::count(&self.dlq, &self.replays, &selection, |_| {}).await?)))
             };
             let count = count.await;
             if count.is_err() {

@@ -6,7 +6,7 @@ use crate::config::values::{self, Parsed};
 use crate::config::{Invalid, Scope};
 use crate::dlq::Selection;
 use crate::message::Time;
-use crate::text::shell_word;
+use crate::util::text::shell_word;
 
 const FLAGS: [&str; 9] = ["stream", "consumer", "subject", "reason", "group", "error", "since", "until", "limit"];
 const OTHERS: [&str; 3] = ["entries", "window", "republish"];

@@ -13,30 +13,30 @@ use tracing::info;
 use super::{Console, Query, Refusal, ok};
 use crate::config::values;
 use crate::dlq::view::{Listed, Whole};
-use crate::dlq::{Entries, Export, Plan, Selection, stats};
-use crate::doctor::Examination;
+use crate::dlq::{Entries, Export, Plan, Selection, groups};
+use crate::doctor::Doctor;
 use crate::message::json;
-use crate::text;
-use crate::web::{self, Response};
+use crate::util::http::{self, Response};
+use crate::util::text;
 
 const PAGE: u64 = 50;
-const MOST_GROUPS: usize = 200;
-const MOST_STEPS: usize = 2000;
+const MAX_GROUPS: usize = 200;
+const MAX_STEPS: usize = 2000;
 const LONGEST_WINDOW: Duration = Duration::from_secs(60);
 
 impl Console {
     pub(super) async fn doctor(&self, query: &Query) -> anyhow::Result<Response> {
         let window = query.get("window", values::positive_duration)?.unwrap_or(LONGEST_WINDOW).min(LONGEST_WINDOW);
         let (scope, namespace) = (&query.selection()?.scope, &self.config.streams.namespace);
-        ok(&Examination { js: &self.js, namespace, scope, window, monitor: None }.run().await?)
+        ok(&Doctor { js: &self.js, namespace, scope, window, monitor: None }.run().await?)
     }
 
     /// The groups, and deaths by time: pairs of Unix seconds and a count.
     pub(super) async fn stats(&self, query: &Query) -> anyhow::Result<Response> {
         let (mut deaths, mut step) = (BTreeMap::<i64, u64>::new(), 1);
-        let mut groups = stats::count(&self.dlq, &self.lanes, &query.selection()?, |entry| {
+        let mut groups = groups::count(&self.dlq, &self.replays, &query.selection()?, |entry| {
             *deaths.entry(entry.head.record.died.nanos() / 1_000_000_000 / step * step).or_default() += 1;
-            while deaths.len() > MOST_STEPS {
+            while deaths.len() > MAX_STEPS {
                 step *= 2;
                 for (time, count) in std::mem::take(&mut deaths) {
                     *deaths.entry(time / step * step).or_default() += count;
@@ -45,7 +45,7 @@ impl Console {
         })
         .await?;
         let all = groups.len();
-        groups.truncate(MOST_GROUPS);
+        groups.truncate(MAX_GROUPS);
         ok(&json!({ "groups": groups, "group_count": all, "deaths": Vec::from_iter(deaths) }))
     }
 
@@ -85,7 +85,7 @@ impl Console {
         if body_alone {
             anyhow::ensure!(record.missing.is_none(), "entry {number} has no body");
             info!(command = format!("redrive dlq show {} --raw", entry.number), "console: download");
-            return Ok(web::response(StatusCode::OK, "application/octet-stream", message.body));
+            return Ok(http::response(StatusCode::OK, "application/octet-stream", message.body));
         }
         let mut whole = json!(Whole::new(&entry, &message));
         whole["label"] = record.label().into();
@@ -112,6 +112,6 @@ impl Console {
             let line = text::harmless_json(serde_json::to_string(&Whole::new(&entry, &message))?) + "\n";
             anyhow::Ok(Some((Frame::data(Bytes::from(line)), export)))
         });
-        Ok(web::response(StatusCode::OK, "application/x-ndjson", "").map(|_| StreamBody::new(lines).boxed_unsync()))
+        Ok(http::response(StatusCode::OK, "application/x-ndjson", "").map(|_| StreamBody::new(lines).boxed_unsync()))
     }
 }

@@ -2,9 +2,10 @@
 
 use futures_util::future::try_join_all;
 
-use super::{Entries, Entry, Selection, Shelf};
-use crate::jetstream::for_a_while;
+use super::{Entries, Selection};
 use crate::message::Message;
+use crate::nats::{BRIEFLY, retry};
+use crate::store::{Entry, EntryStore};
 
 /// A batch is loaded at once. It ends with the entry that reaches either bound.
 const BATCH: usize = 256;
@@ -12,16 +13,16 @@ const BATCH_BYTES: usize = 2 << 20;
 
 /// No load is under way between calls, so the caller may take as long as it likes over an entry.
 pub struct Export {
-    shelf: Shelf,
+    store: EntryStore,
     /// `None` once all are listed.
     entries: Option<Entries>,
     loaded: std::vec::IntoIter<Option<(Entry, Message)>>,
 }
 
 impl Export {
-    pub async fn open(shelf: &Shelf, selection: &Selection) -> anyhow::Result<Self> {
-        let entries = Some(Entries::open(shelf, selection, false).await?);
-        Ok(Self { shelf: shelf.clone(), entries, loaded: Default::default() })
+    pub async fn open(store: &EntryStore, selection: &Selection) -> anyhow::Result<Self> {
+        let entries = Some(Entries::open(store, selection, false).await?);
+        Ok(Self { store: store.clone(), entries, loaded: Default::default() })
     }
 
     /// An entry that was removed since it was listed is passed over.
@@ -34,8 +35,8 @@ impl Export {
             if numbers.is_empty() {
                 return Ok(None);
             }
-            let shelf = &self.shelf;
-            let loads = numbers.into_iter().map(|number| for_a_while(move || shelf.load(number)));
+            let store = &self.store;
+            let loads = numbers.into_iter().map(|number| retry(BRIEFLY, move || store.load(number)));
             self.loaded = try_join_all(loads).await?.into_iter();
         }
     }

@@ -4,18 +4,19 @@ use std::collections::HashMap;
 
 use futures_util::{StreamExt, stream};
 
-use super::{Entries, Entry, Selection, Shelf};
+use super::{Entries, Selection};
 use crate::config::Scope;
-use crate::jetstream::{Lookup, for_a_while};
 use crate::message::{Message, Time};
+use crate::nats::{BRIEFLY, Lookup, retry};
+use crate::store::{Entry, EntryStore};
 
 /// Messages that are read at once are kept within this. Reading one takes about four times its size.
 const MEMORY: usize = 6 << 20;
-const MOST_AT_ONCE: usize = 256;
+const MAX_AT_ONCE: usize = 256;
 
 /// An entry, in few enough bytes to hold a million.
 #[derive(Clone, Copy)]
-pub struct Pick {
+pub struct PlannedEntry {
     pub number: u64,
     /// Numbers start again if the stream is re-created.
     pub stored: Time,
@@ -26,7 +27,7 @@ pub struct Pick {
 
 #[derive(Default)]
 pub struct Plan {
-    pub picks: Vec<Pick>,
+    pub entries: Vec<PlannedEntry>,
     /// Each consumer, with how many of the entries are its own.
     pub consumers: Vec<(Scope, u64)>,
 }
@@ -34,13 +35,13 @@ pub struct Plan {
 impl Plan {
     /// `take` sees each selected entry, and may leave it out.
     pub async fn make(
-        shelf: &Shelf,
+        store: &EntryStore,
         selection: &Selection,
         mut take: impl FnMut(&Entry) -> bool,
     ) -> anyhow::Result<Self> {
-        let mut entries = Entries::open(shelf, selection, false).await?;
+        let mut selected = Entries::open(store, selection, false).await?;
         let (mut plan, mut places) = (Self::default(), HashMap::new());
-        while let Some(entry) = entries.next().await? {
+        while let Some(entry) = selected.next().await? {
             if !take(&entry) {
                 continue;
             }
@@ -51,26 +52,31 @@ impl Plan {
             });
             plan.consumers[consumer].1 += 1;
             let size = u32::try_from(entry.head.size + entry.head.headers.as_bytes().len()).unwrap_or(u32::MAX);
-            plan.picks.push(Pick { number: entry.number, stored: entry.stored, consumer: consumer as u32, size });
+            plan.entries.push(PlannedEntry {
+                number: entry.number,
+                stored: entry.stored,
+                consumer: consumer as u32,
+                size,
+            });
         }
         Ok(plan)
     }
 
     pub fn len(&self) -> u64 {
-        self.picks.len() as u64
+        self.entries.len() as u64
     }
 
     /// How many of its messages may be in memory at once.
     pub fn at_once(&self) -> usize {
-        let largest = self.picks.iter().map(|pick| pick.size as usize).max().unwrap_or(0);
-        (MEMORY / largest.max(1)).clamp(1, MOST_AT_ONCE)
+        let largest = self.entries.iter().map(|planned| planned.size as usize).max().unwrap_or(0);
+        (MEMORY / largest.max(1)).clamp(1, MAX_AT_ONCE)
     }
 
     /// Deletes the entries that are still there. `deleted` is told of each. After `stop`, no more are begun.
-    pub async fn remove(&self, shelf: &Shelf, stop: impl Future, mut deleted: impl FnMut()) -> anyhow::Result<()> {
-        let removals = stream::iter(0..self.picks.len())
+    pub async fn remove(&self, store: &EntryStore, stop: impl Future, mut deleted: impl FnMut()) -> anyhow::Result<()> {
+        let removals = stream::iter(0..self.entries.len())
             .take_until(stop)
-            .map(|index| for_a_while(move || self.picks[index].remove(shelf)));
+            .map(|index| retry(BRIEFLY, move || self.entries[index].remove(store)));
         let mut removals = std::pin::pin!(removals.buffer_unordered(self.at_once()));
         while let Some(removed) = removals.next().await {
             if removed? {
@@ -81,16 +87,16 @@ impl Plan {
     }
 }
 
-impl Pick {
+impl PlannedEntry {
     /// `None` if it is gone.
-    pub async fn load(self, shelf: &Shelf) -> anyhow::Result<Option<(Entry, Message)>> {
-        Ok(for_a_while(|| shelf.load(self.number)).await?.filter(|(entry, _)| entry.stored == self.stored))
+    pub async fn load(self, store: &EntryStore) -> anyhow::Result<Option<(Entry, Message)>> {
+        Ok(retry(BRIEFLY, || store.load(self.number)).await?.filter(|(entry, _)| entry.stored == self.stored))
     }
 
-    async fn remove(self, shelf: &Shelf) -> anyhow::Result<bool> {
-        let stored = shelf.js.get(&shelf.stream, Lookup::Sequence(self.number)).await?;
-        match stored.filter(|stored| stored.time == self.stored).and_then(|stored| shelf.read(&stored)) {
-            Some(entry) => Ok(shelf.remove(&entry?).await?),
+    async fn remove(self, store: &EntryStore) -> anyhow::Result<bool> {
+        let stored = store.js.get(&store.stream, Lookup::Sequence(self.number)).await?;
+        match stored.filter(|stored| stored.time == self.stored).and_then(|stored| store.read(&stored)) {
+            Some(entry) => Ok(store.remove(&entry?).await?),
             None => Ok(false),
         }
     }

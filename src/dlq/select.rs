@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 
 use tracing::warn;
 
-use super::{Entry, Shelf};
 use crate::config::Scope;
-use crate::jetstream::info::Retention;
-use crate::jetstream::{Lookup, Scan, Walk, for_a_while};
 use crate::message::{Time, subject};
+use crate::nats::info::Retention;
+use crate::nats::{BRIEFLY, Lookup, QueueScan, Scan, retry};
 use crate::policy::Reason;
+use crate::store::{Entry, EntryStore};
 
 /// Entries that cannot be read are named one by one up to here, and then counted.
-const MOST_REPORTED: u64 = 10;
+const MAX_REPORTED: u64 = 10;
 
 /// To start a filtered scan, the server counts every match. A short listing first tries this many without a filter.
-const GLANCE: u64 = 1000;
+const UNFILTERED: u64 = 1000;
 
 /// An entry is selected when it meets every condition that is set.
 #[derive(Clone, Debug, Default)]
@@ -78,7 +78,7 @@ impl std::fmt::Display for Selection {
 
 /// The selected entries, oldest first. Those stored after it was opened are not among them, unless it follows.
 pub struct Entries {
-    shelf: Shelf,
+    store: EntryStore,
     selection: Selection,
     source: Source,
     /// What follows when the source ends.
@@ -90,48 +90,48 @@ pub struct Entries {
 enum Source {
     Numbers(std::collections::btree_set::IntoIter<u64>),
     Scan(Box<Scan>),
-    Walk(Box<Walk>),
+    QueueScan(Box<QueueScan>),
 }
 
 impl Entries {
-    pub async fn open(shelf: &Shelf, selection: &Selection, follow: bool) -> anyhow::Result<Self> {
-        let info = for_a_while(|| shelf.js.stream(&shelf.stream)).await?;
+    pub async fn open(store: &EntryStore, selection: &Selection, follow: bool) -> anyhow::Result<Self> {
+        let info = retry(BRIEFLY, || store.js.stream(&store.stream)).await?;
         let mut rest = None;
         let source = match info {
             None => Source::Numbers(BTreeSet::new().into_iter()),
             Some(_) if !selection.entries.is_empty() => Source::Numbers(selection.entries.clone().into_iter()),
             Some(info) if info.config.retention == Retention::WorkQueue => {
-                let filter = shelf.filter(&selection.scope);
-                Source::Walk(Box::new(Walk::new(&shelf.js, &shelf.stream, filter, info.state.last_seq)))
+                let filter = store.filter(&selection.scope);
+                Source::QueueScan(Box::new(QueueScan::new(&store.js, &store.stream, filter, info.state.last_seq)))
             }
             Some(info) => {
-                let filter = (selection.scope != Scope::default()).then(|| shelf.filter(&selection.scope));
+                let filter = (selection.scope != Scope::default()).then(|| store.filter(&selection.scope));
                 let last = (!follow).then_some(if info.state.messages == 0 { 0 } else { info.state.last_seq });
                 let scan = |filter, first, last| {
-                    Source::Scan(Box::new(Scan::new(&shelf.js, &shelf.stream, filter, first, last)))
+                    Source::Scan(Box::new(Scan::new(&store.js, &store.stream, filter, first, last)))
                 };
                 let first = info.state.first_seq.max(selection.after.saturating_add(1));
-                let glance = first.saturating_add(GLANCE);
-                if filter.is_some() && selection.limit.is_some() && glance < info.state.last_seq {
-                    rest = Some(scan(filter, glance + 1, last));
-                    scan(None, first, Some(glance))
+                let unfiltered_to = first.saturating_add(UNFILTERED);
+                if filter.is_some() && selection.limit.is_some() && unfiltered_to < info.state.last_seq {
+                    rest = Some(scan(filter, unfiltered_to + 1, last));
+                    scan(None, first, Some(unfiltered_to))
                 } else {
                     scan(filter, first, last)
                 }
             }
         };
-        Ok(Self { shelf: shelf.clone(), selection: selection.clone(), source, rest, taken: 0, unreadable: 0 })
+        Ok(Self { store: store.clone(), selection: selection.clone(), source, rest, taken: 0, unreadable: 0 })
     }
 
     pub async fn next(&mut self) -> anyhow::Result<Option<Entry>> {
-        let shelf = &self.shelf;
+        let store = &self.store;
         while self.selection.limit.is_none_or(|limit| self.taken < limit) {
             let stored = match &mut self.source {
                 Source::Scan(scan) => scan.next().await?,
-                Source::Walk(walk) => walk.next().await?,
+                Source::QueueScan(scan) => scan.next().await?,
                 Source::Numbers(numbers) => match numbers.next() {
                     Some(number) => {
-                        match for_a_while(|| shelf.js.get(&shelf.stream, Lookup::Sequence(number))).await? {
+                        match retry(BRIEFLY, || store.js.get(&store.stream, Lookup::Sequence(number))).await? {
                             None => continue,
                             stored => stored,
                         }
@@ -144,27 +144,27 @@ impl Entries {
                 self.source = rest;
                 continue;
             };
-            let mut entry = match shelf.read(&stored) {
+            let mut entry = match store.read(&stored) {
                 Some(Ok(entry)) if self.selection.takes(&entry) => entry,
                 Some(Err(why)) => {
                     self.unreadable += 1;
-                    if self.unreadable <= MOST_REPORTED {
-                        warn!("message {} of {} is left alone: {why}", stored.sequence, shelf.stream);
+                    if self.unreadable <= MAX_REPORTED {
+                        warn!("message {} of {} is left alone: {why}", stored.sequence, store.stream);
                     }
                     continue;
                 }
                 _ => continue,
             };
             if !entry.head.subject_is_whole() {
-                shelf.assemble(&mut entry.head, bytes::Bytes::new()).await?;
+                store.assemble(&mut entry.head, bytes::Bytes::new()).await?;
             }
             if self.selection.subject.as_ref().is_none_or(|pattern| subject::covers(pattern, &entry.head.subject)) {
                 self.taken += 1;
                 return Ok(Some(entry));
             }
         }
-        if self.unreadable > MOST_REPORTED {
-            warn!("in all, {} messages of {} could not be read", std::mem::take(&mut self.unreadable), shelf.stream);
+        if self.unreadable > MAX_REPORTED {
+            warn!("in all, {} messages of {} could not be read", std::mem::take(&mut self.unreadable), store.stream);
         }
         Ok(None)
     }

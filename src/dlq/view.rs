@@ -7,10 +7,10 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::Entry;
 use crate::message::json::{self, Data};
 use crate::message::{Headers, Message, Time};
 use crate::policy::Reason;
+use crate::store::Entry;
 
 /// What `dlq ls` tells.
 #[derive(Serialize)]

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::jetstream::info::{ConsumerInfo, StreamInfo};
 use crate::message::Time;
-use crate::vitals::{Quantiles, Status};
+use crate::nats::info::{ConsumerInfo, StreamInfo};
+use crate::telemetry::{Quantiles, Status};
 
 #[derive(Clone, Default)]
 pub struct Chart {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::jetstream::info::ConsumerConfig;
-use crate::text::{self, shell_word};
+use crate::nats::info::ConsumerConfig;
+use crate::util::text::{self, shell_word};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -101,8 +101,8 @@ impl Treatment {
         let changes = [
             self.ack_wait.map(|wait| ("ack_wait", (wait.as_nanos() as u64).into(), format!("--wait={}", exact(wait)))),
             self.drop_backoff.then(|| ("backoff", Value::Null, "--backoff=none".into())),
-            self.max_ack_pending.map(|most| ("max_ack_pending", most.into(), format!("--max-pending={most}"))),
-            self.max_deliver.map(|most| ("max_deliver", most.into(), format!("--max-deliver={most}"))),
+            self.max_ack_pending.map(|max| ("max_ack_pending", max.into(), format!("--max-pending={max}"))),
+            self.max_deliver.map(|max| ("max_deliver", max.into(), format!("--max-deliver={max}"))),
         ];
         changes.into_iter().flatten().collect()
     }
@@ -118,8 +118,8 @@ impl Treatment {
             self.ack_wait
                 .map(|wait| format!("ack_wait: {} -> {}", text::duration(config.ack_wait), text::duration(wait))),
             self.drop_backoff.then(|| format!("backoff: {:?} (nanoseconds) -> none", config.backoff)),
-            self.max_ack_pending.map(|most| format!("max_ack_pending: {} -> {most}", config.max_ack_pending)),
-            self.max_deliver.map(|most| format!("max_deliver: {} -> {most}", config.max_deliver)),
+            self.max_ack_pending.map(|max| format!("max_ack_pending: {} -> {max}", config.max_ack_pending)),
+            self.max_deliver.map(|max| format!("max_deliver: {} -> {max}", config.max_deliver)),
         ];
         changes.into_iter().flatten().collect()
     }

@@ -7,10 +7,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::chart::{Acks, Chart};
-use crate::jetstream::info::{ConsumerInfo, Retention, StreamInfo};
 use crate::message::subject;
-use crate::text::{number, seconds};
-use crate::vitals::{Quantiles, Status};
+use crate::nats::info::{ConsumerInfo, Retention, StreamInfo};
+use crate::telemetry::{Quantiles, Status};
+use crate::util::text::{number, seconds};
 
 /// Acks within this share of arrivals are keeping up.
 pub const KEEPING_UP: f64 = 0.95;
@@ -116,19 +116,19 @@ impl Measures {
             infos().any(|info| info.num_redelivered > 0) || measures.heard.as_ref().is_some_and(|acks| acks.naks > 0);
         let overtaken =
             |(info, stream): (&ConsumerInfo, &StreamInfo)| info.delivered.stream_seq + 1 < stream.state.first_seq;
-        let most = measures.deliveries.min(passed);
+        let max = measures.deliveries.min(passed);
         let firsts = match &measures.heard {
             Some(acks) if repeats && last.config.ack_policy == "explicit" => {
-                (acks.done as f64 + given_up + held_more).clamp(0.0, most)
+                (acks.done as f64 + given_up + held_more).clamp(0.0, max)
             }
-            _ => most,
+            _ => max,
         };
         // Without gaps, the sequences are exact, where the acks heard may be off at the window's edges.
         let gapless = unfiltered
             && stream.is_none_or(|(before, after)| {
                 before.state.first_seq == after.state.first_seq || after.config.retention != Retention::Limits
             });
-        let firsts = if gapless { most } else { firsts };
+        let firsts = if gapless { max } else { firsts };
         measures.redelivered = if repeats || gapless { measures.deliveries - firsts } else { 0.0 };
         measures.acked = (firsts - held_more - given_up).max(0.0);
         if let Some(acks) = measures.heard.as_ref().filter(|_| last.config.ack_policy == "explicit") {
@@ -206,7 +206,7 @@ fn takes_all(consumer: &ConsumerInfo, stream: Option<&StreamInfo>) -> bool {
 
 /// A limit on each subject replaces old values on purpose. That is no loss, while no other limit is reached.
 pub fn only_replaces(StreamInfo { config, state, .. }: &StreamInfo) -> bool {
-    let near = |used: u64, most: i64| most > 0 && used as f64 > 0.9 * most as f64;
+    let near = |used: u64, max: i64| max > 0 && used as f64 > 0.9 * max as f64;
     config.max_msgs_per_subject > 0
         && config.max_age.is_zero()
         && !near(state.messages, config.max_msgs)

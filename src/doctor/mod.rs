@@ -19,7 +19,7 @@ use chart::Chart;
 pub use finding::{Finding, Severity, Treatment};
 use measure::Measures;
 pub use measure::{Backlog, Rates, Times};
-pub use observe::{Examination, Rounds};
+pub use observe::{Doctor, RecentSamples};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Diagnosis {

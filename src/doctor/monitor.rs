@@ -21,8 +21,8 @@ impl Varz {
             ("the server's file store", "storage", "max_storage"),
             ("the server's memory store", "memory", "max_memory"),
         ];
-        kinds.into_iter().filter_map(|(name, used, most)| {
-            Some((name, self.jetstream["stats"][used].as_u64()?, self.jetstream["config"][most].as_u64()?))
+        kinds.into_iter().filter_map(|(name, used, max)| {
+            Some((name, self.jetstream["stats"][used].as_u64()?, self.jetstream["config"][max].as_u64()?))
         })
     }
 }
@@ -30,7 +30,7 @@ impl Varz {
 pub async fn read(url: &Url) -> anyhow::Result<Varz> {
     let authority = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80));
     let path = format!("{}/varz", url.path().trim_end_matches('/').trim_end_matches("/varz"));
-    let varz = crate::web::get(&authority, &path).await.and_then(|(status, body)| {
+    let varz = crate::util::http::get(&authority, &path).await.and_then(|(status, body)| {
         ensure!(status.is_success(), "status {status}");
         serde_json::from_slice(&body).context("the answer is not a NATS server's")
     });

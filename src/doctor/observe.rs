@@ -14,11 +14,11 @@ use super::tap::Tap;
 use super::ward::Ward;
 use super::{Diagnosis, diagnose, monitor};
 use crate::config::{Namespace, Scope};
-use crate::jetstream::info::{AccountInfo, limit};
-use crate::jetstream::{Error, JetStream, Notice};
 use crate::message::{Time, subject};
-use crate::text;
-use crate::vitals::{Role, Status, service};
+use crate::nats::info::{AccountInfo, limit};
+use crate::nats::{ConsumerEvent, Error, JetStream};
+use crate::telemetry::{Role, Status, service};
+use crate::util::text;
 
 /// Samples after the first. Many consumers get fewer, to spare the server.
 const ROUNDS: u32 = 12;
@@ -26,7 +26,7 @@ const FEW_ROUNDS: u32 = 6;
 const MANY_CONSUMERS: usize = 200;
 const STREAMS_AT_ONCE: usize = 16;
 
-pub struct Examination<'a> {
+pub struct Doctor<'a> {
     pub js: &'a JetStream,
     pub namespace: &'a Namespace,
     pub scope: &'a Scope,
@@ -34,19 +34,19 @@ pub struct Examination<'a> {
     pub monitor: Option<&'a Url>,
 }
 
-/// The samples that [`Examination::glance`] keeps between calls.
-pub struct Rounds {
+/// The samples that [`Doctor::diagnose_recent`] keeps between calls.
+pub struct RecentSamples {
     start: Instant,
     wards: BTreeMap<String, Ward>,
 }
 
-impl Default for Rounds {
+impl Default for RecentSamples {
     fn default() -> Self {
         Self { start: Instant::now(), wards: BTreeMap::new() }
     }
 }
 
-impl Examination<'_> {
+impl Doctor<'_> {
     /// Takes the whole window. The worst consumer comes first.
     pub async fn run(&self) -> anyhow::Result<Vec<Diagnosis>> {
         let (client, mut skipped) = (&self.js.client, Vec::new());
@@ -92,7 +92,11 @@ impl Examination<'_> {
 
     /// Takes one more sample, and diagnoses from the latest few. It is light enough to repeat for ever,
     /// because it does not listen to acks, and for that reason it is less sure than [`Self::run`].
-    pub async fn glance(&self, rounds: &mut Rounds, sidecars: &[Status]) -> anyhow::Result<Vec<Diagnosis>> {
+    pub async fn diagnose_recent(
+        &self,
+        rounds: &mut RecentSamples,
+        sidecars: &[Status],
+    ) -> anyhow::Result<Vec<Diagnosis>> {
         let mut known = std::mem::replace(&mut rounds.wards, self.admit().await?);
         let since = rounds.start.elapsed().saturating_sub(self.window).as_secs_f64();
         for (name, ward) in &mut rounds.wards {
@@ -198,7 +202,7 @@ impl Examination<'_> {
         ];
         Ok(Server {
             latency: latencies.get(latencies.len() / 2).copied().unwrap_or_default(),
-            storage: limits.into_iter().filter_map(|(name, used, most)| Some((name, used, limit(most)?))).collect(),
+            storage: limits.into_iter().filter_map(|(name, used, max)| Some((name, used, limit(max)?))).collect(),
             load: None,
         })
     }
@@ -220,8 +224,11 @@ impl Examination<'_> {
     /// The subjects of streams, other than redrive's, that capture max-deliveries advisories.
     async fn other_capture(&self) -> Vec<String> {
         let mut subjects = Vec::new();
-        for stream in
-            self.js.stream_names(Some(&Notice::MaxDeliveries.subject(&Scope::default()))).await.unwrap_or_default()
+        for stream in self
+            .js
+            .stream_names(Some(&ConsumerEvent::MaxDeliveries.subject(&Scope::default())))
+            .await
+            .unwrap_or_default()
         {
             if !self.namespace.owns(&stream)
                 && let Ok(Some(info)) = self.js.stream(&stream).await
@@ -237,7 +244,7 @@ impl Examination<'_> {
 fn attend(chart: &mut Chart, before: &[Status], sidecars: &[Status], watchers: &[Status], theirs: &[String]) {
     let covers = |status: &&Status| status.scope().includes(&chart.stream, &chart.consumer);
     let own: Vec<Status> = sidecars.iter().filter(covers).cloned().collect();
-    let advisory = Notice::MaxDeliveries.subject(&Scope::one(&chart.stream, &chart.consumer));
+    let advisory = ConsumerEvent::MaxDeliveries.subject(&Scope::one(&chart.stream, &chart.consumer));
     chart.captured = Some(
         !own.is_empty()
             || watchers.iter().any(|watcher| covers(&watcher))

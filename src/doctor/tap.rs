@@ -12,10 +12,10 @@ use serde::Deserialize;
 
 use super::chart::{Acks, Chart};
 use crate::config::Scope;
-use crate::jetstream::wire::{Client, Subscription};
-use crate::jetstream::{Error, Notice, parse_ack_subject};
 use crate::message::{Message, Time};
-use crate::vitals::Histogram;
+use crate::nats::wire::{Client, Subscription};
+use crate::nats::{ConsumerEvent, Error, parse_ack_subject};
+use crate::telemetry::Histogram;
 
 /// Acknowledged messages that are remembered, in each of two generations.
 const REMEMBERED: usize = 200_000;
@@ -49,8 +49,8 @@ impl Tap {
         let subjects = [
             format!("$JS.ACK.{names}.*.*.*.*.*"),
             format!("$JS.ACK.*.*.{names}.*.*.*.*.>"),
-            Notice::MaxDeliveries.subject(scope),
-            Notice::AckSample.subject(scope),
+            ConsumerEvent::MaxDeliveries.subject(scope),
+            ConsumerEvent::AckSample.subject(scope),
         ];
         let heard =
             Arc::new(Mutex::new(Heard { start, consumers: FxHashMap::default(), acknowledged: Default::default() }));
@@ -95,9 +95,9 @@ impl Heard {
         let start = self.start;
         if let Some((names, numbers)) = parse_ack_subject(&message.subject) {
             self.answer(names, numbers, &message.body);
-        } else if let Some(names) = message.subject.strip_prefix(Notice::MaxDeliveries.prefix().as_bytes()) {
+        } else if let Some(names) = message.subject.strip_prefix(ConsumerEvent::MaxDeliveries.prefix().as_bytes()) {
             Self::consumer(&mut self.consumers, names, start).exhausted += 1;
-        } else if let Some(names) = message.subject.strip_prefix(Notice::AckSample.prefix().as_bytes())
+        } else if let Some(names) = message.subject.strip_prefix(ConsumerEvent::AckSample.prefix().as_bytes())
             && let Ok(Sample { ack_time }) = serde_json::from_slice(&message.body)
         {
             // All are recorded as at the start, so that none is forgotten in a long window.

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Diagnosis;
 use super::measure::KEEPING_UP;
-use crate::text::number;
+use crate::util::text::number;
 
 /// Arrivals below this share of the earlier ones are a dip in traffic.
 const DIP: f64 = 0.8;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use crate::config::Scope;
-use crate::jetstream::info::{ConsumerInfo, StreamInfo};
-use crate::jetstream::{Error, JetStream};
+use crate::nats::info::{ConsumerInfo, StreamInfo};
+use crate::nats::{Error, JetStream};
 
 #[derive(Default)]
 pub struct Ward {
@@ -21,7 +21,7 @@ impl Ward {
     pub async fn visit(&mut self, js: &JetStream, scope: &Scope, stream: &str, start: Instant) -> Result<(), Error> {
         let at = start.elapsed().as_secs_f64();
         let (info, listed) = tokio::join!(js.stream(stream), js.consumers(stream));
-        self.silent = info.as_ref().is_err_and(Error::is_passing);
+        self.silent = info.as_ref().is_err_and(Error::is_transient);
         match info {
             Ok(info) => self.samples.extend(info.map(|info| (at, info))),
             Err(error) => {
@@ -51,7 +51,7 @@ impl Ward {
             *silent = false;
         }
         // One that was not listed is either deleted or without a leader. The names tell which.
-        if js.client.server().cluster.is_none() && !self.silent {
+        if !js.capabilities().clustered && !self.silent {
             self.consumers.retain(|_, (_, silent)| !*silent);
         } else if let Ok(names) = js.consumer_names(stream).await {
             let mut known = std::mem::take(&mut self.consumers);
@@ -64,7 +64,7 @@ impl Ward {
     /// Tells whether this is news.
     pub fn skip(&mut self, check: &str, error: &Error) -> bool {
         let note = format!("{check}: {error}");
-        let news = !error.is_passing() && !self.skipped.contains(&note);
+        let news = !error.is_transient() && !self.skipped.contains(&note);
         self.skipped.extend(news.then_some(note));
         news
     }

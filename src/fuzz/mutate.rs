@@ -18,8 +18,8 @@ const TOKENS: &[&str] = &[
 
 pub fn once(random: &mut Rng, input: &mut Vec<u8>, other: &[u8], words: &[&str]) {
     let span = |random: &mut Rng, length: usize| {
-        let (start, most) = (random.usize(..=length), 1 << random.u8(..8));
-        start..length.min(start + random.usize(..=most))
+        let (start, max) = (random.usize(..=length), 1 << random.u8(..8));
+        start..length.min(start + random.usize(..=max))
     };
     let pick = |random: &mut Rng, list: &[&str]| random.choice(list).map_or(Vec::new(), |word| word.as_bytes().into());
     let here = span(random, input.len());

@@ -22,7 +22,7 @@ fn a_time_reads_back_as_it_is_shown() {
         let Ok(time) = Time::parse_loosely(&String::from_utf8_lossy(text)) else { return false };
         assert_eq!(time.to_string().parse::<Time>().unwrap(), time);
         assert!(time.since(time.whole_seconds()).as_secs() == 0);
-        crate::text::duration(Time::now().since(time));
+        crate::util::text::duration(Time::now().since(time));
         true
     });
 }

@@ -45,12 +45,12 @@ pub fn text(bytes: &[u8]) -> String {
 /// A body for people, as lines: JSON indented, other text as it is, and binary as hex.
 pub fn readable_lines(bytes: &[u8]) -> Vec<String> {
     // More hex than this tells a reader nothing.
-    const MOST_HEX: usize = 4096;
+    const MAX_HEX: usize = 4096;
     match readable(bytes) {
         Some(text) => text.lines().map(str::to_owned).collect(),
         None => {
-            let rest = (bytes.len() > MOST_HEX).then(|| format!("… and {} more bytes", bytes.len() - MOST_HEX));
-            crate::text::hex_dump(&bytes[..bytes.len().min(MOST_HEX)]).chain(rest).collect()
+            let rest = (bytes.len() > MAX_HEX).then(|| format!("… and {} more bytes", bytes.len() - MAX_HEX));
+            crate::util::text::hex_dump(&bytes[..bytes.len().min(MAX_HEX)]).chain(rest).collect()
         }
     }
 }

@@ -41,7 +41,7 @@ pub struct Arrival {
 
 /// What this process has seen of a message.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Past {
+pub struct AttemptHistory {
     /// Added to the server's delivery count to give the attempt.
     pub correction: i64,
     pub has_failed: bool,
@@ -56,23 +56,23 @@ pub struct Past {
     pub reprieves: u32,
 }
 
-impl Past {
+impl AttemptHistory {
     pub fn attempt(&self, arrival: &Arrival) -> u32 {
-        let most = arrival.max_attempts.unwrap_or(u32::MAX).max(1);
-        (i64::from(arrival.deliveries) + self.correction).clamp(1, most.into()) as u32
+        let max = arrival.max_attempts.unwrap_or(u32::MAX).max(1);
+        (i64::from(arrival.deliveries) + self.correction).clamp(1, max.into()) as u32
     }
 }
 
 /// The pasts of messages that went back to the server, the oldest forgotten first.
 #[derive(Debug, Default)]
-pub struct Ledger {
-    pasts: FxHashMap<Key, (u64, Past)>,
+pub struct AttemptCounts {
+    pasts: FxHashMap<Key, (u64, AttemptHistory)>,
     order: VecDeque<(u64, Key)>,
     written: u64,
 }
 
-impl Ledger {
-    pub fn remember(&mut self, key: Key, past: Past) {
+impl AttemptCounts {
+    pub fn remember(&mut self, key: Key, past: AttemptHistory) {
         self.written += 1;
         self.pasts.insert(key, (self.written, past));
         self.order.push_back((self.written, key));
@@ -84,7 +84,7 @@ impl Ledger {
         }
     }
 
-    pub fn recall(&mut self, key: Key) -> Past {
+    pub fn recall(&mut self, key: Key) -> AttemptHistory {
         self.pasts.remove(&key).map(|(_, past)| past).unwrap_or_default()
     }
 }
@@ -114,9 +114,9 @@ mod tests {
     #[test]
     fn the_ledger_stays_bounded_and_keeps_the_newest() {
         let key = |sequence| Key { lane: false, sequence, time: 0 };
-        let mut ledger = Ledger::default();
+        let mut ledger = AttemptCounts::default();
         for sequence in 0..3 * REMEMBERED as u64 {
-            ledger.remember(key(sequence), Past { has_failed: true, ..Past::default() });
+            ledger.remember(key(sequence), AttemptHistory { has_failed: true, ..AttemptHistory::default() });
         }
         assert_eq!(ledger.pasts.len(), REMEMBERED);
         assert!(!ledger.recall(key(0)).has_failed && ledger.recall(key(3 * REMEMBERED as u64 - 1)).has_failed);

@@ -8,7 +8,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::pace::Pace;
+use super::learned_rate::LearnedRate;
 
 const START: usize = 4;
 /// With a quick handler the limit would be at its most before the first refusal, and all of it be refused.
@@ -27,7 +27,7 @@ pub struct Sent {
 
 #[derive(Debug)]
 pub struct Limit {
-    most: usize,
+    max: usize,
     slow: Duration,
     began: Instant,
     current: usize,
@@ -40,14 +40,14 @@ pub struct Limit {
     proven: (usize, usize),
     /// When a request last succeeded that had taken over half the timeout.
     last_slow: Option<Instant>,
-    pub pace: Pace,
+    pub pace: LearnedRate,
 }
 
 impl Limit {
-    pub fn new(now: Instant, most: usize, timeout: Duration) -> Self {
-        let current = most.min(START);
+    pub fn new(now: Instant, max: usize, timeout: Duration) -> Self {
+        let current = max.min(START);
         Self {
-            most,
+            max,
             slow: timeout / 2,
             began: now,
             current,
@@ -56,7 +56,7 @@ impl Limit {
             earned: 0,
             proven: (0, 0),
             last_slow: None,
-            pace: Pace::new(now),
+            pace: LearnedRate::new(now),
         }
     }
 
@@ -71,7 +71,7 @@ impl Limit {
 
     /// After an outage, what was learned during it says nothing of the app.
     pub fn restart(&mut self, now: Instant) {
-        *self = Self { cut: Some((now, 0)), last_slow: self.last_slow, ..Self::new(now, self.most, self.slow * 2) };
+        *self = Self { cut: Some((now, 0)), last_slow: self.last_slow, ..Self::new(now, self.max, self.slow * 2) };
     }
 
     pub fn accepted(&mut self, now: Instant, sent: Sent) {
@@ -98,7 +98,7 @@ impl Limit {
         };
         if self.earned >= price {
             self.earned = 0;
-            self.current = self.most.min(self.current + 1);
+            self.current = self.max.min(self.current + 1);
         }
     }
 

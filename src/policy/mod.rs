@@ -4,14 +4,14 @@
 //! to send, actions to take and its next deadline. So an hour's outage can be
 //! tested in a moment.
 
-mod ahead;
 mod answer;
 mod attempts;
 mod dispatcher;
 mod health;
+mod learned_rate;
 mod limit;
 mod meter;
-mod pace;
+mod prefetch;
 mod rate;
 mod refusals;
 #[cfg(test)]

@@ -2,23 +2,33 @@
 
 use futures_util::future::join_all;
 
-use crate::dlq::lane::{Lane, Outcome, Service};
-use crate::dlq::{Kind, Pick, Plan, Record, Shelf};
-use crate::jetstream::for_a_while;
+use crate::dlq::{Plan, PlannedEntry};
+use crate::nats::{BRIEFLY, retry};
 use crate::policy::State;
+use crate::store::replay_queue::{ReplayOutcome, ReplayQueue, Sidecars};
+use crate::store::{Dlq, EntryKind, Record, ReplayStream};
 
-/// Returns the planned entries of the lanes, except those that a working sidecar has in hand.
+/// Returns the planned entries of the replay queues, except those that a working sidecar has in hand.
 /// `returned` is told how many.
-pub async fn cancel(dlq: &Shelf, lanes: &Shelf, plan: &Plan, mut returned: impl FnMut(u64)) -> anyhow::Result<()> {
+pub async fn cancel(
+    dlq: &Dlq,
+    replays: &ReplayStream,
+    plan: &Plan,
+    mut returned: impl FnMut(u64),
+) -> anyhow::Result<()> {
     for (place, (scope, _)) in plan.consumers.iter().enumerate() {
-        let lane = Lane { shelf: lanes.clone(), scope: scope.clone() };
-        let served = for_a_while(|| lane.service()).await? == Service::Served(State::Healthy);
-        let picks: Vec<Pick> = plan.picks.iter().filter(|pick| pick.consumer as usize == place).copied().collect();
+        let queue = ReplayQueue { store: replays.clone(), scope: scope.clone() };
+        let served = retry(BRIEFLY, || queue.sidecars()).await? == Sidecars::Running(State::Healthy);
+        let entries: Vec<PlannedEntry> =
+            plan.entries.iter().filter(|planned| planned.consumer as usize == place).copied().collect();
         // Sidecars take from the front, so starting at the back meets them only once.
-        for picks in picks.rchunks(plan.at_once()) {
-            let consumer = for_a_while(|| lane.consumer()).await?.filter(|_| served);
+        for entries in entries.rchunks(plan.at_once()) {
+            let consumer = retry(BRIEFLY, || queue.consumer()).await?.filter(|_| served);
             let in_hand = consumer.map_or(0, |consumer| consumer.delivered.stream_seq);
-            let moves = picks.iter().filter(|pick| pick.number > in_hand).map(|pick| give_back(dlq, &lane, *pick));
+            let moves = entries
+                .iter()
+                .filter(|planned| planned.number > in_hand)
+                .map(|planned| return_to_dlq(dlq, &queue, *planned));
             // One that fails must not cut the others short.
             let moved = join_all(moves).await;
             returned(moved.iter().filter(|moved| matches!(moved, Ok(true))).count() as u64);
@@ -28,25 +38,25 @@ pub async fn cancel(dlq: &Shelf, lanes: &Shelf, plan: &Plan, mut returned: impl 
     Ok(())
 }
 
-async fn give_back(dlq: &Shelf, lane: &Lane, pick: Pick) -> anyhow::Result<bool> {
-    let lanes = &lane.shelf;
-    let Some((entry, message)) = pick.load(lanes).await? else { return Ok(false) };
-    let record = Record { kind: Kind::Dead, ..entry.head.record.clone() };
-    let originals = for_a_while(|| dlq.find_all(&record)).await?;
+async fn return_to_dlq(dlq: &Dlq, queue: &ReplayQueue, planned: PlannedEntry) -> anyhow::Result<bool> {
+    let replays = &queue.store;
+    let Some((entry, message)) = planned.load(replays).await? else { return Ok(false) };
+    let record = Record { kind: EntryKind::Dead, ..entry.head.record.clone() };
+    let originals = retry(BRIEFLY, || dlq.find_all(&record)).await?;
     if originals.is_empty() {
-        for_a_while(|| dlq.put(&record, &message)).await?;
-    } else if entry.head.record.kind != Kind::Edited {
+        retry(BRIEFLY, || dlq.put(&record, &message)).await?;
+    } else if entry.head.record.kind != EntryKind::Edited {
         // The command that queued it may be about to delete the original, so it cannot be relied on.
         dlq.put_unless(&record, &message, None, |_| false).await?;
         for original in &originals {
-            for_a_while(|| dlq.remove(original)).await?;
+            retry(BRIEFLY, || dlq.remove(original)).await?;
         }
     }
-    if for_a_while(|| lanes.remove(&entry)).await? {
-        lane.tell(&Outcome {
-            replay: Outcome::name(&record),
+    if retry(BRIEFLY, || replays.remove(&entry)).await? {
+        queue.publish_outcome(&ReplayOutcome {
+            replay: ReplayOutcome::name(&record),
             failure: None,
-            cancelled: Some((pick.number, pick.stored)),
+            cancelled: Some((planned.number, planned.stored)),
         });
         return Ok(true);
     }

@@ -1,11 +1,11 @@
 //! Sends dead letters again, and finds out what became of them.
 //!
 //! An entry is deleted only after its copy is confirmed, so a kill at any step leaves the message
-//! in the DLQ, in the lane, or in both. Only a window of entries is under way at a time, and it
+//! in the DLQ, in the replay queue, or in both. Only a window of entries is under way at a time, and it
 //! starts small, so that a replay that fails or is stopped has moved little.
 
 mod cancel;
-mod queue;
+mod enqueue;
 pub mod republish;
 mod totals;
 
@@ -18,27 +18,28 @@ use futures_util::stream::{FuturesOrdered, FuturesUnordered};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
 use crate::config::Scope;
-use crate::dlq::lane::{Lane, Service};
-use crate::dlq::{Entry, Plan, Shelf};
-use crate::jetstream::for_a_while;
+use crate::dlq::Plan;
 use crate::message::Message;
+use crate::nats::{BRIEFLY, retry};
 use crate::policy::{Rate, State};
+use crate::store::replay_queue::{ReplayQueue, Sidecars};
+use crate::store::{Dlq, Entry, ReplayStream};
 pub use cancel::cancel;
-use queue::Queue;
+use enqueue::Enqueuer;
 use republish::Publisher;
-use totals::Fate;
-pub use totals::{Halt, Totals};
+use totals::ReplayResult;
+pub use totals::{StopReason, Totals};
 
 const FIRST_WINDOW: usize = 16;
 const WINDOW: usize = 1024;
-const ROLL_CALL_EVERY: Duration = Duration::from_secs(1);
+const CHECK_SIDECARS_EVERY: Duration = Duration::from_secs(1);
 /// A sidecar may be away this long, as in a restart, before the replay stops waiting.
 const ABSENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Destination {
     #[default]
-    Lane,
+    ReplayQueue,
     OriginalSubject,
     Subject(String),
 }
@@ -55,7 +56,7 @@ pub struct Options {
 }
 
 enum Route {
-    Lane(Queue),
+    ReplayQueue(Enqueuer),
     Subject(Publisher),
 }
 
@@ -63,10 +64,10 @@ pub struct Replay {
     pub plan: Plan,
     /// Consumers of the plan whose entries stay, because no sidecar would deliver them.
     pub unserved: Vec<Scope>,
-    /// Consumers whose entries will wait in the lane until a sidecar is back.
+    /// Consumers whose entries will wait in the replay queue until a sidecar is back.
     pub stopped: Vec<Scope>,
-    dlq: Shelf,
-    served: Vec<Lane>,
+    dlq: Dlq,
+    served: Vec<ReplayQueue>,
     route: Route,
     options: Options,
     /// Set when nobody waits for outcomes any more.
@@ -75,19 +76,19 @@ pub struct Replay {
 
 impl Replay {
     /// Looks at where the entries would go. Nothing moves yet.
-    pub async fn prepare(dlq: &Shelf, lanes: &Shelf, plan: Plan, options: Options) -> anyhow::Result<Self> {
+    pub async fn prepare(dlq: &Dlq, replays: &ReplayStream, plan: Plan, options: Options) -> anyhow::Result<Self> {
         let route = match &options.destination {
-            Destination::Lane => Route::Lane(Queue::new(dlq, lanes)),
+            Destination::ReplayQueue => Route::ReplayQueue(Enqueuer::new(dlq, replays)),
             Destination::OriginalSubject => Route::Subject(Publisher::new(dlq, None).await?),
             Destination::Subject(subject) => Route::Subject(Publisher::new(dlq, Some(subject)).await?),
         };
         let (mut served, mut stopped, mut unserved) = (Vec::new(), Vec::new(), Vec::new());
-        for (scope, _) in plan.consumers.iter().filter(|_| options.destination == Destination::Lane) {
-            let lane = Lane { shelf: lanes.clone(), scope: scope.clone() };
-            match for_a_while(|| lane.service()).await? {
-                Service::Served(_) => served.push(lane),
-                Service::Stopped if options.no_wait => stopped.push(lane.scope),
-                Service::Stopped | Service::Never => unserved.push(lane.scope),
+        for (scope, _) in plan.consumers.iter().filter(|_| options.destination == Destination::ReplayQueue) {
+            let queue = ReplayQueue { store: replays.clone(), scope: scope.clone() };
+            match retry(BRIEFLY, || queue.sidecars()).await? {
+                Sidecars::Running(_) => served.push(queue),
+                Sidecars::Stopped if options.no_wait => stopped.push(queue.scope),
+                Sidecars::Stopped | Sidecars::Never => unserved.push(queue.scope),
             }
         }
         let leaving = watch::Sender::new(options.no_wait);
@@ -98,20 +99,20 @@ impl Replay {
     pub async fn run(&self, stop: impl Future<Output = ()>, mut report: impl FnMut(&Totals)) -> Totals {
         let mut totals = Totals::new(self.plan.len());
         let moves: Vec<bool> = self.plan.consumers.iter().map(|(scope, _)| !self.unserved.contains(scope)).collect();
-        let picks = &self.plan.picks;
-        let mut places = (0..picks.len()).filter(|place| moves[picks[*place].consumer as usize]).peekable();
+        let entries = &self.plan.entries;
+        let mut places = (0..entries.len()).filter(|place| moves[entries[*place].consumer as usize]).peekable();
         let mut rate = self.options.rate.and_then(|gap| Rate::new(Instant::now(), gap));
         let memory = Semaphore::new(self.plan.at_once());
         // Loads are taken in order, so that the messages are sent in the order in which they died.
         let (mut loading, mut moving) = (FuturesOrdered::new(), FuturesUnordered::new());
-        let (mut stop, mut roll_call) = (pin!(stop), Box::pin(self.roll_call()));
+        let (mut stop, mut check_sidecars) = (pin!(stop), Box::pin(self.check_sidecars()));
         let mut all_present = Instant::now();
         loop {
             let window = WINDOW.min(FIRST_WINDOW + totals.earned(self.options.keep_going));
             let mut wake = None;
-            while totals.halt.is_none()
+            while totals.stop_reason.is_none()
                 && loading.len() + moving.len() < window
-                && let Some(pick) = places.peek().map(|place| picks[*place])
+                && let Some(planned) = places.peek().map(|place| entries[*place])
             {
                 wake = rate.as_mut().and_then(|rate| rate.take(Instant::now()).err());
                 if wake.is_some() {
@@ -119,37 +120,37 @@ impl Replay {
                 }
                 places.next();
                 let memory = &memory;
-                loading.push_back(async move { (memory.acquire().await.ok(), pick.load(&self.dlq).await) });
+                loading.push_back(async move { (memory.acquire().await.ok(), planned.load(&self.dlq).await) });
             }
             if loading.is_empty() && moving.is_empty() && wake.is_none() {
                 return totals;
             }
             tokio::select! {
                 biased;
-                () = &mut stop, if totals.halt != Some(Halt::Interrupted) => {
-                    totals.halt = Some(Halt::Interrupted);
+                () = &mut stop, if totals.stop_reason != Some(StopReason::Interrupted) => {
+                    totals.stop_reason = Some(StopReason::Interrupted);
                     self.leaving.send_replace(true);
                 }
-                worst = &mut roll_call => {
-                    roll_call.set(self.roll_call());
+                worst = &mut check_sidecars => {
+                    check_sidecars.set(self.check_sidecars());
                     totals.waiting_on = worst;
                     match &totals.waiting_on {
                         Some((scope, None)) if all_present.elapsed() > ABSENCE => {
-                            totals.halt.get_or_insert(Halt::NoSidecar(scope.clone()));
+                            totals.stop_reason.get_or_insert(StopReason::NoSidecar(scope.clone()));
                             self.leaving.send_replace(true);
                         }
                         Some((_, None)) => {}
                         _ => all_present = Instant::now(),
                     }
                 }
-                Some(fate) = moving.next() => totals.add(fate, self.options.keep_going),
+                Some(result) = moving.next() => totals.add(result, self.options.keep_going),
                 Some((permit, loaded)) = loading.next() => match loaded {
-                    _ if totals.halt.is_some() => {}
+                    _ if totals.stop_reason.is_some() => {}
                     Ok(Some((entry, message))) => moving.push(self.send(entry, message, permit)),
-                    Ok(None) => totals.add(Ok(Fate::Skipped), true),
+                    Ok(None) => totals.add(Ok(ReplayResult::Skipped), true),
                     Err(error) => totals.add(Err(error), true),
                 },
-                () = crate::sleep_until(wake) => {}
+                () = crate::util::sleep_until(wake) => {}
             }
             report(&totals);
         }
@@ -160,35 +161,35 @@ impl Replay {
         entry: Entry,
         mut message: Message,
         permit: Option<SemaphorePermit<'_>>,
-    ) -> anyhow::Result<Fate> {
+    ) -> anyhow::Result<ReplayResult> {
         if entry.head.record.missing.is_some() {
-            return Ok(Fate::Missing);
+            return Ok(ReplayResult::Missing);
         }
         if let Some(data) = &self.options.data {
             message.body = data.clone();
         }
-        let queue = match &self.route {
+        let enqueuer = match &self.route {
             Route::Subject(publisher) => return publisher.publish(&entry, &message).await,
-            Route::Lane(queue) => queue,
+            Route::ReplayQueue(enqueuer) => enqueuer,
         };
-        let queued = queue.put(&entry, &message, self.options.data.is_some()).await?;
+        let queued = enqueuer.put(&entry, &message, self.options.data.is_some()).await?;
         drop((message, entry, permit));
         Ok(match queued {
-            None => Fate::Skipped,
-            Some(_) if self.options.no_wait => Fate::Queued,
+            None => ReplayResult::Skipped,
+            Some(_) if self.options.no_wait => ReplayResult::Queued,
             Some(queued) => queued.outcome(self.leaving.subscribe()).await,
         })
     }
 
-    /// After a pause, the lane that is worst off: its sidecars' state, or `None` if it has none.
-    async fn roll_call(&self) -> Option<(Scope, Option<State>)> {
-        tokio::time::sleep(ROLL_CALL_EVERY).await;
+    /// After a pause, the replay queue that is worst off: its sidecars' state, or `None` if it has none.
+    async fn check_sidecars(&self) -> Option<(Scope, Option<State>)> {
+        tokio::time::sleep(CHECK_SIDECARS_EVERY).await;
         let mut worst = None;
-        for lane in self.served.iter().filter(|_| !self.options.no_wait) {
-            match lane.service().await {
-                Ok(Service::Served(State::Healthy)) => {}
-                Ok(Service::Served(state)) => worst = Some((lane.scope.clone(), Some(state))),
-                _ => return Some((lane.scope.clone(), None)),
+        for queue in self.served.iter().filter(|_| !self.options.no_wait) {
+            match queue.sidecars().await {
+                Ok(Sidecars::Running(State::Healthy)) => {}
+                Ok(Sidecars::Running(state)) => worst = Some((queue.scope.clone(), Some(state))),
+                _ => return Some((queue.scope.clone(), None)),
             }
         }
         worst

@@ -1,4 +1,4 @@
-//! Replay without a lane: publishing on the original subject, or on another.
+//! Replay without a replay queue: publishing on the original subject, or on another.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -6,17 +6,17 @@ use anyhow::{bail, ensure};
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use super::Fate;
-use crate::dlq::{Entry, Shelf};
-use crate::jetstream::info::{Retention, StreamConfig};
-use crate::jetstream::{Error, JetStream, Lookup, for_a_while};
+use super::totals::ReplayResult;
 use crate::message::{Headers, Message, json, subject};
+use crate::nats::info::{Retention, StreamConfig};
+use crate::nats::{BRIEFLY, Error, JetStream, Lookup, retry};
+use crate::store::{Dlq, Entry};
 
 /// Past this many different subjects, every consumer of their streams is named.
-const MOST_SUBJECTS: usize = 10_000;
+const MAX_SUBJECTS: usize = 10_000;
 
 pub struct Publisher {
-    dlq: Shelf,
+    dlq: Dlq,
     streams: Vec<StreamConfig>,
     /// For each stream with interest retention, the subjects that its consumers take.
     interest: HashMap<String, Vec<String>>,
@@ -24,12 +24,12 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub async fn new(dlq: &Shelf, to: Option<&str>) -> anyhow::Result<Self> {
+    pub async fn new(dlq: &Dlq, to: Option<&str>) -> anyhow::Result<Self> {
         let streams: Vec<StreamConfig> =
-            for_a_while(|| dlq.js.streams(None)).await?.into_iter().map(|info| info.config).collect();
+            retry(BRIEFLY, || dlq.js.streams(None)).await?.into_iter().map(|info| info.config).collect();
         let mut interest = HashMap::new();
         for stream in streams.iter().filter(|stream| stream.retention == Retention::Interest) {
-            let consumers = for_a_while(|| dlq.js.consumers(&stream.name)).await?;
+            let consumers = retry(BRIEFLY, || dlq.js.consumers(&stream.name)).await?;
             let filters = consumers.iter().flat_map(|consumer| consumer.config.filters()).map(str::to_owned);
             interest.insert(stream.name.clone(), filters.collect());
         }
@@ -61,10 +61,10 @@ impl Publisher {
         }
     }
 
-    pub(super) async fn publish(&self, entry: &Entry, message: &Message) -> anyhow::Result<Fate> {
+    pub(super) async fn publish(&self, entry: &Entry, message: &Message) -> anyhow::Result<ReplayResult> {
         let subject = self.to.as_ref().unwrap_or(&message.subject);
         if let Err(why) = self.check(subject) {
-            return Ok(Fate::Failed(why.to_string()));
+            return Ok(ReplayResult::Failed(why.to_string()));
         }
         // The id is new to the stream, but the same for a second try or a second operator.
         let digest = Sha256::new().chain_update(subject).chain_update(&message.body).finalize();
@@ -77,13 +77,13 @@ impl Publisher {
             digest[2],
             digest[3]
         );
-        match for_a_while(|| self.store(subject, message, &id)).await {
+        match retry(BRIEFLY, || self.store(subject, message, &id)).await {
             Ok(first) => {
-                let removed = for_a_while(|| self.dlq.remove(entry)).await?;
-                Ok(if first || removed { Fate::Processed } else { Fate::Skipped })
+                let removed = retry(BRIEFLY, || self.dlq.remove(entry)).await?;
+                Ok(if first || removed { ReplayResult::Processed } else { ReplayResult::Skipped })
             }
             Err(error @ (Error::Api(_) | Error::TooLarge { .. })) => {
-                Ok(Fate::Failed(format!("the stream refused it: {error}")))
+                Ok(ReplayResult::Failed(format!("the stream refused it: {error}")))
             }
             Err(error) => Err(error.into()),
         }
@@ -92,7 +92,7 @@ impl Publisher {
     /// Tells whether this was the first copy.
     async fn store(&self, subject: &[u8], message: &Message, id: &str) -> Result<bool, Error> {
         let js = &self.dlq.js;
-        match js.publish(subject, &disarmed(&message.headers, Some(id)), &message.body).await {
+        match js.publish(subject, &without_control_headers(&message.headers, Some(id)), &message.body).await {
             Ok(receipt) if !receipt.duplicate => return Ok(true),
             // Some servers also remember the id of a write that they refused.
             Ok(receipt) if receipt.seq > 0 => {
@@ -105,12 +105,12 @@ impl Publisher {
             Err(error) if error.is_duplicate_in_progress() => {}
             Err(error) => return Err(error),
         }
-        js.publish(subject, &disarmed(&message.headers, None), &message.body).await.map(|_| true)
+        js.publish(subject, &without_control_headers(&message.headers, None), &message.body).await.map(|_| true)
     }
 }
 
 /// The headers, with none left that a server would act on. Before 2.11 it finds `Nats-` anywhere in the block.
-fn disarmed(headers: &Headers, id: Option<&str>) -> Headers {
+fn without_control_headers(headers: &Headers, id: Option<&str>) -> Headers {
     let replace = |bytes: &[u8], with: u8| {
         let mut bytes = bytes.to_vec();
         let found: Vec<usize> = memchr::memmem::find_iter(&bytes.to_ascii_lowercase(), b"nats-").collect();
@@ -136,7 +136,7 @@ pub struct Audience {
 
 impl Audience {
     pub fn add(&mut self, subject: &Bytes, stream: &str) {
-        if self.subjects.len() < MOST_SUBJECTS {
+        if self.subjects.len() < MAX_SUBJECTS {
             self.subjects.insert(subject.clone());
         } else if !self.subjects.contains(subject) {
             self.whole_streams.insert(stream.to_owned());

@@ -5,17 +5,18 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::Serialize;
 
 use crate::config::Scope;
-use crate::policy::State;
+use crate::policy::{Reason, State};
+use crate::store::fingerprint;
 
 /// "Most are failing" is judged on the latest outcomes, once there are enough.
 const ENOUGH: usize = 20;
 const LATEST: usize = 100;
-const MOST_CAUSES: usize = 5;
+const MAX_CAUSES: usize = 5;
 
-pub enum Fate {
+pub enum ReplayResult {
     Processed,
     Failed(String),
-    /// It is in the lane, and nobody waits for it.
+    /// It is in the replay queue, and nobody waits for it.
     Queued,
     /// Someone cancelled it, and it is back in the DLQ.
     Returned,
@@ -26,7 +27,7 @@ pub enum Fate {
 
 /// Why no more entries are sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Halt {
+pub enum StopReason {
     Interrupted,
     Cancelled,
     MostAreFailing,
@@ -41,7 +42,7 @@ pub struct Totals {
     pub processed: u64,
     pub failed: u64,
     pub remaining: u64,
-    /// Two parts of `remaining`: left in a lane, and not sent for want of a message.
+    /// Two parts of `remaining`: left in a replay queue, and not sent for want of a message.
     pub queued: u64,
     pub payload_missing: u64,
     pub skipped: u64,
@@ -49,8 +50,8 @@ pub struct Totals {
     #[serde(skip)]
     pub causes: BTreeMap<String, (String, u64)>,
     #[serde(skip)]
-    pub halt: Option<Halt>,
-    /// A lane that is not moving: its app's state, or `None` if it has no sidecar.
+    pub stop_reason: Option<StopReason>,
+    /// A replay queue that is not moving: its app's state, or `None` if it has no sidecar.
     #[serde(skip)]
     pub waiting_on: Option<(Scope, Option<State>)>,
     #[serde(skip)]
@@ -72,25 +73,25 @@ impl Totals {
         (self.processed + self.queued + self.skipped + if keep_going { self.failed } else { 0 }) as usize
     }
 
-    pub(super) fn add(&mut self, fate: anyhow::Result<Fate>, keep_going: bool) {
-        match fate {
-            Ok(Fate::Processed) => {
+    pub(super) fn add(&mut self, result: anyhow::Result<ReplayResult>, keep_going: bool) {
+        match result {
+            Ok(ReplayResult::Processed) => {
                 self.processed += 1;
                 self.judge(false, keep_going);
             }
-            Ok(Fate::Failed(cause)) => {
+            Ok(ReplayResult::Failed(cause)) => {
                 self.failed += 1;
                 self.judge(true, keep_going);
-                let shape = crate::dlq::group::name(crate::policy::Reason::Failed, None, &cause);
-                if self.causes.len() < MOST_CAUSES || self.causes.contains_key(&shape) {
+                let shape = fingerprint(Reason::Failed, None, &cause);
+                if self.causes.len() < MAX_CAUSES || self.causes.contains_key(&shape) {
                     self.causes.entry(shape).or_insert((cause, 0)).1 += 1;
                 }
             }
-            Ok(Fate::Queued) => self.queued += 1,
-            Ok(Fate::Returned) => drop(self.halt.get_or_insert(Halt::Cancelled)),
-            Ok(Fate::Missing) => self.payload_missing += 1,
-            Ok(Fate::Skipped) => (self.skipped, self.selected) = (self.skipped + 1, self.selected - 1),
-            Err(error) => drop(self.halt.get_or_insert(Halt::Error(format!("{error:#}")))),
+            Ok(ReplayResult::Queued) => self.queued += 1,
+            Ok(ReplayResult::Returned) => drop(self.stop_reason.get_or_insert(StopReason::Cancelled)),
+            Ok(ReplayResult::Missing) => self.payload_missing += 1,
+            Ok(ReplayResult::Skipped) => (self.skipped, self.selected) = (self.skipped + 1, self.selected - 1),
+            Err(error) => drop(self.stop_reason.get_or_insert(StopReason::Error(format!("{error:#}")))),
         }
         self.remaining = self.selected - self.processed - self.failed;
     }
@@ -100,7 +101,7 @@ impl Totals {
         self.latest.truncate(LATEST);
         let failures = || self.latest.iter().filter(|failed| **failed).count();
         if failed && !keep_going && self.latest.len() >= ENOUGH && 2 * failures() > self.latest.len() {
-            self.halt.get_or_insert(Halt::MostAreFailing);
+            self.stop_reason.get_or_insert(StopReason::MostAreFailing);
         }
     }
 }

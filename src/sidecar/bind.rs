@@ -8,9 +8,9 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::config;
-use crate::jetstream::info::{ConsumerConfig, ConsumerInfo, Retention, StreamInfo};
-use crate::jetstream::{Ack, Error, JetStream};
-use crate::text;
+use crate::nats::info::{ConsumerConfig, ConsumerInfo, Retention, StreamInfo};
+use crate::nats::{Ack, Error, JetStream};
+use crate::util::text;
 
 const ACK_WAIT: Duration = Duration::from_secs(30);
 /// Each message that waits for a retry takes a place, so this is far above what is in flight.
@@ -88,8 +88,7 @@ async fn create(js: &JetStream, stream: &str, name: &str, settings: &config::Sid
     match &settings.filter[..] {
         [] => {}
         [one] => config["filter_subject"] = json!(one),
-        // 2.9 would ignore them, and deliver the whole stream.
-        _ if js.client.server().is_2_9() => {
+        _ if !js.capabilities().several_filters => {
             bail!("NATS 2.9 takes one filter subject; give REDRIVE_FILTER one, or upgrade the server")
         }
         several => config["filter_subjects"] = json!(several),
@@ -104,7 +103,7 @@ async fn create(js: &JetStream, stream: &str, name: &str, settings: &config::Sid
 
 /// The attempts in force: the lower of redrive's limit and the consumer's.
 pub fn max_attempts(settings: &config::Sidecar, consumer: &ConsumerConfig) -> Option<u32> {
-    Some(settings.max_attempts).filter(|most| *most > 0).into_iter().chain(consumer.delivery_limit()).min()
+    Some(settings.max_attempts).filter(|max| *max > 0).into_iter().chain(consumer.delivery_limit()).min()
 }
 
 pub fn warn_of_risks(stream: &StreamInfo, consumer: &ConsumerInfo, settings: &config::Sidecar) {

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::{Event, Sidecar, Work};
-use crate::app::{Answer, Parcel};
+use crate::app::{Answer, Envelope};
 use crate::policy::{Outcome, Reply, Request};
 
 impl Work {
@@ -18,17 +18,17 @@ impl Sidecar {
         while self.may_send(now)
             && let Some(request) = self.dispatcher.next_request(now)
         {
-            let parcel = |(work, attempt): (&Work, u32)| Parcel {
+            let envelope = |(work, attempt): (&Work, u32)| Envelope {
                 letter: work.letter.clone(),
                 attempt,
                 max_attempts: work.arrival.max_attempts,
                 replays: work.replays(),
             };
-            let parcels: Vec<Parcel> =
-                request.keys.iter().filter_map(|key| self.dispatcher.get(*key)).map(parcel).collect();
+            let envelopes: Vec<Envelope> =
+                request.keys.iter().filter_map(|key| self.dispatcher.get(*key)).map(envelope).collect();
             let app = self.app.clone();
             self.spawn(async move {
-                let answer = app.deliver(&parcels, request.isolated).await;
+                let answer = app.deliver(&envelopes, request.isolated).await;
                 Event::Answered(request, answer)
             });
         }
@@ -36,13 +36,13 @@ impl Sidecar {
 
     pub(super) fn answered(&mut self, now: Instant, request: Request, answer: Answer) {
         if answer.status.is_some() || answer.outcome == Outcome::TimedOut {
-            self.vitals.lock().handler.record(now, now - request.sent_at());
-            self.vitals.metrics.handler.observe((now - request.sent_at()).as_secs_f64());
+            self.telemetry.lock().handler.record(now, now - request.sent_at());
+            self.telemetry.metrics.handler.observe((now - request.sent_at()).as_secs_f64());
         }
         if answer.each.is_empty() {
-            self.vitals.metrics.delivered(answer.outcome, request.keys.len());
+            self.telemetry.metrics.delivered(answer.outcome, request.keys.len());
         }
-        answer.each.iter().for_each(|one| self.vitals.metrics.delivered(one.outcome, 1));
+        answer.each.iter().for_each(|one| self.telemetry.metrics.delivered(one.outcome, 1));
         let (reply, answers) = match answer.each.is_empty() {
             true => (Reply::Whole(answer.outcome), std::slice::from_ref(&answer)),
             false => (Reply::Each(answer.each.iter().map(|one| one.outcome).collect()), &answer.each[..]),

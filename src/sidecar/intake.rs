@@ -7,16 +7,17 @@ use tracing::warn;
 
 use super::{Event, Sidecar, Work, bind};
 use crate::app;
-use crate::dlq::{Head, Kind, lane};
-use crate::jetstream::{Delivery, PullEvent, Pulled, Stored};
 use crate::message::{Message, Origin};
+use crate::nats::{PullEvent, PullFrame, PulledMessage, Stored};
 use crate::policy::{Arrival, Key};
+use crate::store::replay_queue;
+use crate::store::{EntryKind, Head};
 
 /// A message in the lane that cannot be replayed stays there, and is looked at again after this long.
 const SET_ASIDE: Duration = Duration::from_secs(3600);
 
 /// Asking for more at once is no faster, and only fills the memory with a burst.
-const MOST_REQUESTED: usize = 2048;
+const MAX_REQUESTED: usize = 2048;
 
 impl Sidecar {
     pub(super) fn is_pulling(&self) -> bool {
@@ -40,7 +41,7 @@ impl Sidecar {
         // Messages that wait for the DLQ take up slots too, or a full DLQ would fill the memory.
         let slots = self.slots().saturating_sub(self.settling.len());
         let wanted =
-            self.dispatcher.wanted(now, self.live.round_trip()).min(slots).min(MOST_REQUESTED.max(2 * self.batch));
+            self.dispatcher.wanted(now, self.live.round_trip()).min(slots).min(MAX_REQUESTED.max(2 * self.batch));
         let held = self.dispatcher.bytes() + self.settling_bytes;
         let free = self.room(held);
 
@@ -68,18 +69,18 @@ impl Sidecar {
         if self.batch > 1 { free / 7 * 3 } else { free }
     }
 
-    pub(super) fn pulled(&mut self, now: Instant, lane: bool, pulled: Pulled) {
+    pub(super) fn pulled(&mut self, now: Instant, lane: bool, pulled: PullFrame) {
         let puller = if lane { &mut self.replays } else { &mut self.live };
         match (puller.accept(now, pulled), lane) {
             (PullEvent::Message(delivery), false) => self.take_live(now, delivery),
             (PullEvent::Message(delivery), true) => self.take_replay(now, delivery),
-            (PullEvent::Trouble(status), false) => self.pull_refused(&status),
-            (PullEvent::Trouble(_), true) => self.check_lane(now),
-            (PullEvent::Quiet, _) => {}
+            (PullEvent::Refused(status), false) => self.pull_refused(&status),
+            (PullEvent::Refused(_), true) => self.check_lane(now),
+            (PullEvent::Nothing, _) => {}
         }
     }
 
-    fn take_live(&mut self, now: Instant, delivery: Delivery) {
+    fn take_live(&mut self, now: Instant, delivery: PulledMessage) {
         if !self.monitor.follows_on(&delivery) {
             self.doubt_binding();
         }
@@ -95,7 +96,7 @@ impl Sidecar {
             batch_bytes: 0,
         };
         if arrival.last_delivery {
-            self.custody.hold(delivery.sequence);
+            self.final_deliveries.hold(delivery.sequence);
         }
         let origin = Origin {
             stream: self.stream.clone(),
@@ -107,19 +108,19 @@ impl Sidecar {
         self.admit(now, work);
     }
 
-    fn take_replay(&mut self, now: Instant, delivery: Delivery) {
+    fn take_replay(&mut self, now: Instant, delivery: PulledMessage) {
         self.lane_is_busy = delivery.pending > 0;
-        let Delivery { message, ack, deliveries, sequence, time, .. } = delivery;
+        let PulledMessage { message, ack, deliveries, sequence, time, .. } = delivery;
         let stored = Stored { sequence, time, message };
-        let head = match self.lane.shelf.read(&stored) {
+        let head = match self.lane.store.read(&stored) {
             Some(Ok(entry)) => entry.head,
             unreadable => {
                 let why = unreadable.and_then(Result::err).map(|why| why.to_string()).unwrap_or_default();
-                warn!("message {sequence} of {} is left alone: {why}", self.lane.shelf.stream);
-                return ack.again_after(&self.js.client, SET_ASIDE);
+                warn!("message {sequence} of {} is left alone: {why}", self.lane.store.stream);
+                return ack.nak(&self.js.client, SET_ASIDE);
             }
         };
-        let replay = head.record.kind != Kind::Rescued;
+        let replay = head.record.kind != EntryKind::Requeued;
         let arrival = Arrival {
             key: Key { lane: true, sequence, time: time.nanos() },
             deliveries: if replay { deliveries } else { deliveries.saturating_add(head.record.attempts) },
@@ -138,13 +139,16 @@ impl Sidecar {
             work.head = Some(Box::new(head));
             return self.admit_replay(now, work);
         }
-        let (lanes, writer) = (self.lane.shelf.clone(), self.writer.clone());
+        let (replays, writer) = (self.lane.store.clone(), self.writer.clone());
         self.hold_for(work, async move {
             let assemble = || async {
                 let mut head = head.clone();
-                lanes.assemble(&mut head, bytes::Bytes::new()).await.map(|message| (head, message))
+                replays.assemble(&mut head, bytes::Bytes::new()).await.map(|message| (head, message))
             };
-            Event::Assembled(arrival.key, Box::new(writer.persist("read a replay's parts", assemble).await))
+            Event::Assembled(
+                arrival.key,
+                Box::new(crate::nats::Retrier::default().until_done("read a replay's parts", assemble).await),
+            )
         });
     }
 
@@ -160,14 +164,14 @@ impl Sidecar {
     fn admit_replay(&mut self, now: Instant, work: Work) {
         match work.head.as_ref().and_then(|head| head.record.missing.as_ref()) {
             Some(why) => {
-                warn!("message {} of {} is left alone: {why}", work.arrival.key.sequence, self.lane.shelf.stream);
-                work.ack.again_after(&self.js.client, SET_ASIDE);
+                warn!("message {} of {} is left alone: {why}", work.arrival.key.sequence, self.lane.store.stream);
+                work.ack.nak(&self.js.client, SET_ASIDE);
             }
             None => self.admit(now, work),
         }
     }
 
-    fn work(&self, now: Instant, letter: (Origin, Message), arrival: Arrival, ack: crate::jetstream::Ack) -> Work {
+    fn work(&self, now: Instant, letter: (Origin, Message), arrival: Arrival, ack: crate::nats::Ack) -> Work {
         Work {
             letter: Arc::new(letter),
             arrival,
@@ -205,12 +209,12 @@ impl Sidecar {
         if self.next_renewal.is_some_and(|due| now < due) {
             return;
         }
-        let period = self.consumer.config.shortest_ack_wait().min(lane::ACK_WAIT) / 5;
-        let lane_age = lane::ACK_WAIT / 5;
+        let period = self.consumer.config.shortest_ack_wait().min(replay_queue::ACK_WAIT) / 5;
+        let lane_age = replay_queue::ACK_WAIT / 5;
         let live_age = self.consumer.config.shortest_ack_wait() / 5;
         for work in self.dispatcher.messages_mut().chain(self.settling.values_mut()) {
             if now - work.renewed >= if work.arrival.key.lane { lane_age } else { live_age } {
-                work.ack.in_progress(&self.js.client);
+                work.ack.progress(&self.js.client);
                 work.renewed = now;
             }
         }

@@ -21,18 +21,18 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::info;
 
+use crate::advisories::{AdvisoryListener, Capture, FinalDeliveries, open_consumers};
 use crate::app::{Answer, App};
-use crate::catcher::{Capture, Catcher, Custody, open_feeds};
 use crate::config::{self, Config};
-use crate::dlq::lane::{self, Lane};
-use crate::dlq::{Head, Shelf, Writer};
-use crate::jetstream::info::ConsumerInfo;
-use crate::jetstream::wire::Subscription;
-use crate::jetstream::{self, Ack, JetStream, Pulled, Puller, for_a_while, until_answered};
 use crate::message::{Message, Origin};
+use crate::nats::info::ConsumerInfo;
+use crate::nats::wire::Subscription;
+use crate::nats::{self, Ack, BRIEFLY, JetStream, PullFrame, Puller, UNTIL_ANSWERED, retry};
 use crate::policy::{Arrival, Dispatcher, Key, Request, Rules};
-use crate::text;
-use crate::vitals::{Vitals, service};
+use crate::store::replay_queue::{self, ReplayQueue};
+use crate::store::{Dlq, DlqWriter, Head, ReplayStream};
+use crate::telemetry::{Telemetry, service};
+use crate::util::text;
 use monitor::Monitor;
 use stop::Stopping;
 
@@ -42,9 +42,9 @@ const EVENTS_A_TURN: usize = 4096;
 const WAIT_FOR_FEEDS: Duration = Duration::from_secs(2);
 
 enum Event {
-    Pulled {
+    PullFrame {
         lane: bool,
-        pulled: Pulled,
+        pulled: PullFrame,
     },
     /// A replay's parts have been read.
     Assembled(Key, Box<(Head, Message)>),
@@ -59,7 +59,7 @@ enum Event {
     },
     Described {
         asked: Instant,
-        result: Result<Option<Box<ConsumerInfo>>, jetstream::Error>,
+        result: Result<Option<Box<ConsumerInfo>>, nats::Error>,
     },
     LaneChecked,
     /// The server says that the consumer was deleted.
@@ -95,14 +95,14 @@ pub struct Sidecar {
     stream: Arc<str>,
     name: Arc<str>,
     consumer: ConsumerInfo,
-    writer: Writer,
-    lane: Lane,
-    custody: Custody,
+    writer: DlqWriter,
+    lane: ReplayQueue,
+    final_deliveries: FinalDeliveries,
 
     events: mpsc::UnboundedSender<Event>,
     inbox: mpsc::UnboundedReceiver<Event>,
     _background: JoinSet<()>,
-    vitals: Vitals,
+    telemetry: Telemetry,
     _cancellations: Subscription,
     live: Puller,
     replays: Puller,
@@ -124,7 +124,7 @@ pub struct Sidecar {
 
 impl Sidecar {
     /// Binds to the consumer, and prepares redrive's own streams.
-    pub async fn start(js: &JetStream, config: &Config, vitals: &Vitals) -> anyhow::Result<Self> {
+    pub async fn start(js: &JetStream, config: &Config, telemetry: &Telemetry) -> anyhow::Result<Self> {
         let (scope, settings) = (&config.scope, &config.sidecar);
         let (stream, name) =
             scope.stream.as_deref().zip(scope.consumer.as_deref()).context("no stream or consumer is set")?;
@@ -133,31 +133,34 @@ impl Sidecar {
             "{stream} is one of redrive's own streams; set REDRIVE_STREAM to yours"
         );
         let app = Arc::new(App::new(&config.app, &settings.reject_status)?);
-        let (stream_info, consumer) = until_answered(|| bind::bind(js, stream, name, settings)).await?;
-        let (writer, lanes) = (Writer::new(Shelf::dlq(js, &config.streams), vitals), Shelf::lanes(js, &config.streams));
-        until_answered(|| writer.dlq.ensure()).await?;
-        let lane = Lane { shelf: lanes.clone(), scope: scope.clone() };
-        let lane_consumer = until_answered(|| lane.ensure()).await?;
+        let (stream_info, consumer) = retry(UNTIL_ANSWERED, || bind::bind(js, stream, name, settings)).await?;
+        let (writer, replays) =
+            (DlqWriter::new(Dlq::new(js, &config.streams), telemetry), ReplayStream::new(js, &config.streams));
+        retry(UNTIL_ANSWERED, || writer.dlq.ensure()).await?;
+        let lane = ReplayQueue { store: replays.clone(), scope: scope.clone() };
+        let lane_consumer = retry(UNTIL_ANSWERED, || lane.ensure()).await?;
 
         // The first pull makes the server send the advisories that a killed sidecar left due.
-        let custody = Custody::default();
-        let capture = Arc::new(Capture::new(js, writer.clone(), custody.clone(), false));
-        let mut catcher = Catcher::new(js, &config.streams, scope.clone(), capture);
-        let feeds = for_a_while(|| open_feeds(js, &config.streams, scope));
+        let final_deliveries = FinalDeliveries::default();
+        let capture = Arc::new(Capture::new(js, writer.clone(), Default::default(), final_deliveries.clone(), false));
+        let mut catcher = AdvisoryListener::new(js, &config.streams, scope.clone(), capture);
+        let feeds = retry(BRIEFLY, || open_consumers(js, &config.streams, scope));
         if let Ok(Ok(feeds)) = tokio::time::timeout(WAIT_FOR_FEEDS, feeds).await {
             catcher.adopt(feeds);
         }
         let mut background = JoinSet::new();
-        let roll_call = lane::roll_call_subject(&config.streams.namespace, scope);
-        background.spawn(service::serve(&js.client, vitals, Some(roll_call)));
+        let roll_call = replay_queue::sidecar_subject(&config.streams.namespace, scope);
+        background.spawn(service::serve(&js.client, telemetry, Some(roll_call)));
         background.spawn(catcher.run());
-        background.spawn(writer.dlq.clone().keep_tidy());
-        background.spawn(lanes.clone().keep_tidy());
+        let (a, b) = (writer.dlq.clone(), replays.clone());
+        background.spawn(async move {
+            tokio::join!(a.keep_deleting_orphan_parts(), b.keep_deleting_orphan_parts());
+        });
 
         let (events, inbox) = mpsc::unbounded_channel();
         let puller = |consumer: &ConsumerInfo, lane| {
             let events = events.clone();
-            let sink = move |pulled| drop(events.send(Event::Pulled { lane, pulled }));
+            let sink = move |pulled| drop(events.send(Event::PullFrame { lane, pulled }));
             Puller::new(js, &consumer.stream_name, &consumer.name, (&consumer.config).into(), sink)
         };
         let rules = Rules {
@@ -177,7 +180,7 @@ impl Sidecar {
         });
         let now = Instant::now();
         Ok(Self {
-            vitals: vitals.clone(),
+            telemetry: telemetry.clone(),
             _cancellations,
             live: puller(&consumer, false),
             replays: puller(&lane_consumer, true),
@@ -193,7 +196,7 @@ impl Sidecar {
             consumer,
             writer,
             lane,
-            custody,
+            final_deliveries,
             events,
             inbox,
             _background: background,
@@ -232,7 +235,7 @@ impl Sidecar {
 
     fn handle(&mut self, now: Instant, event: Event) {
         match event {
-            Event::Pulled { lane, pulled } => self.pulled(now, lane, pulled),
+            Event::PullFrame { lane, pulled } => self.pulled(now, lane, pulled),
             Event::Assembled(key, whole) => self.assembled(now, key, *whole),
             Event::Answered(request, answer) => self.answered(now, request, answer),
             Event::Stored(key) => self.unsettle(key).into_iter().for_each(|work| self.acknowledge(work)),

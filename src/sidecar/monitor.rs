@@ -7,11 +7,11 @@ use tracing::{error, info, warn};
 
 use super::{Event, Sidecar, bind};
 use crate::config::Scope;
-use crate::jetstream::info::ConsumerInfo;
-use crate::jetstream::wire::Subscription;
-use crate::jetstream::{Ack, Delivery, Error, JetStream, Notice};
-use crate::logging::Reminder;
+use crate::nats::info::ConsumerInfo;
+use crate::nats::wire::Subscription;
+use crate::nats::{Ack, ConsumerEvent, Error, JetStream, PulledMessage};
 use crate::policy::{Source, State};
+use crate::util::LogThrottle;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECK_WHILE_DOWN: Duration = Duration::from_millis(250);
@@ -58,9 +58,9 @@ pub struct Monitor {
     last_delivery: u64,
     /// Deliveries that had gone to others when the consumer was last described.
     elsewhere: u64,
-    refused: Reminder,
-    pub capped: Reminder,
-    pub full: Reminder,
+    refused: LogThrottle,
+    pub capped: LogThrottle,
+    pub full: LogThrottle,
     _deletions: Subscription,
 }
 
@@ -73,7 +73,7 @@ impl Monitor {
     ) -> Self {
         let poll = |urgent| Poll { answered: Some(now), urgent };
         let events = events.clone();
-        let deletions = Notice::Deleted.subject(&Scope::one(&consumer.stream_name, &consumer.name));
+        let deletions = ConsumerEvent::Deleted.subject(&Scope::one(&consumer.stream_name, &consumer.name));
         Self {
             check: poll(true),
             describe: poll(false),
@@ -86,9 +86,9 @@ impl Monitor {
             received: 0,
             last_delivery: 0,
             elsewhere: consumer.delivered.consumer_seq,
-            refused: Reminder::default(),
-            capped: Reminder::default(),
-            full: Reminder::default(),
+            refused: LogThrottle::default(),
+            capped: LogThrottle::default(),
+            full: LogThrottle::default(),
             _deletions: js.client.subscribe(&deletions, move |_| drop(events.send(Event::Deleted))),
         }
     }
@@ -106,7 +106,7 @@ impl Monitor {
     }
 
     /// Counts a delivery. A consumer whose deliveries start again is a new one.
-    pub fn follows_on(&mut self, delivery: &Delivery) -> bool {
+    pub fn follows_on(&mut self, delivery: &PulledMessage) -> bool {
         self.received += 1;
         std::mem::replace(&mut self.last_delivery, delivery.consumer_sequence) < delivery.consumer_sequence
     }
@@ -148,7 +148,7 @@ impl Sidecar {
     fn keep_consumer_alive(&mut self, now: Instant) -> Option<Instant> {
         let period = Some(self.consumer.config.inactive_threshold / 4).filter(|period| !period.is_zero())?;
         if self.monitor.alive.start(now, period) {
-            Ack::of_nothing(&self.stream, &self.name).in_progress(&self.js.client);
+            Ack::of_nothing(&self.stream, &self.name).progress(&self.js.client);
             self.monitor.alive.answered = Some(now);
         }
         self.monitor.alive.due(period)
@@ -184,7 +184,7 @@ impl Sidecar {
         if self.monitor.lane.start(now, DESCRIBE_UNBOUND) {
             let (lane, writer) = (self.lane.clone(), self.writer.clone());
             self.spawn(async move {
-                writer.persist("open the replay lane", || lane.ensure()).await;
+                crate::nats::Retrier::default().until_done("open the replay lane", || lane.ensure()).await;
                 Event::LaneChecked
             });
         }

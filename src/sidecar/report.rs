@@ -3,9 +3,9 @@
 use tracing::{error, info, warn};
 
 use super::{Sidecar, bind};
-use crate::jetstream::info::ConsumerInfo;
+use crate::nats::info::ConsumerInfo;
 use crate::policy::State;
-use crate::text;
+use crate::util::text;
 
 impl Sidecar {
     pub(super) fn report_state(&mut self) {
@@ -37,7 +37,7 @@ impl Sidecar {
     }
 
     pub(super) fn take_readings(&self) {
-        let status = &mut self.vitals.lock().status;
+        let status = &mut self.telemetry.lock().status;
         // Until the first check, nothing is known against the app.
         status.state = self.monitor.reported.map_or(State::Healthy, |(state, _)| state);
         status.cause = (status.state != State::Healthy).then(|| self.monitor.cause.clone());

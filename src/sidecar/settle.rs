@@ -6,21 +6,21 @@
 use std::time::{Duration, Instant};
 
 use super::{Event, Sidecar, Work};
-use crate::dlq::lane::Outcome;
-use crate::dlq::{Kind, Record};
-use crate::jetstream::{Ack, Error, JetStream};
 use crate::message::Time;
+use crate::nats::{Ack, Error, JetStream};
 use crate::policy::{Action, Key, Reason};
+use crate::store::replay_queue::ReplayOutcome as Outcome;
+use crate::store::{EntryKind, Record};
 
 impl Sidecar {
     pub(super) fn act(&mut self, now: Instant, action: Action<Work>) {
         if let Action::Ack(work) = &action {
-            let mut readings = self.vitals.lock();
+            let mut readings = self.telemetry.lock();
             readings.status.processed += 1;
             if !work.arrival.key.lane {
                 let took = Time::now().since(Time::from_nanos(work.arrival.key.time));
                 readings.publish_to_ack.record(now, took);
-                self.vitals.metrics.publish_to_ack.observe(took.as_secs_f64());
+                self.telemetry.metrics.publish_to_ack.observe(took.as_secs_f64());
             }
         }
         match action {
@@ -52,18 +52,18 @@ impl Sidecar {
         let key = work.arrival.key;
         let stale = work.epoch != self.epoch;
         if !(stale || key.lane || work.arrival.last_delivery) {
-            work.ack.done(&self.js.client);
+            work.ack.ack(&self.js.client);
             self.last_ack = Some((work.ack, work.epoch));
             return;
         }
-        let (answer, writer, lanes, head) =
-            (self.answer_to(&work), self.writer.clone(), self.lane.shelf.clone(), work.head.clone());
+        let (answer, writer, replays, head) =
+            (self.answer_to(&work), self.writer.clone(), self.lane.store.clone(), work.head.clone());
         self.hold_for(work, async move {
             if stale || answer.ack.confirm(&answer.js.client).await.is_err() {
-                writer.persist("confirm an ack", || answer.confirm()).await;
+                crate::nats::Retrier::default().until_done("confirm an ack", || answer.confirm()).await;
             }
             if let Some(head) = head {
-                lanes.remove_parts(&head).await;
+                replays.remove_parts(&head).await;
             }
             Event::Settled(key)
         });
@@ -72,7 +72,7 @@ impl Sidecar {
     pub(super) fn settled(&mut self, now: Instant, key: Key) {
         let Some(work) = self.unsettle(key) else { return };
         if let Some(head) = work.head.filter(|_| work.arrival.replay) {
-            self.lane.tell(&Outcome {
+            self.lane.publish_outcome(&Outcome {
                 replay: Outcome::name(&head.record),
                 failure: work.failed_again,
                 cancelled: None,
@@ -80,7 +80,7 @@ impl Sidecar {
         }
         if work.arrival.last_delivery {
             let late = work.epoch != self.epoch || now - work.received > self.consumer.config.shortest_ack_wait() / 2;
-            self.custody.settle(key.sequence, Time::from_nanos(key.time), late);
+            self.final_deliveries.settle(key.sequence, Time::from_nanos(key.time), late);
         }
     }
 
@@ -90,13 +90,13 @@ impl Sidecar {
             return stopping.handed_back.push((work, after));
         }
         if work.epoch == self.epoch {
-            return work.ack.again_after(&self.js.client, after);
+            return work.ack.nak(&self.js.client, after);
         }
         let answer = self.answer_to(&work);
         // It is not held meanwhile, so that it is taken as new when it comes again.
         tokio::spawn(async move {
             if answer.is_current().await.unwrap_or(false) {
-                answer.ack.again_after(&answer.js.client, after);
+                answer.ack.nak(&answer.js.client, after);
             }
         });
     }
@@ -112,7 +112,7 @@ impl Sidecar {
             attempts,
             replays: work.replays(),
             missing: None,
-            kind: Kind::Dead,
+            kind: EntryKind::Dead,
         };
         if work.arrival.replay {
             return self.end_replay(work, Some(record));
@@ -120,7 +120,7 @@ impl Sidecar {
         work.dying = Some(attempts);
         let (key, letter, writer) = (work.arrival.key, work.letter.clone(), self.writer.clone());
         self.hold_for(work, async move {
-            writer.bury(&record, &letter.1, |stored| record.is_same_death(stored)).await;
+            writer.dead_letter(&record, &letter.1, |stored| record.is_same_death(stored)).await;
             Event::Stored(key)
         });
     }
@@ -132,15 +132,19 @@ impl Sidecar {
         let Some(queued) = work.head.as_ref().map(|head| head.record.clone()) else { return };
         let (key, letter, writer) = (work.arrival.key, work.letter.clone(), self.writer.clone());
         self.hold_for(work, async move {
-            let originals = writer.persist("look up a replayed entry", || writer.dlq.find_all(&queued)).await;
-            if death.is_some() && queued.kind == Kind::Edited && !originals.is_empty() {
+            let originals = crate::nats::Retrier::default()
+                .until_done("look up a replayed entry", || writer.dlq.find_all(&queued))
+                .await;
+            if death.is_some() && queued.kind == EntryKind::Edited && !originals.is_empty() {
                 return Event::Stored(key);
             }
             if let Some(death) = &death {
-                writer.bury(death, &letter.1, |stored| death.is_same_death(stored)).await;
+                writer.dead_letter(death, &letter.1, |stored| death.is_same_death(stored)).await;
             }
             for original in &originals {
-                writer.persist("remove a replayed entry", || writer.dlq.remove(original)).await;
+                crate::nats::Retrier::default()
+                    .until_done("remove a replayed entry", || writer.dlq.remove(original))
+                    .await;
             }
             Event::Stored(key)
         });
@@ -167,12 +171,14 @@ impl Sidecar {
             attempts,
             replays: 0,
             missing: None,
-            kind: Kind::Rescued,
+            kind: EntryKind::Requeued,
         };
-        let (key, letter, writer, lanes) =
-            (work.arrival.key, work.letter.clone(), self.writer.clone(), self.lane.shelf.clone());
+        let (key, letter, writer, replays) =
+            (work.arrival.key, work.letter.clone(), self.writer.clone(), self.lane.store.clone());
         self.hold_for(work, async move {
-            writer.persist("move a message to the lane", || lanes.put(&record, &letter.1)).await;
+            crate::nats::Retrier::default()
+                .until_done("move a message to the lane", || replays.put(&record, &letter.1))
+                .await;
             Event::Stored(key)
         });
     }
@@ -180,7 +186,7 @@ impl Sidecar {
     fn answer_to(&self, work: &Work) -> Answerable {
         let key = work.arrival.key;
         let (stream, consumer) = match key.lane {
-            true => (self.lane.shelf.stream.clone(), self.lane.name()),
+            true => (self.lane.store.stream.clone(), self.lane.consumer_name()),
             false => (self.stream.to_string(), self.name.to_string()),
         };
         Answerable { js: self.js.clone(), ack: work.ack.clone(), stream, consumer, key }

@@ -16,12 +16,13 @@ use tokio::net::TcpListener;
 use super::output::{Format, Output};
 use super::{Verdict, connect, dlq, serve};
 use crate::config::{Config, Pairs, Scope, Sources};
-use crate::dlq::{Plan, Selection, Shelf};
-use crate::jetstream::{JetStream, until_answered};
+use crate::dlq::{Plan, Selection};
 use crate::message::Headers;
+use crate::nats::{JetStream, UNTIL_ANSWERED, retry};
 use crate::replay::{Options, Replay};
 use crate::sidecar::Sidecar;
-use crate::vitals::{Role, Vitals};
+use crate::store::{Dlq, ReplayStream};
+use crate::telemetry::{Role, Telemetry};
 use server::Server;
 use shop::{Order, Shop};
 
@@ -55,8 +56,8 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
 struct Demo {
     config: Config,
     js: JetStream,
-    dlq: Shelf,
-    lanes: Shelf,
+    dlq: Dlq,
+    replays: ReplayStream,
     shop: Arc<Shop>,
 }
 
@@ -81,10 +82,16 @@ impl Demo {
         js.call::<IgnoredAny>("STREAM.CREATE.ORDERS", &json!({ "name": "ORDERS", "subjects": ["orders.>"] })).await?;
         let shop = Arc::new(Shop::default());
         tokio::spawn(shop.clone().serve(listener));
-        let vitals = Vitals::new(Role::Run, &config)?;
-        vitals.lock().js = Some(js.clone());
-        tokio::spawn(Sidecar::start(&js, &config, &vitals).await?.run(std::future::pending()));
-        Ok(Self { dlq: Shelf::dlq(&js, &config.streams), lanes: Shelf::lanes(&js, &config.streams), js, shop, config })
+        let telemetry = Telemetry::new(Role::Run, &config)?;
+        telemetry.lock().js = Some(js.clone());
+        tokio::spawn(Sidecar::start(&js, &config, &telemetry).await?.run(std::future::pending()));
+        Ok(Self {
+            dlq: Dlq::new(&js, &config.streams),
+            replays: ReplayStream::new(&js, &config.streams),
+            js,
+            shop,
+            config,
+        })
     }
 
     async fn tell(&self) -> anyhow::Result<()> {
@@ -116,7 +123,7 @@ impl Demo {
         let traffic = async {
             for order in 601.. {
                 let kind = if order % 300 == 7 { Order::mixed } else { Order::good };
-                until_answered(|| self.publish([kind(order)].into_iter())).await?;
+                retry(UNTIL_ANSWERED, || self.publish([kind(order)].into_iter())).await?;
                 tokio::time::sleep(Duration::from_millis(fastrand::u64(20..180))).await;
             }
             Ok(())
@@ -148,10 +155,10 @@ impl Demo {
         say("\n$ redrive dlq replay --error CHF --yes")?;
         let plan =
             Plan::make(&self.dlq, &Selection { error: Some("CHF".into()), ..Selection::default() }, |_| true).await?;
-        let replay = Replay::prepare(&self.dlq, &self.lanes, plan, Options::default()).await?;
+        let replay = Replay::prepare(&self.dlq, &self.replays, plan, Options::default()).await?;
         dlq::replay::send(&replay, TEXT, std::future::pending()).await?;
         say("\n$ redrive dlq stats")?;
-        dlq::stats::print(&self.dlq, &self.lanes, &Selection::default(), TEXT).await
+        dlq::stats::print(&self.dlq, &self.replays, &Selection::default(), TEXT).await
     }
 
     async fn publish(&self, orders: impl Iterator<Item = Order>) -> anyhow::Result<()> {

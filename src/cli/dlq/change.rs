@@ -5,10 +5,11 @@ use crate::cli::confirm::Consent;
 use crate::cli::output::{self, Format};
 use crate::cli::progress::Progress;
 use crate::config::{Invalid, Scope};
-use crate::dlq::{Entry, Plan, Selection, Shelf};
-use crate::text;
+use crate::dlq::{Plan, Selection};
+use crate::store::{Entry, EntryStore};
+use crate::util::text;
 
-const MOST_CONSUMERS: usize = 20;
+const MAX_CONSUMERS: usize = 20;
 
 #[derive(clap::Args)]
 #[group(id = "change")]
@@ -45,13 +46,13 @@ impl Args {
     /// Fixes the entries that `take` agrees to, lists them in a dry run, and says what they are.
     pub async fn plan(
         &self,
-        shelf: &Shelf,
+        store: &EntryStore,
         selection: &Selection,
         mut take: impl FnMut(&Entry) -> bool,
     ) -> anyhow::Result<Plan> {
         let (mut listing, mut listed) = (Listing::new(self.format), Ok(()));
         let (mut progress, mut count) = (Progress::new("Selecting", None), 0);
-        let plan = Plan::make(shelf, selection, |entry| {
+        let plan = Plan::make(store, selection, |entry| {
             let taken = take(entry);
             count += u64::from(taken);
             if !self.dry_run {
@@ -66,33 +67,33 @@ impl Args {
         listed.and_then(|()| listing.flush())?;
 
         let mut absent = selection.entries.clone();
-        for pick in &plan.picks {
-            absent.remove(&pick.number);
+        for planned in &plan.entries {
+            absent.remove(&planned.number);
         }
         if !absent.is_empty() {
             let absent = absent.iter().map(u64::to_string).collect::<Vec<_>>().join(" ");
             anyhow::ensure!(
                 plan.len() > 0,
                 "{} has no entry {absent} for {}; `redrive dlq ls` lists the ones that it has",
-                shelf.stream,
+                store.stream,
                 selection.scope
             );
             output::note(format!("Not found, and left out: entry {absent}."));
         }
         if plan.len() == 0 {
-            say_none(shelf, selection).await;
+            say_none(store, selection).await;
             return Ok(plan);
         }
         output::note(format!(
             "Selected {} in {} for {selection}:",
             text::count(plan.len(), "entry", "entries"),
-            shelf.stream
+            store.stream
         ));
-        for (scope, count) in plan.consumers.iter().take(MOST_CONSUMERS) {
+        for (scope, count) in plan.consumers.iter().take(MAX_CONSUMERS) {
             output::note(format!("{:>9}  {scope}", indicatif::HumanCount(*count).to_string()));
         }
-        if plan.consumers.len() > MOST_CONSUMERS {
-            output::note(format!("{:>9}  and {} more consumers", "", plan.consumers.len() - MOST_CONSUMERS));
+        if plan.consumers.len() > MAX_CONSUMERS {
+            output::note(format!("{:>9}  and {} more consumers", "", plan.consumers.len() - MAX_CONSUMERS));
         }
         Ok(plan)
     }

@@ -5,9 +5,10 @@ use crate::cli::output::{self, Output};
 use crate::cli::progress::Progress;
 use crate::cli::{Verdict, connect};
 use crate::config::Config;
+use crate::dlq::Export;
 use crate::dlq::view::Whole;
-use crate::dlq::{Export, Shelf};
-use crate::text;
+use crate::store::Dlq;
+use crate::util::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +20,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
-    let dlq = Shelf::dlq(&connect(config).await?, &config.streams);
+    let dlq = Dlq::new(&connect(config).await?, &config.streams);
     let selection = args.selection.within(&config.scope);
     let mut export = Export::open(&dlq, &selection).await?;
     let (mut out, mut progress, mut count) = (Output::new(), Progress::new("Exporting", None), 0);

@@ -11,9 +11,10 @@ use crate::cli::output::{Format, Output};
 use crate::cli::progress::Progress;
 use crate::cli::{Verdict, connect};
 use crate::config::Config;
-use crate::dlq::{Import, Shelf};
-use crate::jetstream::for_a_while;
-use crate::text;
+use crate::dlq::Import;
+use crate::nats::{BRIEFLY, retry};
+use crate::store::Dlq;
+use crate::util::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,8 +27,8 @@ pub struct Args {
 
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     let input = open(&args.export)?;
-    let dlq = Shelf::dlq(&connect(config).await?, &config.streams);
-    for_a_while(|| dlq.ensure()).await?;
+    let dlq = Dlq::new(&connect(config).await?, &config.streams);
+    retry(BRIEFLY, || dlq.ensure()).await?;
 
     let (mut import, mut progress) = (Import::new(&dlq), Progress::new("Importing", None));
     let outcome = import.run(input, move |totals| progress.set(totals.imported + totals.already_there)).await;

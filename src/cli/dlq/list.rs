@@ -7,10 +7,11 @@ use crate::cli::table::{Column, Table};
 use crate::cli::{Verdict, connect};
 use crate::config::Config;
 use crate::dlq::view::Listed;
-use crate::dlq::{Entries, Entry, Selection, Shelf};
-use crate::jetstream::until_answered;
+use crate::dlq::{Entries, Selection};
 use crate::message::{Time, json};
-use crate::text;
+use crate::nats::{UNTIL_ANSWERED, retry};
+use crate::store::{Dlq, Entry, EntryStore};
+use crate::util::text;
 
 /// When no entry comes for this long, what has been found is shown.
 const LULL: Duration = Duration::from_millis(200);
@@ -27,15 +28,15 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
-    let dlq = Shelf::dlq(&connect(config).await?, &config.streams);
-    while args.follow && until_answered(|| dlq.js.stream(&dlq.stream)).await?.is_none() {
+    let dlq = Dlq::new(&connect(config).await?, &config.streams);
+    while args.follow && retry(UNTIL_ANSWERED, || dlq.js.stream(&dlq.stream)).await?.is_none() {
         tokio::time::sleep(LULL).await;
     }
     print(&dlq, &args.selection.within(&config.scope), args.format, args.follow).await?;
     Ok(Verdict::Fine)
 }
 
-pub async fn print(dlq: &Shelf, selection: &Selection, format: Format, follow: bool) -> anyhow::Result<()> {
+pub async fn print(dlq: &Dlq, selection: &Selection, format: Format, follow: bool) -> anyhow::Result<()> {
     let mut entries = Entries::open(dlq, selection, follow).await?;
     let mut listing = Listing::new(format);
     loop {
@@ -58,10 +59,10 @@ pub async fn print(dlq: &Shelf, selection: &Selection, format: Format, follow: b
     Ok(())
 }
 
-pub async fn say_none(dlq: &Shelf, selection: &Selection) {
-    output::note(format!("No dead letters in {} for {selection}.", dlq.stream));
+pub async fn say_none(store: &EntryStore, selection: &Selection) {
+    output::note(format!("No dead letters in {} for {selection}.", store.stream));
     if let Some(stream) = &selection.scope.stream
-        && let Ok(None) = dlq.js.stream(stream).await
+        && let Ok(None) = store.js.stream(stream).await
     {
         output::note(format!("There is no stream {stream} either; names are case-sensitive."));
     }

@@ -8,12 +8,12 @@ use crate::cli::output::{self, Output};
 use crate::cli::progress::Progress;
 use crate::cli::{Verdict, connect, serve};
 use crate::config::Config;
-use crate::dlq::Shelf;
-use crate::text;
+use crate::store::Dlq;
+use crate::util::text;
 
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     let selection = args.selection(&config.scope)?;
-    let dlq = Shelf::dlq(&connect(config).await?, &config.streams);
+    let dlq = Dlq::new(&connect(config).await?, &config.streams);
     let plan = args.plan(&dlq, &selection, |_| true).await?;
     if args.dry_run {
         output::note("Dry run: nothing was deleted.");

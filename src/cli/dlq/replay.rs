@@ -14,11 +14,12 @@ use crate::cli::output::{self, Format, Output};
 use crate::cli::progress::Progress;
 use crate::cli::{Verdict, connect, serve};
 use crate::config::{Config, Invalid, Scope, values};
-use crate::dlq::{Kind, Selection, Shelf};
-use crate::jetstream::for_a_while;
+use crate::dlq::Selection;
+use crate::nats::{BRIEFLY, retry};
 use crate::replay::republish::Audience;
-use crate::replay::{self, Destination, Halt, Options, Replay, Totals};
-use crate::text;
+use crate::replay::{self, Destination, Options, Replay, StopReason, Totals};
+use crate::store::{Dlq, EntryKind, ReplayStream};
+use crate::util::text;
 
 /// The most that any server takes.
 const LARGEST_BODY: u64 = 64 << 20;
@@ -43,7 +44,7 @@ pub struct Args {
     /// Send one entry with this body (- is standard input); if it fails, the original stays
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
-    /// Return replays that wait in a lane to the DLQ; all of them, unless there is a selection
+    /// Return queued replays to the DLQ; all of them, unless there is a selection
     #[arg(long, conflicts_with_all = ["no_wait", "replay_rate", "keep_going", "republish", "to", "data", "entries"])]
     cancel: bool,
     #[command(flatten)]
@@ -60,7 +61,7 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Verdict> {
         destination: match &args.to {
             Some(subject) => Destination::Subject(subject.clone()),
             None if args.republish => Destination::OriginalSubject,
-            None => Destination::Lane,
+            None => Destination::ReplayQueue,
         },
         data: args.data.as_deref().map(read_body).transpose()?,
         rate: args.replay_rate,
@@ -68,9 +69,9 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Verdict> {
         keep_going: args.keep_going,
     };
     let js = connect(config).await?;
-    let (dlq, lanes) = (Shelf::dlq(&js, &config.streams), Shelf::lanes(&js, &config.streams));
+    let (dlq, replays) = (Dlq::new(&js, &config.streams), ReplayStream::new(&js, &config.streams));
     if args.cancel {
-        return cancel(&args.change, &dlq, &lanes, &selection).await;
+        return cancel(&args.change, &dlq, &replays, &selection).await;
     }
 
     let (mut audience, to) = (Audience::default(), args.to.map(Bytes::from));
@@ -80,15 +81,15 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Verdict> {
         }
         true
     });
-    let replay = Replay::prepare(&dlq, &lanes, plan.await?, options.clone()).await?;
-    if replay.plan.len() > 0 && options.destination != Destination::Lane {
-        output::note(match &for_a_while(|| audience.consumers(&js)).await?[..] {
+    let replay = Replay::prepare(&dlq, &replays, plan.await?, options.clone()).await?;
+    if replay.plan.len() > 0 && options.destination != Destination::ReplayQueue {
+        output::note(match &retry(BRIEFLY, || audience.consumers(&js)).await?[..] {
             [] => "No consumer takes these subjects now.".into(),
             names => format!("These consumers will all see them: {}.", names.join(", ")),
         });
     }
     replay.stopped.iter().for_each(|scope| {
-        output::note(format!("No sidecar is running for {scope}; its replays will wait in the lane."))
+        output::note(format!("No sidecar is running for {scope}; its replays will wait in the replay queue."))
     });
     let stuck = !replay.unserved.is_empty() && replay.unserved.len() == replay.plan.consumers.len();
     match &replay.unserved[..] {
@@ -144,12 +145,12 @@ pub async fn send(replay: &Replay, format: Format, stop: impl Future<Output = ()
         .await;
     drop(progress);
     report(&totals, format)?;
-    match totals.halt {
-        Some(Halt::Interrupted) => bail!("the replay was interrupted; what was not sent is still in the DLQ"),
-        Some(Halt::Cancelled) => bail!("another command cancelled the replay"),
-        Some(Halt::NoSidecar(scope)) => bail!("no sidecar serves {scope} any more"),
-        Some(Halt::Error(error)) => bail!("{error}; what was not sent is still in the DLQ"),
-        _ if totals.failed + totals.payload_missing > 0 => Ok(Verdict::Trouble),
+    match totals.stop_reason {
+        Some(StopReason::Interrupted) => bail!("the replay was interrupted; what was not sent is still in the DLQ"),
+        Some(StopReason::Cancelled) => bail!("another command cancelled the replay"),
+        Some(StopReason::NoSidecar(scope)) => bail!("no sidecar serves {scope} any more"),
+        Some(StopReason::Error(error)) => bail!("{error}; what was not sent is still in the DLQ"),
+        _ if totals.failed + totals.payload_missing > 0 => Ok(Verdict::ProblemFound),
         _ if !replay.unserved.is_empty() => bail!("some entries stay in the DLQ, because no sidecar serves them"),
         _ => Ok(Verdict::Fine),
     }
@@ -168,22 +169,27 @@ fn report(totals: &Totals, format: Format) -> anyhow::Result<()> {
     }
     let notes = [
         (totals.failed, "Failed, and in the DLQ"),
-        (totals.queued, "Waiting in a lane (--cancel, with the same consumer and selection, returns them)"),
+        (totals.queued, "Waiting in a replay queue (--cancel, with the same consumer and selection, returns them)"),
         (totals.payload_missing, "Not sent, because the payload is missing"),
         (totals.skipped, "Already replayed or deleted by another command, and not counted"),
     ];
     for (count, note) in notes.into_iter().filter(|(count, _)| *count > 0) {
         output::note(format!("{note}: {}.", HumanCount(count)));
     }
-    if totals.halt == Some(Halt::MostAreFailing) && totals.remaining > 0 {
+    if totals.stop_reason == Some(StopReason::MostAreFailing) && totals.remaining > 0 {
         output::note("Stopped, because most replays are failing; --keep-going sends the rest anyway.");
     }
     Ok(())
 }
 
-async fn cancel(args: &change::Args, dlq: &Shelf, lanes: &Shelf, selection: &Selection) -> anyhow::Result<Verdict> {
-    // A rescued message is live work, not a dead letter.
-    let plan = args.plan(lanes, selection, |entry| entry.head.record.kind != Kind::Rescued).await?;
+async fn cancel(
+    args: &change::Args,
+    dlq: &Dlq,
+    replays: &ReplayStream,
+    selection: &Selection,
+) -> anyhow::Result<Verdict> {
+    // A message that was requeued at a shutdown is live work, not a dead letter.
+    let plan = args.plan(replays, selection, |entry| entry.head.record.kind != EntryKind::Requeued).await?;
     if args.dry_run {
         output::note("Dry run: nothing was returned.");
         return Ok(Verdict::Fine);
@@ -192,7 +198,7 @@ async fn cancel(args: &change::Args, dlq: &Shelf, lanes: &Shelf, selection: &Sel
         args.consent.ask("Return them to the DLQ?").await?;
     }
     let (mut progress, mut returned) = (Progress::new("Returning", Some(plan.len())), 0);
-    replay::cancel(dlq, lanes, &plan, |count| {
+    replay::cancel(dlq, replays, &plan, |count| {
         returned += count;
         progress.set(returned);
     })

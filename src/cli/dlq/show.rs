@@ -10,10 +10,10 @@ use crate::cli::output::{Format, Output};
 use crate::cli::{Verdict, connect};
 use crate::config::Config;
 use crate::dlq::view::Whole;
-use crate::dlq::{Entry, Shelf};
-use crate::jetstream::for_a_while;
 use crate::message::{Message, json};
-use crate::text::{self, harmless};
+use crate::nats::{BRIEFLY, retry};
+use crate::store::{Dlq, Entry};
+use crate::util::text::{self, harmless};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,8 +28,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
-    let dlq = Shelf::dlq(&connect(config).await?, &config.streams);
-    let (entry, message) = for_a_while(|| dlq.load(args.entry)).await?.with_context(|| {
+    let dlq = Dlq::new(&connect(config).await?, &config.streams);
+    let (entry, message) = retry(BRIEFLY, || dlq.load(args.entry)).await?.with_context(|| {
         format!(
             "{} has no entry {}; it may have been replayed or deleted, and `redrive dlq ls` lists the rest",
             dlq.stream, args.entry

@@ -8,12 +8,13 @@ use crate::cli::progress::Progress;
 use crate::cli::table::{Column, Table};
 use crate::cli::{Verdict, connect};
 use crate::config::Config;
-use crate::dlq::stats::{self, Group};
-use crate::dlq::{Selection, Shelf};
-use crate::text;
+use crate::dlq::Selection;
+use crate::dlq::groups::{self, Group};
+use crate::store::{Dlq, ReplayStream};
+use crate::util::text;
 
 /// One screen. `--json` has them all.
-const MOST_ROWS: usize = 40;
+const MAX_ROWS: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,14 +26,14 @@ pub struct Args {
 
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     let js = connect(config).await?;
-    let (dlq, lanes) = (Shelf::dlq(&js, &config.streams), Shelf::lanes(&js, &config.streams));
-    print(&dlq, &lanes, &args.selection.within(&config.scope), args.format).await?;
+    let (dlq, replays) = (Dlq::new(&js, &config.streams), ReplayStream::new(&js, &config.streams));
+    print(&dlq, &replays, &args.selection.within(&config.scope), args.format).await?;
     Ok(Verdict::Fine)
 }
 
-pub async fn print(dlq: &Shelf, lanes: &Shelf, selection: &Selection, format: Format) -> anyhow::Result<()> {
+pub async fn print(dlq: &Dlq, replays: &ReplayStream, selection: &Selection, format: Format) -> anyhow::Result<()> {
     let (mut progress, mut seen) = (Progress::new("Counting", None), 0);
-    let groups = stats::count(dlq, lanes, selection, |_| {
+    let groups = groups::count(dlq, replays, selection, |_| {
         seen += 1;
         progress.set(seen);
     })
@@ -64,7 +65,7 @@ fn table(out: &mut Output, groups: &[Group]) -> anyhow::Result<()> {
         Text("ERROR"),
     ];
     let mut table = Table::new(&columns[first..]);
-    for group in groups.iter().take(MOST_ROWS) {
+    for group in groups.iter().take(MAX_ROWS) {
         let cells = [
             &HumanCount(group.queued).to_string(),
             &HumanCount(group.count).to_string(),
@@ -79,8 +80,8 @@ fn table(out: &mut Output, groups: &[Group]) -> anyhow::Result<()> {
     }
     table.flush(out)?;
     let dead = text::count(groups.iter().map(|group| group.count).sum(), "dead letter", "dead letters");
-    let shown = if groups.len() > MOST_ROWS {
-        format!("; the largest {MOST_ROWS} are shown, and --json has all")
+    let shown = if groups.len() > MAX_ROWS {
+        format!("; the largest {MAX_ROWS} are shown, and --json has all")
     } else {
         String::new()
     };
@@ -88,7 +89,7 @@ fn table(out: &mut Output, groups: &[Group]) -> anyhow::Result<()> {
     if queued > 0 {
         let waiting = text::count(queued, "message waits", "messages wait");
         output::note(format!(
-            "{waiting} in a lane for a sidecar; `dlq replay --cancel`, with the same selection, returns replays to the DLQ."
+            "{waiting} in a replay queue for a sidecar; `dlq replay --cancel`, with the same selection, returns replays to the DLQ."
         ));
     }
     Ok(())

@@ -15,9 +15,9 @@ use super::progress::Progress;
 use super::{Verdict, connect};
 use crate::config::{Config, values};
 use crate::doctor::verify::Verification;
-use crate::doctor::{Diagnosis, Examination, Severity, Treatment};
-use crate::jetstream::JetStream;
-use crate::text;
+use crate::doctor::{Diagnosis, Doctor, Severity, Treatment};
+use crate::nats::JetStream;
+use crate::util::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +54,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     });
     let save = save.transpose()?;
     let js = connect(config).await?;
-    let examination = Examination {
+    let doctor = Doctor {
         js: &js,
         namespace: &config.streams.namespace,
         scope: &config.scope,
@@ -62,7 +62,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
         monitor: args.monitor_url.as_ref(),
     };
     let mut diagnoses = tokio::select! {
-        diagnoses = examination.run() => diagnoses?,
+        diagnoses = doctor.run() => diagnoses?,
         never = count_seconds(args.window) => never,
     };
     if let Some(saved) = &saved {
@@ -92,7 +92,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     }
     let is_fine =
         |one: &Diagnosis| one.severity() == Severity::Info && one.verify.as_ref().is_none_or(Verification::is_proven);
-    Ok(if diagnoses.iter().all(is_fine) { Verdict::Fine } else { Verdict::Trouble })
+    Ok(if diagnoses.iter().all(is_fine) { Verdict::Fine } else { Verdict::ProblemFound })
 }
 
 async fn count_seconds<T>(window: Duration) -> T {

@@ -6,11 +6,11 @@ use console::{Term, style};
 
 use crate::cli::output::{self, Format, Output};
 use crate::doctor::{Diagnosis, Finding, Severity};
-use crate::text::{self, harmless, number, seconds, shell_word};
+use crate::util::text::{self, harmless, number, seconds, shell_word};
 
 /// With more consumers than this, a healthy one gets a line.
 const FEW: usize = 3;
-const MOST_LINES: usize = 30;
+const MAX_LINES: usize = 30;
 const WIDEST: usize = 110;
 
 pub fn print(diagnoses: &[Diagnosis], format: Format) -> anyhow::Result<()> {
@@ -34,18 +34,18 @@ pub fn print(diagnoses: &[Diagnosis], format: Format) -> anyhow::Result<()> {
             .iter()
             .partition(|one| diagnoses.len() <= FEW || one.severity() > Severity::Info || one.verify.is_some());
         full.iter().try_for_each(|diagnosis| in_full(&mut out, diagnosis))?;
-        for diagnosis in brief.iter().take(MOST_LINES) {
+        for diagnosis in brief.iter().take(MAX_LINES) {
             let notes: Vec<&str> = diagnosis.findings.iter().map(|finding| finding.id).collect();
             let notes = if notes.is_empty() { String::new() } else { format!(" (info: {})", notes.join(", ")) };
             out.line(harmless(&format!("{}{notes}", diagnosis.verdict)))?;
         }
-        if brief.len() > MOST_LINES {
-            out.line(format!("… and {} more with nothing above info; --json has all.", brief.len() - MOST_LINES))?;
+        if brief.len() > MAX_LINES {
+            out.line(format!("… and {} more with nothing above info; --json has all.", brief.len() - MAX_LINES))?;
         }
     }
     out.flush()?;
     let skipped: BTreeSet<&String> = diagnoses.iter().flat_map(|diagnosis| &diagnosis.skipped).collect();
-    skipped.iter().take(MOST_LINES).for_each(|check| output::note(format!("Skipped: {check}.")));
+    skipped.iter().take(MAX_LINES).for_each(|check| output::note(format!("Skipped: {check}.")));
     Ok(())
 }
 

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 
 use super::output::{Format, Output};
 use super::{Verdict, connect};
-use crate::catcher::{self, Kind};
+use crate::advisories::{self, AdvisoryKind};
 use crate::config::{Config, Invalid, Scope};
-use crate::dlq::{Shelf, shelf_config};
-use crate::jetstream::for_a_while;
-use crate::jetstream::info::Retention;
+use crate::nats::info::Retention;
+use crate::nats::{BRIEFLY, retry};
+use crate::store::{Dlq, ReplayStream};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,14 +51,13 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
 
 async fn create(config: &Config) -> anyhow::Result<(Value, String)> {
     let (js, settings) = (connect(config).await?, &config.streams);
-    let before = for_a_while(|| js.stream_names(None)).await?;
-    let shelves = [Shelf::dlq(&js, settings), Shelf::lanes(&js, settings)];
-    for shelf in &shelves {
-        for_a_while(|| shelf.ensure()).await?;
-    }
-    for_a_while(|| catcher::ensure_captured(&js, settings, &config.scope)).await?;
-    let mut streams: Vec<String> = shelves.map(|shelf| shelf.stream).into();
-    for kind in Kind::ALL {
+    let before = retry(BRIEFLY, || js.stream_names(None)).await?;
+    let (dlq, replays) = (Dlq::new(&js, settings), ReplayStream::new(&js, settings));
+    retry(BRIEFLY, || dlq.ensure()).await?;
+    retry(BRIEFLY, || replays.ensure()).await?;
+    retry(BRIEFLY, || advisories::ensure_captured(&js, settings, &config.scope)).await?;
+    let mut streams: Vec<String> = vec![dlq.stream.clone(), replays.stream.clone()];
+    for kind in AdvisoryKind::ALL {
         let capturing = js.stream_names(Some(&kind.subject(&config.scope))).await?;
         streams.extend(capturing.into_iter().filter(|name| !streams.contains(name)).collect::<Vec<_>>());
     }
@@ -84,10 +83,11 @@ async fn create(config: &Config) -> anyhow::Result<(Value, String)> {
 
 fn nack(config: &Config) -> anyhow::Result<(Value, String)> {
     let settings = &config.streams;
-    let advisories = catcher::advisory_stream(settings, &Kind::ALL.map(|kind| kind.subject(&Scope::default())));
+    let advisories =
+        advisories::stream_config(settings, &AdvisoryKind::ALL.map(|kind| kind.subject(&Scope::default())));
     let (mut items, mut yaml) =
         (Vec::new(), "# On a single server, print this with --dlq-replicas 1.\n# Leave out the last one if another stream captures those advisories.\n".to_owned());
-    for stream in [shelf_config(settings, true), shelf_config(settings, false), advisories] {
+    for stream in [Dlq::stream_config(settings), ReplayStream::stream_config(settings), advisories] {
         let mut spec = json!({});
         for field in ["name", "description", "subjects", "storage", "retention", "discard"] {
             spec[field] = stream[field].clone();

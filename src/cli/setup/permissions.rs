@@ -4,7 +4,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use crate::config::Config;
-use crate::dlq::lane;
+use crate::store::replay_queue;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Role {
@@ -111,7 +111,14 @@ pub fn print(role: Role, config: &Config) -> (Value, String) {
         ("{DLQ}", namespace.dlq_stream()),
         ("{REPLAY}", namespace.replay_stream()),
         ("{ADVISORIES}", namespace.advisory_stream()),
-        ("{LANE}", if scope.stream.is_some() && scope.consumer.is_some() { lane::name(scope) } else { "*".into() }),
+        (
+            "{LANE}",
+            if scope.stream.is_some() && scope.consumer.is_some() {
+                replay_queue::consumer_name(scope)
+            } else {
+                "*".into()
+            },
+        ),
         ("{S}", scope.stream.clone().unwrap_or("*".into())),
         ("{C}", scope.consumer.clone().unwrap_or("*".into())),
     ];

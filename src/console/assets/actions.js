@@ -139,7 +139,7 @@ function progress({ action, state, selected, progress: now = { remaining: select
   /** @type {[number | undefined, string][]} */
   const notes = [
     [now.failed, "failed again, and are in the DLQ"],
-    [now.queued, "wait in the lane, and will still be delivered"],
+    [now.queued, "wait in the replay queue, and will still be delivered"],
     [now.payload_missing, "have no payload, and were not sent"],
     [now.skipped, "had been taken by someone else"],
   ];

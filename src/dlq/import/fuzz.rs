@@ -3,8 +3,8 @@ use std::io::BufReader;
 use super::parse::parse;
 use super::split::Splitter;
 use crate::dlq::view::Whole;
-use crate::dlq::{Entry, Head, format};
 use crate::fuzz::run;
+use crate::store::{Entry, Head, format};
 
 const EXPORT: &str = include_str!("../../../tests/fixtures/format-1.export.jsonl");
 

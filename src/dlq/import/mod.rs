@@ -12,8 +12,8 @@ use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 
 use self::read::Item;
-use super::{Head, Put, Record, Shelf};
-use crate::jetstream::{Error, Lookup, for_a_while};
+use crate::nats::{BRIEFLY, Error, Lookup, retry};
+use crate::store::{Dlq, Head, Put, Record};
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Totals {
@@ -22,7 +22,7 @@ pub struct Totals {
 }
 
 pub struct Import<'a> {
-    dlq: &'a Shelf,
+    dlq: &'a Dlq,
     /// What has been done so far, also after an error.
     pub totals: Totals,
 }
@@ -37,7 +37,7 @@ enum Way {
 }
 
 impl<'a> Import<'a> {
-    pub fn new(dlq: &'a Shelf) -> Self {
+    pub fn new(dlq: &'a Dlq) -> Self {
         Self { dlq, totals: Totals::default() }
     }
 
@@ -78,7 +78,7 @@ impl<'a> Import<'a> {
     async fn put(&mut self, items: &[&Item]) -> anyhow::Result<()> {
         let dlq = self.dlq;
         let puts = items.iter().map(|&Item { record, message, .. }| {
-            for_a_while(move || dlq.put_unless(record, message, None, move |stored| is_twin(record, stored)))
+            retry(BRIEFLY, move || dlq.put_unless(record, message, None, move |stored| is_twin(record, stored)))
         });
         let mut outcome = Ok(());
         for (item, result) in items.iter().zip(join_all(puts).await) {
@@ -92,9 +92,9 @@ impl<'a> Import<'a> {
     }
 }
 
-async fn way(dlq: &Shelf, Item { record, message, .. }: &Item) -> Result<Way, Error> {
+async fn way(dlq: &Dlq, Item { record, message, .. }: &Item) -> Result<Way, Error> {
     let subject = dlq.subject(record);
-    let Some(last) = for_a_while(|| dlq.js.get(&dlq.stream, Lookup::Last(&subject))).await? else {
+    let Some(last) = retry(BRIEFLY, || dlq.js.get(&dlq.stream, Lookup::Last(&subject))).await? else {
         let (head, _) = Head::lay_out(record, message, dlq.js.client.max_payload());
         return Ok(if head.parts.is_some() { Way::Alone } else { Way::Direct });
     };

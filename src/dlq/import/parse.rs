@@ -12,14 +12,14 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::dlq::view::block_of;
-use crate::dlq::{Kind, Record};
 use crate::message::{Headers, Message, Origin, subject};
 use crate::policy::Reason;
-use crate::text;
+use crate::store::{EntryKind, Record};
+use crate::util::text;
 
 const FORMAT: u64 = 1;
 /// Parsed, many small fields or headers take dozens of times the memory of their text.
-const MOST_FIELDS: usize = 1000;
+const MAX_FIELDS: usize = 1000;
 const LARGEST_HEADERS: usize = 1 << 20;
 /// It must fit in the head, which cannot shorten it.
 const LONGEST_REASON: usize = 1024;
@@ -32,7 +32,7 @@ pub fn parse(object: &[u8]) -> anyhow::Result<(Record, Message)> {
     let fields = Fields::read(object).map_err(|error| {
         if error.is_data() {
             return anyhow!(
-                "this is not an object, or has more than {MOST_FIELDS} fields; give what `redrive dlq export` wrote"
+                "this is not an object, or has more than {MAX_FIELDS} fields; give what `redrive dlq export` wrote"
             );
         }
         anyhow!("the object that starts here is not valid JSON ({error} of the object); mend it, or export again")
@@ -58,7 +58,7 @@ impl<'a> Visitor<'a> for Fields<'a> {
     fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some((name, value)) = map.next_entry()? {
             self.0.insert(name, value);
-            if self.0.len() > MOST_FIELDS {
+            if self.0.len() > MAX_FIELDS {
                 return Err(serde::de::Error::custom("too many fields"));
             }
         }
@@ -100,7 +100,7 @@ impl<'a> Fields<'a> {
             attempts: self.required("attempts", NUMBER)?,
             replays: self.required("replays", NUMBER)?,
             missing,
-            kind: Kind::Dead,
+            kind: EntryKind::Dead,
         })
     }
 

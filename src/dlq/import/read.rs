@@ -7,9 +7,9 @@ use anyhow::Context;
 
 use super::parse::parse;
 use super::split::Splitter;
-use crate::dlq::Record;
 use crate::message::Message;
-use crate::text;
+use crate::store::Record;
+use crate::util::text;
 
 /// A batch ends with the entry that reaches either bound.
 const BATCH: usize = 256;

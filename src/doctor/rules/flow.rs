@@ -2,7 +2,7 @@
 
 use super::{Case, Finding, Severity, Treatment};
 use crate::policy::State;
-use crate::text::{count, number, seconds};
+use crate::util::text::{count, number, seconds};
 
 /// Capacity that only just meets arrivals never clears a backlog.
 const HEADROOM: f64 = 1.2;
@@ -147,7 +147,7 @@ impl Case<'_> {
             )
         };
         let needed = HEADROOM * rates.arrivals / rates.acks;
-        let mostly = |holds: fn(&crate::jetstream::info::ConsumerInfo) -> bool| {
+        let mostly = |holds: fn(&crate::nats::info::ConsumerInfo) -> bool| {
             2 * self.infos().filter(|info| holds(info)).count() > self.chart.samples.len()
         };
         let has_room = self.chart.sidecars.iter().all(|sidecar| sidecar.in_flight < sidecar.concurrency);

@@ -9,8 +9,8 @@ mod settings;
 use super::chart::Chart;
 use super::measure::Measures;
 use super::{Finding, Severity, Treatment};
-use crate::jetstream::info::{ConsumerConfig, ConsumerInfo, StreamInfo};
-use crate::text::shell_word;
+use crate::nats::info::{ConsumerConfig, ConsumerInfo, StreamInfo};
+use crate::util::text::shell_word;
 
 /// One consumer, as the rules see it.
 struct Case<'a> {

@@ -2,8 +2,8 @@
 
 use super::{Case, Finding, Severity};
 use crate::doctor::measure::only_replaces;
-use crate::jetstream::info::{StreamInfo, limit};
-use crate::text::{number, seconds, shell_word};
+use crate::nats::info::{StreamInfo, limit};
+use crate::util::text::{number, seconds, shell_word};
 
 const IMMINENT: f64 = 3600.0;
 const IN_SIGHT: f64 = 86_400.0;
@@ -55,7 +55,7 @@ impl Case<'_> {
     }
 
     fn refuses_publishers(&self, StreamInfo { config, state, .. }: &StreamInfo) -> Option<Finding> {
-        let full = |used: u64, most| limit(most).is_some_and(|most| used >= most - most / 100);
+        let full = |used: u64, max| limit(max).is_some_and(|max| used >= max - max / 100);
         let evidence =
             "The stream is full and has discard: new, so it refuses publishers. Nothing unread is at risk.".into();
         (config.discard == "new" && (full(state.messages, config.max_msgs) || full(state.bytes, config.max_bytes)))
@@ -86,8 +86,8 @@ impl Case<'_> {
         let closing = Some(published as f64 / self.measures.window - self.speed()).filter(|closing| *closing > 0.0)?;
         let mean_size = state.bytes as f64 / state.messages.max(1) as f64;
         let rooms = [
-            limit(config.max_msgs).map(|most| (most as f64, "max_msgs")),
-            limit(config.max_bytes).map(|most| (most as f64 / mean_size.max(1.0), "max_bytes")),
+            limit(config.max_msgs).map(|max| (max as f64, "max_msgs")),
+            limit(config.max_bytes).map(|max| (max as f64 / mean_size.max(1.0), "max_bytes")),
         ];
         let (room, which) = rooms.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0))?;
         Some(((room - self.span(stream)).max(0.0) / closing, which))

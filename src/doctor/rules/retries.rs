@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Case, Finding, Severity, Treatment};
-use crate::jetstream::info::Retention;
-use crate::text::{count, number, seconds};
+use crate::nats::info::Retention;
+use crate::util::text::{count, number, seconds};
 
 /// Fewer messages in hand than this are being worked on, not queued in a client.
 const A_BUFFER: f64 = 10.0;
@@ -165,8 +165,8 @@ impl Case<'_> {
             ));
         }
         let fix = "Start `redrive watch` to keep what is exhausted, then limit the deliveries. Up to server 2.12, those that are already past the limit stop with no advisory, and stay only in their stream; `redrive run` would keep them too.";
-        let most = OVER_AND_OVER.max(self.config.backoff.len() as u64 + 1) as i64;
-        Some(self.treated(finding(fix), Treatment { max_deliver: Some(most), ..Treatment::default() }))
+        let max = OVER_AND_OVER.max(self.config.backoff.len() as u64 + 1) as i64;
+        Some(self.treated(finding(fix), Treatment { max_deliver: Some(max), ..Treatment::default() }))
     }
 
     pub fn exhausting(&self) -> Option<Finding> {
@@ -205,7 +205,7 @@ impl Case<'_> {
     }
 
     fn scope_flags(&self) -> String {
-        use crate::text::shell_word;
+        use crate::util::text::shell_word;
         format!("--stream {} --consumer {}", shell_word(&self.chart.stream), shell_word(&self.chart.consumer))
     }
 }

@@ -3,8 +3,8 @@
 use bytesize::ByteSize;
 
 use super::{Chart, Finding, Severity};
-use crate::jetstream::info::Cluster;
-use crate::text::seconds;
+use crate::nats::info::Cluster;
+use crate::util::text::seconds;
 
 const SLOW_API: f64 = 0.5;
 const NEARLY_FULL: f64 = 0.9;
@@ -18,10 +18,10 @@ pub fn server_bound(chart: &Chart, all_lag: Option<usize>) -> Option<Finding> {
     if server.latency > SLOW_API {
         signs.push(format!("The JetStream API takes {} to answer.", seconds(server.latency)));
     }
-    for (name, used, most) in
-        server.storage.iter().filter(|(_, used, most)| *most > 0 && *used as f64 >= NEARLY_FULL * *most as f64)
+    for (name, used, max) in
+        server.storage.iter().filter(|(_, used, max)| *max > 0 && *used as f64 >= NEARLY_FULL * *max as f64)
     {
-        signs.push(format!("{} of {} are used in {name}.", ByteSize(*used), ByteSize(*most)));
+        signs.push(format!("{} of {} are used in {name}.", ByteSize(*used), ByteSize(*max)));
     }
     let strained = server.load.is_some_and(|load| load.cpu >= NEARLY_FULL || load.slow_consumers > 0);
     let severity = if strained || !signs.is_empty() { Severity::Warning } else { Severity::Info };

@@ -1,8 +1,8 @@
 //! Settings that lose messages, or surprise.
 
 use super::{Case, Finding, Severity, Treatment};
-use crate::jetstream::info::Retention;
-use crate::text::{self, seconds};
+use crate::nats::info::Retention;
+use crate::util::text::{self, seconds};
 
 impl Case<'_> {
     pub fn unsafe_config(&self) -> Vec<Finding> {
@@ -33,11 +33,11 @@ impl Case<'_> {
             config.delivery_limit().zip(self.stream).filter(|(_, stream)| stream.config.retention != Retention::Limits)
         {
             let retention = stream.config.retention;
-            let (severity, fate) = match retention == Retention::Interest || stream.config.num_replicas > 1 {
+            let (severity, result) = match retention == Retention::Interest || stream.config.num_replicas > 1 {
                 true => (Severity::Warning, "the server may drop an exhausted message before anything can copy it"),
                 false => (Severity::Info, "an exhausted message stays in the queue for ever"),
             };
-            let evidence = format!("With max_deliver {limit} and {retention} retention, {fate}.");
+            let evidence = format!("With max_deliver {limit} and {retention} retention, {result}.");
             found.push(match self.chart.sidecars.iter().any(|sidecar| sidecar.max_attempts.is_some()) {
                 true => self.treated(finding(severity, evidence, "Let redrive count the attempts (REDRIVE_MAX_ATTEMPTS)."), Treatment { max_deliver: Some(-1), ..Treatment::default() }),
                 false => finding(severity, evidence, "Put `redrive run` in front of the app and set max_deliver to -1; redrive then counts the attempts."),

@@ -200,7 +200,7 @@ impl<T> Dispatcher<T> {
         let attempt = held.past.attempt(&held.arrival);
         let earlier = held.past.first_failed;
         held.past.first_failed.get_or_insert(now);
-        if held.arrival.max_attempts.is_none_or(|most| attempt < most) {
+        if held.arrival.max_attempts.is_none_or(|max| attempt < max) {
             let wait = after.unwrap_or_else(|| backoff(&self.rules.backoff, attempt, &mut self.random));
             if held.arrival.last_delivery {
                 held.past.correction += 1;

@@ -14,10 +14,10 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::ahead::Ahead;
-use super::attempts::{Ledger, Past};
+use super::attempts::{AttemptCounts, AttemptHistory};
 use super::health::Health;
 use super::limit::{Limit, Sent};
+use super::prefetch::Prefetch;
 use super::rate::Rate;
 use super::refusals::Refusals;
 use super::{Arrival, Key, Outcome, Reason, Rules, State};
@@ -96,7 +96,7 @@ enum Phase {
 struct Held<T> {
     message: T,
     arrival: Arrival,
-    past: Past,
+    past: AttemptHistory,
     phase: Phase,
     arrived: Instant,
     /// The largest batch that it may join. It halves when one fails.
@@ -114,8 +114,8 @@ pub struct Dispatcher<T> {
     limit: Limit,
     rate: Option<Rate>,
     refusals: Refusals,
-    ahead: Ahead,
-    ledger: Ledger,
+    ahead: Prefetch,
+    ledger: AttemptCounts,
 
     held: FxHashMap<Key, Box<Held<T>>>,
     bytes: usize,
@@ -150,8 +150,8 @@ impl<T> Dispatcher<T> {
             rules,
             random,
             refusals: Refusals::default(),
-            ahead: Ahead::new(now),
-            ledger: Ledger::default(),
+            ahead: Prefetch::new(now),
+            ledger: AttemptCounts::default(),
             held: FxHashMap::default(),
             bytes: 0,
             fresh: VecDeque::new(),
@@ -239,7 +239,7 @@ impl<T> Dispatcher<T> {
             held.arrival = Arrival { bytes: held.arrival.bytes, batch_bytes: held.arrival.batch_bytes, ..arrival };
             return;
         }
-        let past = if arrival.deliveries > 1 { self.ledger.recall(arrival.key) } else { Past::default() };
+        let past = if arrival.deliveries > 1 { self.ledger.recall(arrival.key) } else { AttemptHistory::default() };
         let share = if past.has_failed || past.suspect || past.strikes > 0 { 1 } else { self.rules.batch };
         self.bytes += arrival.bytes;
         self.held.insert(
@@ -256,8 +256,10 @@ impl<T> Dispatcher<T> {
             }),
         );
         match past {
-            Past { suspect: true, .. } => self.suspects.push_back(arrival.key),
-            Past { has_failed: true, .. } | Past { handed_back: 1.., .. } => self.again.push_back(arrival.key),
+            AttemptHistory { suspect: true, .. } => self.suspects.push_back(arrival.key),
+            AttemptHistory { has_failed: true, .. } | AttemptHistory { handed_back: 1.., .. } => {
+                self.again.push_back(arrival.key)
+            }
             _ => self.fresh.push_back(arrival.key),
         }
     }

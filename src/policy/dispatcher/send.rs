@@ -9,7 +9,7 @@ const PROBE_GAP: Duration = Duration::from_millis(100);
 /// A busy app needs no new message to prove it, unless the ones in hand are the cause.
 const FRESH_PROBE_GAP: Duration = Duration::from_secs(1);
 /// Bounds the bookkeeping of small messages, which `REDRIVE_MEMORY` alone would not.
-const MOST_WAITING: usize = 10_000;
+const MAX_WAITING: usize = 10_000;
 /// A batch grows no further than this, which is what many HTTP servers accept by default.
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -21,7 +21,7 @@ impl<T> Dispatcher<T> {
         if self.state() == State::Down
             || self.handing_back
             || now < self.pull_after
-            || self.held.len() >= MOST_WAITING + slots
+            || self.held.len() >= MAX_WAITING + slots
         {
             return 0;
         }
@@ -49,8 +49,8 @@ impl<T> Dispatcher<T> {
         self.wake = None;
         let probe = self.health.is_probing();
         let queued = self.fresh.len() + self.again.len() + self.suspects.len();
-        let most = if probe { self.rules.concurrency } else { self.limit.current() };
-        if self.state() == State::Down || self.in_flight >= most || self.isolating || (probe && self.probe_in_flight) {
+        let max = if probe { self.rules.concurrency } else { self.limit.current() };
+        if self.state() == State::Down || self.in_flight >= max || self.isolating || (probe && self.probe_in_flight) {
             return None;
         }
         if queued == 0 {

@@ -198,7 +198,7 @@ impl World {
             let again = if due { self.redeliveries.pop_first().map(|(_, sequence)| sequence) } else { None };
             let Some(sequence) = again.or_else(|| self.backlog.next()) else { break };
             let deliveries = *self.deliveries.entry(sequence).and_modify(|count| *count += 1).or_insert(1);
-            assert!(self.max_deliver.is_none_or(|most| deliveries <= most), "{sequence} left on its last delivery");
+            assert!(self.max_deliver.is_none_or(|max| deliveries <= max), "{sequence} left on its last delivery");
             let arrival = Arrival {
                 key: Key { lane: false, sequence, time: 0 },
                 deliveries,
@@ -244,7 +244,7 @@ impl World {
                 .take_while(|later| later.at < sent[first].at + 1.0)
                 .fold((0, 0), |(messages, requests), sent| (messages + sent.size, requests + 1))
         };
-        (0..sent.len()).map(second_from).fold((0, 0), |most, next| (most.0.max(next.0), most.1.max(next.1)))
+        (0..sent.len()).map(second_from).fold((0, 0), |max, next| (max.0.max(next.0), max.1.max(next.1)))
     }
 
     fn dead(&self) -> Vec<u64> {

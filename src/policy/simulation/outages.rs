@@ -7,8 +7,7 @@ const OUTAGE: Range<f64> = 2.0..402.0;
 /// `trouble` is the app's answer during the outage; without one it is down.
 fn an_outage_costs_nothing(trouble: Option<(f64, Outcome)>, has_health_check: bool) {
     each(|seed, rules| {
-        for (max_deliver, concurrency) in [Some(1), Some(3), None].into_iter().flat_map(|most| [(most, 2), (most, 64)])
-        {
+        for (max_deliver, concurrency) in [Some(1), Some(3), None].into_iter().flat_map(|max| [(max, 2), (max, 64)]) {
             let case = format!("max_deliver {max_deliver:?}, concurrency {concurrency}");
             let timeout = Duration::from_secs(10);
             let rules = Rules { concurrency, has_health_check, timeout, ..rules.clone() };

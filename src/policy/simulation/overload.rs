@@ -133,9 +133,9 @@ fn a_fixed_rate_is_kept_from_the_first_second() {
     each(|seed, rules| {
         let rules = Rules { rate: Some(Duration::from_millis(10)), ..rules };
         let mut world = World::new(seed, u64::MAX, rules, |mut call| (about(0.05, &mut call), OK));
-        let (most, _) = world.run_until(30.0).busiest_second(0.0..30.0);
-        println!("  {most} in a second at most, {:.1} on average", world.acked.len() as f64 / 30.0);
-        assert!(most <= 110 && world.acked.len() >= 95 * 30);
+        let (max, _) = world.run_until(30.0).busiest_second(0.0..30.0);
+        println!("  {max} in a second at most, {:.1} on average", world.acked.len() as f64 / 30.0);
+        assert!(max <= 110 && world.acked.len() >= 95 * 30);
     });
 }
 

@@ -1,0 +1,215 @@
+//! From one advisory to one dead letter.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::warn;
+
+use super::FinalDeliveries;
+use super::advisory::{Advisory, AdvisoryKind};
+use super::clear_source::SourceClearer;
+use crate::config::Scope;
+use crate::message::{Message, Origin, Time};
+use crate::nats::info::{Retention, StreamConfig, StreamInfo};
+use crate::nats::{Error, JetStream, Lookup, Retrier, Stored, code, exact_subject, found};
+use crate::store::{DlqWriter, EntryKind, Record, replay_queue};
+use crate::util::LogThrottle;
+
+const PAUSE: Duration = Duration::from_millis(250);
+/// How long a stream must be missing to count as deleted, and how long that answer is then reused.
+const FRESH: Duration = Duration::from_secs(1);
+
+pub struct Capture {
+    js: JetStream,
+    writer: DlqWriter,
+    retrier: Retrier,
+    final_deliveries: FinalDeliveries,
+    clearer: Option<SourceClearer>,
+    /// Streams that were found to be gone, and when.
+    deleted: Mutex<HashMap<String, Instant>>,
+    impossible: LogThrottle,
+}
+
+impl Capture {
+    pub fn new(
+        js: &JetStream,
+        writer: DlqWriter,
+        retrier: Retrier,
+        final_deliveries: FinalDeliveries,
+        clear_source: bool,
+    ) -> Self {
+        Self {
+            js: js.clone(),
+            writer,
+            retrier,
+            final_deliveries,
+            clearer: clear_source.then(SourceClearer::default),
+            deleted: Mutex::default(),
+            impossible: LogThrottle::default(),
+        }
+    }
+
+    /// Keeps trying until the death is in the DLQ. Returns the size of the message.
+    /// It gives up on a stream that cannot be read, which would otherwise hold up all the others.
+    pub async fn capture(&self, advisory: &Advisory) -> Result<usize, Error> {
+        while self.final_deliveries.holds(advisory.sequence) {
+            tokio::time::sleep(PAUSE).await;
+        }
+        let fetch = || async {
+            match self.fetch(advisory).await {
+                Err(error) if error.is_transient() && !error.is(code::STREAM_OFFLINE) => Err(error),
+                lasting => Ok(lasting),
+            }
+        };
+        let fetched = self.retrier.until_done("read an exhausted message", fetch).await?;
+        let published = fetched.as_ref().ok().map(|stored| stored.time);
+        if self.final_deliveries.has_settled(advisory.sequence, published) {
+            return Ok(0);
+        }
+        match fetched {
+            Ok(stored) => {
+                self.keep(advisory, &stored).await;
+                Ok(stored.message.size())
+            }
+            Err(Gone { acknowledged: true, .. }) => Ok(0),
+            Err(Gone { never_there: true, .. }) => {
+                if self.impossible.is_due() {
+                    warn!("an advisory is ignored: {} has never had a message {}", advisory.stream, advisory.sequence);
+                }
+                Ok(0)
+            }
+            Err(Gone { why, stream_created, .. }) => {
+                let record = Record { missing: Some(why), ..record(advisory, None) };
+                // With no publish time to go by, an entry of this sequence is this message's,
+                // unless the stream was re-created between the two deaths.
+                let same = |stored: &Record| {
+                    let (earlier, later) = (stored.died.min(record.died), stored.died.max(record.died));
+                    stored.origin.published.is_none_or(|published| published <= record.died)
+                        && !stream_created.is_some_and(|created| earlier < created && created <= later)
+                };
+                self.writer.dead_letter(&record, &Message::default(), same).await;
+                Ok(0)
+            }
+        }
+    }
+
+    /// Keeps trying until this message is in the DLQ.
+    pub async fn keep(&self, advisory: &Advisory, stored: &Stored) {
+        let record = record(advisory, Some(stored.time));
+        let mut message = stored.message.clone();
+        if let Some(subject) = exact_subject(&self.js, &advisory.stream, stored).await {
+            message.subject = subject;
+        }
+        self.writer.dead_letter(&record, &message, |other| record.is_same_death(other)).await;
+        if let Some(clearer) = &self.clearer {
+            clearer.clear(&self.js, advisory, stored).await;
+        }
+    }
+
+    async fn fetch(&self, advisory: &Advisory) -> Result<Result<Stored, Gone>, Error> {
+        let stored =
+            found(self.js.get(&advisory.stream, Lookup::Sequence(advisory.sequence)).await, &[code::STREAM_NOT_FOUND])?;
+        let newer = match stored.flatten() {
+            Some(stored) if stored.time <= advisory.time => return Ok(Ok(stored)),
+            other => other,
+        };
+        let stream = self.stream(&advisory.stream).await?;
+        let why = match (stream.as_ref().map(|info| info.config.retention), newer) {
+            (None, _) => "its stream was deleted".into(),
+            (_, Some(newer)) => match self.is_clock_skew(advisory, &newer, stream.as_ref()) {
+                true => return Ok(Ok(newer)),
+                false => "its stream was re-created, and the sequence now holds a newer message".into(),
+            },
+            (Some(Retention::Limits), None) => "it was deleted, or the stream's limits discarded it".into(),
+            (Some(retention), None) if advisory.kind == AdvisoryKind::Terminated => {
+                format!("{retention} retention deletes a message as soon as it is terminated")
+            }
+            (Some(retention), None) => format!("{retention} retention removed it before it could be copied"),
+        };
+        let acknowledged = match &stream {
+            Some(stream) => self.was_only_an_ack(advisory, &stream.config).await?,
+            None => false,
+        };
+        let never_there =
+            stream.as_ref().is_some_and(|info| info.created < advisory.time && info.state.last_seq < advisory.sequence);
+        Ok(Err(Gone { why, acknowledged, never_there, stream_created: stream.map(|info| info.created) }))
+    }
+
+    /// Under these retentions an ack deletes the message. A replica that sees the deletion
+    /// before the ack reports the message as terminated, although it was processed.
+    async fn was_only_an_ack(&self, advisory: &Advisory, stream: &StreamConfig) -> Result<bool, Error> {
+        if advisory.kind != AdvisoryKind::Terminated || stream.retention == Retention::Limits || stream.num_replicas < 2
+        {
+            return Ok(false);
+        }
+        let may_discard = !stream.max_age.is_zero()
+            || (stream.discard != "new" && stream.max_msgs.max(stream.max_bytes) > 0)
+            || stream.max_msgs_per_subject > 0;
+        if advisory.deliveries == 0 || advisory.reason == "Unacknowledged message was deleted" {
+            return Ok(!may_discard);
+        }
+        if may_discard || self.js.capabilities().termination_reasons {
+            return Ok(false);
+        }
+        // Without a reason it reads like a worker's. But a sidecar never terminates, and has a replay queue.
+        let queue = replay_queue::consumer_name(&Scope::one(&advisory.stream, &advisory.consumer));
+        match self.js.consumer(&self.writer.dlq.namespace().replay_stream(), &queue).await {
+            Err(Error::Denied { .. }) => Ok(false),
+            queue => Ok(queue?.is_some()),
+        }
+    }
+
+    /// In a cluster, one server stamps the message and another the advisory. If the stream is
+    /// older than any difference between their clocks, it was not re-created in between.
+    fn is_clock_skew(&self, advisory: &Advisory, stored: &Stored, stream: Option<&StreamInfo>) -> bool {
+        const SKEW: Duration = Duration::from_secs(5);
+        stored.time.since(advisory.time) < SKEW
+            && stream.is_some_and(|info| advisory.time.since(info.created) > 12 * SKEW)
+    }
+
+    async fn stream(&self, name: &str) -> Result<Option<StreamInfo>, Error> {
+        if self.deleted.lock().get(name).is_some_and(|asked| asked.elapsed() < FRESH) {
+            return Ok(None);
+        }
+        if let Some(info) = self.js.stream(name).await? {
+            return Ok(Some(info));
+        }
+        // A server that has just started may not know all its streams yet.
+        tokio::time::sleep(FRESH).await;
+        if self.js.stream(name).await?.is_some() {
+            return Err(Error::NoResponders(name.to_owned()));
+        }
+        let mut streams = self.deleted.lock();
+        streams.retain(|_, asked| asked.elapsed() < FRESH);
+        streams.insert(name.to_owned(), Instant::now());
+        Ok(None)
+    }
+}
+
+fn record(advisory: &Advisory, published: Option<Time>) -> Record {
+    Record {
+        origin: Origin {
+            stream: advisory.stream.as_str().into(),
+            consumer: advisory.consumer.as_str().into(),
+            sequence: advisory.sequence,
+            published,
+        },
+        died: advisory.time,
+        reason: advisory.kind.reason(),
+        status: None,
+        error: advisory.reason.clone(),
+        attempts: advisory.deliveries,
+        replays: 0,
+        missing: None,
+        kind: EntryKind::Dead,
+    }
+}
+
+struct Gone {
+    why: String,
+    acknowledged: bool,
+    /// The stream is older than the advisory, and has not come as far as its sequence.
+    never_there: bool,
+    stream_created: Option<Time>,
+}

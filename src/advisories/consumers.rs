@@ -1,0 +1,180 @@
+//! The durable side of advisories: a stream that captures them, and consumers that read it.
+//!
+//! Two streams cannot take the same subject, so where another stream has them
+//! already, that one is read. There is a consumer for each kind of advisory,
+//! because 2.9 has only one filter to a consumer.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tracing::warn;
+
+use super::advisory::AdvisoryKind;
+use crate::config::{self, Scope};
+use crate::message::subject;
+use crate::nats::info::ConsumerInfo;
+use crate::nats::{Error, JetStream, code, durable_name};
+use crate::store::{self, ensure_stream};
+
+/// How long capture may be away, or the DLQ full, before advisories are lost.
+pub const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400);
+/// Short, so that another process soon takes over from one that was killed. A repeat does no harm.
+const ACK_WAIT: Duration = Duration::from_secs(5);
+
+/// One of redrive's consumers on a stream that captures advisories.
+pub struct AdvisoryConsumer {
+    pub info: ConsumerInfo,
+    /// Filters of redrive's other consumers on this stream, each with the sequence that it has dealt with.
+    done_elsewhere: Vec<(String, u64)>,
+    /// Filters, its own among them, whose consumers have been searched for stranded messages.
+    pub searched: Vec<String>,
+}
+
+/// Ends the description of a consumer whose scope has been searched.
+pub const SEARCHED: &str = "; stranded messages were copied";
+
+impl AdvisoryConsumer {
+    /// Without this, a new watcher would bring back entries that were captured, and then replayed or deleted.
+    pub fn was_done_elsewhere(&self, subject: &[u8], sequence: u64) -> bool {
+        self.done_elsewhere.iter().any(|(filter, done)| sequence <= *done && subject::covers(filter, subject))
+    }
+}
+
+pub fn stream_config(settings: &config::Streams, subjects: &[String]) -> Value {
+    let mut config = store::stream_config(
+        &settings.namespace.advisory_stream(),
+        "Advisories that redrive turns into dead letters",
+        subjects,
+    );
+    config["max_age"] = (KEPT_FOR.as_nanos() as u64).into();
+    config
+}
+
+pub async fn open_consumers(
+    js: &JetStream,
+    settings: &config::Streams,
+    scope: &Scope,
+) -> anyhow::Result<Vec<AdvisoryConsumer>> {
+    ensure_captured(js, settings, scope).await?;
+    let mut consumers = Vec::new();
+    for kind in AdvisoryKind::ALL {
+        let wanted = kind.subject(scope);
+        for stream in js.stream_names(Some(&wanted)).await? {
+            let Some(info) = js.stream(&stream).await? else { continue };
+            // Reading would take the advisories from their owner, or keep them from being dropped.
+            if info.config.retention != crate::nats::info::Retention::Limits {
+                warn!(
+                    "the stream {stream} captures {wanted} but does not have limits retention, so redrive cannot read it, and misses advisories while it is not running"
+                );
+                continue;
+            }
+            for filter in narrowed(&wanted, &info.config.subjects) {
+                consumers.push(open_consumer(js, settings, &stream, &filter).await?);
+            }
+        }
+    }
+    Ok(consumers)
+}
+
+/// Makes redrive's own stream take the advisories that no other stream does.
+pub async fn ensure_captured(js: &JetStream, settings: &config::Streams, scope: &Scope) -> anyhow::Result<()> {
+    let own = settings.namespace.advisory_stream();
+    let mut missing = Vec::new();
+    for kind in AdvisoryKind::ALL {
+        let (wanted, all) = (kind.subject(scope), kind.subject(&Scope::default()));
+        let mut taken = Vec::new();
+        let mut theirs = Vec::new();
+        for stream in js.stream_names(Some(&all)).await? {
+            let subjects = js.stream(&stream).await?.map(|info| info.config.subjects).unwrap_or_default();
+            if stream == own { &mut taken } else { &mut theirs }.extend(subjects);
+        }
+        if taken.iter().chain(&theirs).any(|subject| subject::covers(subject, wanted.as_bytes())) {
+            continue;
+        }
+        match [all, wanted.clone()].into_iter().find(|subjects| narrowed(subjects, &theirs).is_empty()) {
+            Some(subjects) => missing.push(subjects),
+            None => warn!(
+                "another stream captures only part of {wanted}, so the rest is missed while redrive is not running; widen that stream's subjects"
+            ),
+        }
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let mut subjects = ensure_stream(js, settings, stream_config(settings, &missing)).await?.config.subjects;
+    if missing.iter().all(|needed| subjects.contains(needed)) {
+        return Ok(());
+    }
+    subjects.retain(|subject| !missing.iter().any(|wider| subject::covers(wider, subject.as_bytes())));
+    let mut config = js.call::<Value>(&format!("STREAM.INFO.{own}"), &Value::Null).await?["config"].take();
+    config["subjects"] = json!([subjects, missing].concat());
+    match js.call::<IgnoredAny>(&format!("STREAM.UPDATE.{own}"), &config).await {
+        Err(error) if !error.is(code::SUBJECTS_OVERLAP) => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// What `wanted` has in common with each of a stream's subjects.
+fn narrowed(wanted: &str, subjects: &[String]) -> Vec<String> {
+    let common = |subject: &String| {
+        let mut theirs = subject.split('.').peekable();
+        let tokens =
+            wanted.split('.').map(|ours| match theirs.next_if(|token| *token != ">").or(theirs.peek().copied())? {
+                ">" | "*" => Some(ours),
+                token if ours == "*" || ours == token => Some(token),
+                _ => None,
+            });
+        let common = tokens.collect::<Option<Vec<_>>>()?.join(".");
+        subject::covers(subject, common.as_bytes()).then_some(common)
+    };
+    subjects.iter().filter_map(common).collect()
+}
+
+async fn open_consumer(
+    js: &JetStream,
+    settings: &config::Streams,
+    stream: &str,
+    filter: &str,
+) -> anyhow::Result<AdvisoryConsumer> {
+    let prefix = format!("{}-catch", settings.namespace.as_str());
+    let name = durable_name(&prefix, filter.trim_start_matches("$JS.EVENT.ADVISORY.CONSUMER."));
+    let (own, others): (Vec<_>, Vec<_>) = js.consumers(stream).await?.into_iter().partition(|other| other.name == name);
+    let consumer = match own.into_iter().next() {
+        Some(consumer) => consumer,
+        None => {
+            create(js, stream, &name, filter).await.with_context(|| format!("cannot add a consumer to {stream}"))?
+        }
+    };
+    let siblings: Vec<_> = others.into_iter().filter(|other| other.name.starts_with(&prefix)).collect();
+    let searched = siblings.iter().chain([&consumer]).filter(|other| other.config.description.ends_with(SEARCHED));
+    Ok(AdvisoryConsumer {
+        searched: searched.map(|other| other.config.filter_subject.clone()).collect(),
+        done_elsewhere: siblings
+            .into_iter()
+            .map(|other| (other.config.filter_subject, other.ack_floor.stream_seq))
+            .collect(),
+        info: consumer,
+    })
+}
+
+async fn create(js: &JetStream, stream: &str, name: &str, filter: &str) -> Result<ConsumerInfo, Error> {
+    let config = json!({
+        "durable_name": name, "description": "Advisories that redrive turns into dead letters",
+        "filter_subject": filter, "ack_policy": "explicit", "ack_wait": ACK_WAIT.as_nanos() as u64,
+        "max_ack_pending": 10_000, "inactive_threshold": KEPT_FOR.as_nanos() as u64,
+    });
+    js.put_consumer_within_limits(stream, name, config).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filter_is_what_both_sides_take() {
+        let subjects = ["a.>", "a.K.S.*", "a.*.*.C", "a.X.>", "a.K", "b.>"].map(String::from);
+        assert_eq!(narrowed("a.K.*.*", &subjects), ["a.K.*.*", "a.K.S.*", "a.K.*.C"]);
+    }
+}

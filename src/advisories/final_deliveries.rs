@@ -1,0 +1,52 @@
+//! The messages that a sidecar has on their final delivery, whose advisories its own listener must not believe.
+//!
+//! When a sidecar is cut off for longer than `ack_wait` during a message's
+//! last delivery, the server reports the message exhausted, although the app
+//! may yet accept it. The sidecar knows better than the advisory.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+
+use crate::message::Time;
+
+const REMEMBERED: usize = 20_000;
+
+#[derive(Clone, Default)]
+pub struct FinalDeliveries(Arc<Mutex<Inner>>);
+
+#[derive(Default)]
+struct Inner {
+    held: FxHashSet<u64>,
+    settled: VecDeque<(u64, Time)>,
+}
+
+impl FinalDeliveries {
+    pub fn hold(&self, sequence: u64) {
+        self.0.lock().held.insert(sequence);
+    }
+
+    /// `late` is whether the server may have given up on it in the meantime.
+    pub fn settle(&self, sequence: u64, published: Time, late: bool) {
+        let mut inner = self.0.lock();
+        inner.held.remove(&sequence);
+        if late {
+            inner.settled.push_front((sequence, published));
+            inner.settled.truncate(REMEMBERED);
+        }
+    }
+
+    pub fn holds(&self, sequence: u64) -> bool {
+        self.0.lock().held.contains(&sequence)
+    }
+
+    pub fn has_settled(&self, sequence: u64, published: Option<Time>) -> bool {
+        self.0
+            .lock()
+            .settled
+            .iter()
+            .any(|settled| settled.0 == sequence && published.is_none_or(|time| time == settled.1))
+    }
+}

@@ -1,0 +1,75 @@
+//! `redrive watch`: capture alone, beside consumers that stay as they are.
+
+use std::sync::Arc;
+
+use tracing::{info, warn};
+
+use super::capture::Capture;
+use super::stranded::StrandedSearch;
+use super::{AdvisoryListener, FinalDeliveries, open_consumers};
+use crate::config::Config;
+use crate::nats::info::{Retention, StreamInfo};
+use crate::nats::{BRIEFLY, JetStream, Retrier, UNTIL_ANSWERED, retry};
+use crate::store::{Dlq, DlqWriter};
+use crate::telemetry::{Telemetry, service};
+
+/// Returns only if it cannot start.
+pub async fn watch(js: &JetStream, config: &Config, telemetry: &Telemetry) -> anyhow::Result<()> {
+    let Config { scope, streams: settings, .. } = config;
+    if let Some(stream) = scope.stream.as_ref().filter(|stream| settings.namespace.owns(stream)) {
+        anyhow::bail!("{stream} is one of redrive's own streams; set REDRIVE_STREAM to yours, or leave it unset");
+    }
+    let writer = DlqWriter::new(Dlq::new(js, settings), telemetry);
+    let retrier = Retrier::default();
+    let capture =
+        Arc::new(Capture::new(js, writer.clone(), retrier.clone(), FinalDeliveries::default(), config.clear_source));
+    let mut listener = AdvisoryListener::new(js, settings, scope.clone(), capture.clone());
+    retry(UNTIL_ANSWERED, || writer.dlq.ensure()).await?;
+    let (mut marked_consumer, mut searched) = (None, Vec::new());
+    if let Ok(consumers) = retry(BRIEFLY, || open_consumers(js, settings, scope)).await {
+        marked_consumer = consumers.first().map(|consumer| consumer.info.clone());
+        searched = consumers.iter().flat_map(|consumer| consumer.searched.clone()).collect();
+        listener.adopt(consumers);
+    }
+
+    let mut streams = retry(UNTIL_ANSWERED, || js.streams(scope.stream.as_deref())).await?;
+    streams.retain(|stream| !settings.namespace.owns(&stream.config.name));
+    streams.iter().for_each(warn_of_retention);
+    match (&scope.stream, &scope.consumer) {
+        (Some(stream), _) if streams.is_empty() => warn!("there is no stream {stream} yet; check REDRIVE_STREAM"),
+        (Some(stream), Some(name)) if matches!(js.consumer(stream, name).await, Ok(None)) => {
+            warn!("the stream {stream} has no consumer {name} yet; check REDRIVE_CONSUMER");
+        }
+        _ => {}
+    }
+    let service = service::serve(&js.client, telemetry, None);
+    telemetry.lock().status.unready = None;
+    info!(scope = %scope, dlq = writer.dlq.stream, clear_source = config.clear_source, "watching");
+
+    let search = StrandedSearch { js, config, capture: &capture, retrier: &retrier };
+    tokio::join!(
+        listener.run(),
+        service,
+        writer.dlq.keep_deleting_orphan_parts(),
+        search.run(marked_consumer, searched)
+    );
+    Ok(())
+}
+
+fn warn_of_retention(stream: &StreamInfo) {
+    let config = &stream.config;
+    let risk = match config.retention {
+        Retention::Limits => return,
+        Retention::Interest => "a terminated message is deleted at once, and an exhausted one may be",
+        Retention::WorkQueue if config.num_replicas > 1 => {
+            "a terminated message is deleted at once, and on servers 2.10 to 2.12 an exhausted one may be"
+        }
+        Retention::WorkQueue => "a terminated message is deleted at once",
+    };
+    warn!(
+        stream = config.name,
+        "{} has {} retention: {risk}, which leaves an entry with payload_missing. `redrive run` closes that gap",
+        config.name,
+        config.retention
+    );
+}

@@ -1,0 +1,8 @@
+//! What decides the exit code, short of an error.
+
+/// How a command that did its job ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Fine,
+    ProblemFound,
+}

@@ -1,0 +1,118 @@
+//! What can go wrong between redrive and the server.
+
+use serde::Deserialize;
+
+/// The JetStream API's `err_code` values that redrive acts on.
+pub mod code {
+    pub const CONSUMER_NOT_FOUND: u32 = 10014;
+    pub const CLUSTER_NO_PEERS: u32 = 10005;
+    pub const MESSAGE_NOT_FOUND: u32 = 10037;
+    pub const NOT_ENABLED_FOR_ACCOUNT: u32 = 10039;
+    pub const SEQUENCE_NOT_FOUND: u32 = 10043;
+    pub const DELETE_FAILED: u32 = 10057;
+    pub const STREAM_NAME_IN_USE: u32 = 10058;
+    pub const STREAM_NOT_FOUND: u32 = 10059;
+    pub const SUBJECTS_OVERLAP: u32 = 10065;
+    pub const WRONG_LAST_SEQUENCE: u32 = 10071;
+    pub const REPLICAS_NOT_SUPPORTED: u32 = 10074;
+    pub const NOT_ENABLED: u32 = 10076;
+    pub const STORE_FAILED: u32 = 10077;
+    pub const MAX_ACK_PENDING_EXCEEDED: u32 = 10121;
+    pub const INACTIVE_THRESHOLD_EXCEEDED: u32 = 10153;
+    pub const DUPLICATE_IN_PROGRESS: u32 = 10158;
+    pub const CONCURRENT_WRITE: u32 = 10164;
+    pub const CLUSTER_UNAVAILABLE: u32 = 10008;
+    pub const CLUSTER_NOT_LEADER: u32 = 10009;
+    pub const STREAM_OFFLINE: u32 = 10118;
+    pub const CONSUMER_OFFLINE: u32 = 10119;
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot reach {server}: {cause}; check that the server is running, and NATS_URL")]
+    Unreachable { server: String, cause: String },
+    #[error("{server} refused the connection: {cause}")]
+    Refused { server: String, cause: String },
+    #[error("not connected to NATS")]
+    Disconnected,
+    #[error("no answer on {0} in time")]
+    Timeout(String),
+    #[error("nothing answers on {0}")]
+    NoResponders(String),
+    #[error(
+        "this NATS user may not {action} {subject}; add that subject to its permissions (`redrive setup --print permissions` lists them all)"
+    )]
+    Denied { action: &'static str, subject: String },
+    #[error("{size} bytes is more than the server's max_payload of {limit}")]
+    TooLarge { size: usize, limit: usize },
+    #[error(
+        "JetStream is not enabled on this server or for this account; start nats-server with -js, enable it for the account, or set REDRIVE_JS_DOMAIN or REDRIVE_JS_API_PREFIX to reach another"
+    )]
+    NoJetStream,
+    #[error(
+        "no JetStream answers on {0}.>; check REDRIVE_JS_DOMAIN or REDRIVE_JS_API_PREFIX, and the leaf node or the import"
+    )]
+    NoRemoteJetStream(String),
+    #[error("the replicas of {0} lack messages that its leader has; see `nats stream info {0}`, and try again")]
+    Behind(String),
+    #[error("redrive leaves the last tenth of its limit unused")]
+    Full,
+    #[error("an entry of {0} is more than nine tenths of its whole limit")]
+    NeverFits(bytesize::ByteSize),
+    #[error("{}", .0.description)]
+    Api(ApiError),
+    #[error("the server's answer was not understood: {0}")]
+    Unexpected(String),
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ApiError {
+    pub err_code: u32,
+    pub description: String,
+}
+
+impl Error {
+    pub fn is(&self, code: u32) -> bool {
+        matches!(self, Self::Api(error) if error.err_code == code)
+    }
+
+    pub fn is_duplicate_in_progress(&self) -> bool {
+        self.is(code::DUPLICATE_IN_PROGRESS)
+    }
+
+    /// Whether a stream, or its account, has no room for a write.
+    pub fn is_full(&self) -> bool {
+        match self {
+            Self::Api(error) => {
+                error.description.contains("resource")
+                    || (self.is(code::STORE_FAILED) && error.description.contains("maximum"))
+            }
+            other => matches!(other, Self::Full),
+        }
+    }
+
+    /// Whether the same call may work in a moment, as after a restart or an election.
+    pub fn is_transient(&self) -> bool {
+        use code::{CLUSTER_NOT_LEADER, CLUSTER_UNAVAILABLE, CONCURRENT_WRITE, CONSUMER_OFFLINE, STREAM_OFFLINE};
+        matches!(self, Self::Disconnected | Self::Timeout(_) | Self::NoResponders(_) | Self::NoRemoteJetStream(_))
+            || [
+                CLUSTER_UNAVAILABLE,
+                CLUSTER_NOT_LEADER,
+                STREAM_OFFLINE,
+                CONSUMER_OFFLINE,
+                CONCURRENT_WRITE,
+                code::CLUSTER_NO_PEERS,
+            ]
+            .iter()
+            .any(|code| self.is(*code))
+    }
+}
+
+/// Turns the API's "not found" answers into `None`.
+pub fn found<T>(result: Result<T, Error>, missing: &[u32]) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if missing.iter().any(|code| error.is(*code)) => Ok(None),
+        other => other.map(Some),
+    }
+}

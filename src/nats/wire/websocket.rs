@@ -1,0 +1,77 @@
+//! The NATS protocol inside WebSocket frames, as a plain stream of bytes.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_websockets::{ClientBuilder, Limits, Message, WebSocketStream};
+
+use super::tls::failed;
+use super::transport::{Stream, refused, unreachable};
+use crate::config::Server;
+use crate::nats::Error;
+
+/// Proxies limit the size of a frame, and the protocol does not care where one ends.
+const LARGEST_WRITE: usize = 64 * 1024;
+const LARGEST_READ: usize = 256 << 20;
+
+struct Frames {
+    socket: WebSocketStream<Box<dyn Stream>>,
+    unread: Bytes,
+}
+
+pub(super) async fn upgrade(server: &Server, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>, Error> {
+    let wrong = |error: &dyn std::fmt::Display| {
+        refused(server, format!("{error}; check that NATS_URL names its WebSocket port, with wss:// if that has TLS"))
+    };
+    let uri = format!("{server}{}", server.path).parse().map_err(|error| wrong(&error))?;
+    let builder = ClientBuilder::from_uri(uri).limits(Limits::default().max_payload_len(Some(LARGEST_READ)));
+    match builder.connect_on(stream).await {
+        Ok((socket, _)) => Ok(Box::new(Frames { socket, unread: Bytes::new() })),
+        Err(tokio_websockets::Error::Io(error)) => Err(failed(server, &error)),
+        // A proxy answers so while the server behind it is starting.
+        Err(tokio_websockets::Error::Upgrade(tokio_websockets::upgrade::Error::DidNotSwitchProtocols(
+            status @ 500..,
+        ))) => Err(unreachable(server, format!("status {status}"))),
+        Err(error) => Err(wrong(&error)),
+    }
+}
+
+impl AsyncRead for Frames {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        while self.unread.is_empty() {
+            let Some(message) = ready!(self.socket.poll_next_unpin(context)) else { return Poll::Ready(Ok(())) };
+            let message = message.map_err(io::Error::other)?;
+            if message.is_binary() || message.is_text() {
+                self.unread = message.into_payload().into();
+            }
+        }
+        let length = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(&self.unread.split_to(length));
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Frames {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        ready!(self.socket.poll_ready_unpin(context)).map_err(io::Error::other)?;
+        let frame = bytes[..bytes.len().min(LARGEST_WRITE)].to_vec();
+        let length = frame.len();
+        Poll::Ready(self.socket.start_send_unpin(Message::binary(frame)).map(|()| length).map_err(io::Error::other))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.socket.poll_flush_unpin(context).map_err(io::Error::other)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.socket.poll_close_unpin(context).map_err(io::Error::other)
+    }
+}

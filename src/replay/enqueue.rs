@@ -1,0 +1,142 @@
+//! Moves an entry to its consumer's replay queue, and waits for a sidecar's word.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+
+use super::totals::ReplayResult;
+use crate::config::Scope;
+use crate::message::Message;
+use crate::nats::wire::Subscription;
+use crate::nats::{BRIEFLY, Error, retry};
+use crate::store::replay_queue::{self, ReplayOutcome};
+use crate::store::{Dlq, Entry, EntryKind, Put, Record, ReplayStream};
+
+/// An outcome may be lost on the way, so the streams are asked too, ever less often.
+const FIRST_LOOK: Duration = Duration::from_secs(1);
+const LAST_LOOK: Duration = Duration::from_secs(8);
+
+type Listeners = Arc<Mutex<HashMap<String, oneshot::Sender<ReplayOutcome>>>>;
+
+pub struct Enqueuer {
+    dlq: Dlq,
+    replays: ReplayStream,
+    listeners: Listeners,
+    _outcomes: Subscription,
+}
+
+/// A replay that is in the replay queue.
+pub struct Queued<'a> {
+    enqueuer: &'a Enqueuer,
+    record: Record,
+    told: oneshot::Receiver<ReplayOutcome>,
+}
+
+impl Enqueuer {
+    pub fn new(dlq: &Dlq, replays: &ReplayStream) -> Self {
+        let listeners = Listeners::default();
+        let waiting = listeners.clone();
+        let subject = replay_queue::outcome_subject(dlq.namespace(), &Scope::default());
+        let _outcomes = dlq.js.client.subscribe(&subject, move |frame| {
+            if let Ok(outcome) = serde_json::from_slice::<ReplayOutcome>(&frame.message.body)
+                && let Some(listener) = waiting.lock().remove(&outcome.replay)
+            {
+                let _ = listener.send(outcome);
+            }
+        });
+        Self { dlq: dlq.clone(), replays: replays.clone(), listeners, _outcomes }
+    }
+
+    /// `None` if someone else has queued it. The original of an `edited` message stays in the DLQ.
+    pub async fn put(&self, entry: &Entry, message: &Message, edited: bool) -> anyhow::Result<Option<Queued<'_>>> {
+        let record =
+            Record { kind: if edited { EntryKind::Edited } else { EntryKind::Dead }, ..entry.head.record.clone() };
+        let (listener, told) = oneshot::channel();
+        self.listeners.lock().insert(ReplayOutcome::name(&record), listener);
+        let queued = Queued { enqueuer: self, record, told };
+
+        // A replay queue forgets what is processed, so only the id stops a slower operator from queueing it again.
+        let once = (!edited).then(|| format!("{}-{}", entry.number, entry.stored.nanos()));
+        let tries = AtomicU32::new(0);
+        let put = retry(BRIEFLY, || {
+            tries.fetch_add(1, Relaxed);
+            self.put_once(&queued.record, message, once.as_deref())
+        });
+        let put = put.await.with_context(|| format!("cannot queue entry {}", entry.number))?;
+        let tries = tries.into_inner();
+        anyhow::ensure!(
+            !edited || tries > 1 || matches!(put, Put::Stored(_)),
+            "a replay of entry {} already waits in the replay queue; take it back first, with --cancel",
+            entry.number
+        );
+        // Someone else's copy may be on its way back from the replay queue. That original is left to the sidecar.
+        if !edited && matches!(put, Put::Stored(_)) {
+            retry(BRIEFLY, || self.dlq.remove(entry)).await?;
+        }
+        // After a try that got no answer, the one that is there is most likely ours.
+        Ok((matches!(put, Put::Stored(_)) || tries > 1).then_some(queued))
+    }
+
+    async fn put_once(&self, record: &Record, message: &Message, once: Option<&str>) -> anyhow::Result<Put> {
+        let put = match self.replays.put_unless(record, message, once, |other| record.is_same_death(other)).await {
+            Err(error) if error.downcast_ref().is_some_and(Error::is_duplicate_in_progress) => Put::Repeated,
+            put => put?,
+        };
+        // A sidecar removes the original before it acknowledges. So if that is still there and the replay queue
+        // has nothing, the id is of a write that was refused, or of a replay that was cancelled.
+        if put == Put::Repeated && self.replays.find(record).await?.is_none() && self.dlq.find(record).await?.is_some()
+        {
+            return self.replays.put(record, message).await;
+        }
+        Ok(put)
+    }
+}
+
+impl Queued<'_> {
+    /// Waits until it is known, or until `leaving` is set.
+    pub async fn outcome(mut self, mut leaving: watch::Receiver<bool>) -> ReplayResult {
+        let mut pause = FIRST_LOOK;
+        loop {
+            let left = tokio::select! {
+                biased;
+                Ok(outcome) = &mut self.told, if !self.told.is_terminated() => return match outcome.cancelled {
+                    Some(_) => ReplayResult::Returned,
+                    None => outcome.failure.map_or(ReplayResult::Processed, ReplayResult::Failed),
+                },
+                _ = leaving.wait_for(|leaving| *leaving) => true,
+                () = tokio::time::sleep(pause) => false,
+            };
+            match self.look().await.unwrap_or(ReplayResult::Queued) {
+                ReplayResult::Queued if !left => pause = (pause * 2).min(LAST_LOOK),
+                result => return result,
+            }
+        }
+    }
+
+    async fn look(&self) -> Result<ReplayResult, Error> {
+        let (Enqueuer { dlq, replays, .. }, record) = (self.enqueuer, &self.record);
+        if replays.find(record).await?.is_some() {
+            return Ok(ReplayResult::Queued);
+        }
+        let again = Record { replays: record.replays.saturating_add(1), ..record.clone() };
+        Ok(match (dlq.find(&again).await?, dlq.find(record).await?) {
+            (Some(entry), _) => ReplayResult::Failed(entry.head.record.cause()),
+            (_, Some(_)) if record.kind == EntryKind::Edited => {
+                ReplayResult::Failed("the corrected body failed".into())
+            }
+            (_, Some(_)) => ReplayResult::Returned,
+            (None, None) => ReplayResult::Processed,
+        })
+    }
+}
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        self.enqueuer.listeners.lock().remove(&ReplayOutcome::name(&self.record));
+    }
+}

@@ -1,0 +1,28 @@
+//! Where messages are stored: the format, and one [`EntryStore`] that each of redrive's streams builds on.
+
+mod capacity;
+mod dlq;
+mod dlq_writer;
+mod entry_store;
+mod fingerprint;
+pub mod format;
+#[cfg(test)]
+mod fuzz;
+mod orphan_parts;
+mod parts;
+mod record;
+pub mod replay_queue;
+mod replay_stream;
+mod streams;
+mod write;
+
+pub use dlq::Dlq;
+pub use dlq_writer::DlqWriter;
+pub use entry_store::{Entry, EntryStore};
+pub use fingerprint::fingerprint;
+pub use format::Head;
+pub use record::{EntryKind, Record};
+pub use replay_queue::ReplayQueue;
+pub use replay_stream::ReplayStream;
+pub use streams::{ensure_stream, stream_config};
+pub use write::Put;

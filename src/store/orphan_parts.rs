@@ -1,0 +1,70 @@
+//! Deletes the parts that no entry names.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tracing::{debug, warn};
+
+use super::{EntryStore, parts};
+use crate::message::{Time, subject};
+use crate::nats::Error;
+use crate::util::text;
+
+const EVERY: Duration = Duration::from_secs(3600);
+
+impl EntryStore {
+    /// Deletes orphan parts now, and then every hour, for ever.
+    pub async fn keep_deleting_orphan_parts(&self) {
+        loop {
+            if let Err(error) = self.delete_abandoned_parts().await {
+                debug!("could not look for stray parts in {}: {error}", self.stream);
+            }
+            tokio::time::sleep(EVERY).await;
+        }
+    }
+
+    /// Deletes the parts of writes that were cut short long ago.
+    async fn delete_abandoned_parts(&self) -> Result<(), Error> {
+        let now = Time::now();
+        let subjects = self.js.subjects(&self.stream, &format!("{}.>", self.parts)).await?;
+        let foreign: Vec<_> = subjects.keys().filter(|subject| self.split_part(subject).is_none()).collect();
+        if let Some(first) = foreign.first() {
+            let (stream, count, first) = (&self.stream, foreign.len(), text::harmless(text::clip(first, 256)));
+            warn!(
+                subjects = count,
+                first, "{stream} has messages among the parts that redrive did not write; they are left alone"
+            );
+        }
+        let keys: BTreeSet<&str> = subjects.keys().filter_map(|subject| Some(self.split_part(subject)?.0)).collect();
+        for key in keys {
+            self.delete_orphan_parts(key, |token| parts::is_abandoned(token, now)).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes those of a key's parts that no head names, if their write is `over`.
+    pub(super) async fn delete_orphan_parts(&self, key: &str, over: impl Fn(&str) -> bool) -> Result<(), Error> {
+        let subjects = self.js.subjects(&self.stream, &format!("{}.{key}.*.*", self.parts)).await?;
+        let head = format!("{}.{key}", self.heads);
+        let (newest, entries) = self.under(&head).await?;
+        // A head in a newer format may name its parts in ways that this version cannot see.
+        if newest != 0 && !entries.iter().any(|entry| entry.number == newest) {
+            return Ok(());
+        }
+        let entries = if newest == 0 { self.all_under(&head).await? } else { entries };
+        let named = |token: &str| entries.iter().any(|entry| entry.names(token));
+        for subject in subjects.keys() {
+            if self.split_part(subject).is_some_and(|(_, token)| over(token) && !named(token)) {
+                self.delete_all(subject).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The key and the token in a part's subject.
+    fn split_part<'a>(&self, subject: &'a str) -> Option<(&'a str, &'a str)> {
+        let rest = subject.strip_prefix(&self.parts)?.strip_prefix('.')?;
+        let fits = subject::is_literal(rest) && rest.split('.').count() == 6;
+        fits.then_some(rest)?.rsplit_once('.')?.0.rsplit_once('.')
+    }
+}

@@ -1,0 +1,123 @@
+//! A consumer's replay queue: where its replays wait, and how its sidecars and the operator hear from each other.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Record, ReplayStream};
+use crate::config::{Namespace, Scope};
+use crate::message::{Headers, Time};
+use crate::nats::info::ConsumerInfo;
+use crate::nats::wire::Subscription;
+use crate::nats::{Error, durable_name};
+use crate::policy::State;
+use crate::telemetry::Status;
+
+/// How soon another sidecar gets the replays of one that was killed.
+pub const ACK_WAIT: Duration = Duration::from_secs(10);
+/// Each message that cannot be read keeps a place, and those must not crowd out the replays.
+const MAX_ACK_PENDING: u32 = 1_000_000;
+
+#[derive(Clone)]
+pub struct ReplayQueue {
+    pub store: ReplayStream,
+    pub scope: Scope,
+}
+
+/// What came of a replay. It is sent once, unconfirmed: the streams tell the same, more slowly.
+#[derive(Serialize, Deserialize)]
+pub struct ReplayOutcome {
+    pub replay: String,
+    pub failure: Option<String>,
+    /// It went back to the DLQ untried, from this sequence and time in the queue. A sidecar lets go of it.
+    pub cancelled: Option<(u64, Time)>,
+}
+
+/// Whether anything would deliver a replay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sidecars {
+    Running(State),
+    /// A sidecar has been here, but none is now.
+    Stopped,
+    Never,
+}
+
+/// The queue's consumer.
+pub fn consumer_name(scope: &Scope) -> String {
+    durable_name("lane", &scope.tokens())
+}
+
+pub fn outcome_subject(namespace: &Namespace, scope: &Scope) -> String {
+    namespace.subject(format!("outcome.{}", scope.tokens()))
+}
+
+/// Its sidecars answer here, with their status.
+pub fn sidecar_subject(namespace: &Namespace, scope: &Scope) -> String {
+    namespace.subject(format!("sidecar.{}", scope.tokens()))
+}
+
+impl ReplayOutcome {
+    /// Names one replay of one death.
+    pub fn name(queued: &Record) -> String {
+        format!("{}.{}", queued.origin.id(), queued.replays)
+    }
+}
+
+impl ReplayQueue {
+    pub fn consumer_name(&self) -> String {
+        consumer_name(&self.scope)
+    }
+
+    pub async fn consumer(&self) -> Result<Option<ConsumerInfo>, Error> {
+        self.store.js.consumer(&self.store.stream, &self.consumer_name()).await
+    }
+
+    pub async fn ensure(&self) -> anyhow::Result<ConsumerInfo> {
+        if let Some(consumer) = self.consumer().await? {
+            return Ok(consumer);
+        }
+        let (Self { store, scope }, name) = (self, self.consumer_name());
+        store.ensure().await?;
+        let config = json!({
+            "durable_name": name, "description": format!("Replays for {scope}"), "filter_subject": store.filter(scope),
+            "ack_policy": "explicit", "ack_wait": ACK_WAIT.as_nanos() as u64, "max_deliver": -1,
+            "max_ack_pending": MAX_ACK_PENDING,
+        });
+        Ok(store.js.put_consumer_within_limits(&store.stream, &name, config).await?)
+    }
+
+    /// A sidecar whose app is down does not pull, so waiting pulls alone would not tell.
+    pub async fn sidecars(&self) -> Result<Sidecars, Error> {
+        let (subject, none) = (sidecar_subject(self.store.namespace(), &self.scope), Headers::default());
+        // With a subscriber that only listens in, there is silence in place of "no responders".
+        let answer = self.store.js.client.request(subject.as_bytes(), &none, b"");
+        if let Ok(Ok(answer)) = tokio::time::timeout(Duration::from_secs(2), answer).await
+            && let Ok(Status { state, .. }) = serde_json::from_slice(&answer.body)
+        {
+            return Ok(Sidecars::Running(state));
+        }
+        Ok(match self.consumer().await? {
+            Some(consumer) if consumer.num_waiting > 0 => Sidecars::Running(State::Healthy),
+            Some(_) => Sidecars::Stopped,
+            None => Sidecars::Never,
+        })
+    }
+
+    /// Calls `cancelled` with the sequence and time of each replay that is taken back.
+    pub fn on_cancel(&self, cancelled: impl Fn(u64, Time) + Send + 'static) -> Subscription {
+        self.store.js.client.subscribe(&outcome_subject(self.store.namespace(), &self.scope), move |frame| {
+            if let Ok(ReplayOutcome { cancelled: Some((sequence, time)), .. }) =
+                serde_json::from_slice(&frame.message.body)
+            {
+                cancelled(sequence, time);
+            }
+        })
+    }
+
+    pub fn publish_outcome(&self, outcome: &ReplayOutcome) {
+        let subject = outcome_subject(self.store.namespace(), &self.scope);
+        let body = serde_json::to_vec(outcome).unwrap_or_default();
+        let _ = self.store.js.client.publish(subject.as_bytes(), b"", &Headers::default(), &body);
+    }
+}

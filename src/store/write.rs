@@ -1,0 +1,134 @@
+//! Writes each death once.
+//!
+//! A death is written once because its subject is its key, and the write says
+//! which message it expects to be that subject's last. `Nats-Msg-Id` could not
+//! do it: that holds only for minutes, and some servers remember the id of a
+//! write that they refused.
+
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+
+use super::{EntryStore, Head, Record, format, parts};
+use crate::message::{Headers, Message};
+use crate::nats::{Error, code};
+
+/// More than a stored message takes beyond its subject, its fields and its body.
+const FRAMING: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Put {
+    Stored(u64),
+    AlreadyThere(u64),
+    /// The stream took this write a moment ago, and may or may not still have it.
+    Repeated,
+}
+
+impl EntryStore {
+    /// Stores a message, unless its death is stored already. An error may leave it stored or not.
+    pub async fn put(&self, record: &Record, message: &Message) -> anyhow::Result<Put> {
+        self.put_unless(record, message, None, |stored| record.is_same_death(stored)).await
+    }
+
+    /// `same` picks an entry that makes this one needless. Writes with one `once` are taken once, for a while.
+    pub async fn put_unless(
+        &self,
+        record: &Record,
+        message: &Message,
+        once: Option<&str>,
+        same: impl Fn(&Record) -> bool,
+    ) -> anyhow::Result<Put> {
+        let (head, fields) = Head::lay_out(record, message, self.js.client.max_payload());
+        let mut result = self.write(&head, &fields, message, once, &same).await;
+        if let Err(Error::NoResponders(_)) = result {
+            // The rare paths are boxed, which keeps every write's future small.
+            Box::pin(self.ensure_stream()).await?;
+            result = Box::pin(self.write(&head, &fields, message, once, &same)).await;
+        }
+        // After a timeout the head may yet land, and then it needs its parts.
+        if let Some(parts) = head.parts.filter(|_| !matches!(result, Err(Error::Timeout(_) | Error::Disconnected))) {
+            let stored = matches!(result, Ok(Put::Stored(_)));
+            let _ = Box::pin(self.delete_orphan_parts(&record.key(), |token| stored || token == parts.token)).await;
+        }
+        let stream = &self.stream;
+        result.map_err(|error| match error {
+            Error::NeverFits(_) => anyhow!("{stream} is too small: {error}; raise that (`nats stream edit {stream}`)"),
+            _ if error.is_full() => anyhow!(
+                "{stream} is full ({error}); replay or delete entries, or raise its limit (`nats stream edit {stream}`) or the account's"
+            ),
+            _ => error.into(),
+        })
+    }
+
+    async fn write(
+        &self,
+        head: &Head,
+        fields: &[u8],
+        message: &Message,
+        once: Option<&str>,
+        same: &impl Fn(&Record) -> bool,
+    ) -> Result<Put, Error> {
+        let started = Instant::now();
+        let subject = self.subject(&head.record);
+        let count = 1 + head.parts.as_ref().map_or(0, |parts| parts.count);
+        let size = message.size() + fields.len() + count * (subject.len() + FRAMING);
+        let _claim = match self.capacity.claim(&self.js, &self.stream, size, count).await {
+            // A death that is stored already needs no room.
+            Err(error @ (Error::Full | Error::NeverFits(_))) => {
+                let (_, entries) = Box::pin(self.under(&subject)).await?;
+                let twin = entries.iter().find(|entry| same(&entry.head.record) && entry.stands_for(&head.record));
+                return twin.map(|entry| Put::AlreadyThere(entry.number)).ok_or(error);
+            }
+            claim => claim?,
+        };
+        let mut body = &message.body[..];
+        if let Some(parts) = &head.parts {
+            body = &[];
+            for (index, part) in parts.cut(message).enumerate() {
+                self.publish(&self.part_subject(&head.record, parts, index), &Headers::default(), &part).await?;
+            }
+        }
+        let (mut last, mut placeholder) = (0, None);
+        while started.elapsed() < parts::WRITE_TIME {
+            match self.publish(&subject, &format::block(fields, last, once), body).await {
+                Err(error) if error.is(code::WRONG_LAST_SEQUENCE) || error.is(code::CONCURRENT_WRITE) => {}
+                Ok(Put::Stored(number)) => {
+                    if let Some(placeholder) = placeholder {
+                        Box::pin(self.js.delete(&self.stream, placeholder)).await?;
+                    }
+                    return Ok(Put::Stored(number));
+                }
+                other => return other,
+            }
+            let (newest, entries) = Box::pin(self.under(&subject)).await?;
+            let mut twins = entries.iter().filter(|entry| same(&entry.head.record));
+            match twins.clone().find(|entry| entry.stands_for(&head.record)) {
+                Some(entry) => return Ok(Put::AlreadyThere(entry.number)),
+                None => placeholder = twins.next().map(|entry| entry.number),
+            }
+            if std::mem::replace(&mut last, newest) == newest {
+                // Another writer's entry is on its way through the cluster.
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+        Err(Error::Timeout(subject))
+    }
+
+    async fn publish(&self, subject: &str, headers: &Headers, body: &[u8]) -> Result<Put, Error> {
+        match self.js.publish(subject.as_bytes(), headers, body).await? {
+            receipt if receipt.stream != self.stream => {
+                Err(Error::Unexpected(format!("{subject} went to the stream {}, not {}", receipt.stream, self.stream)))
+            }
+            receipt
+                if self.js.domain.as_deref().is_some_and(|own| own != receipt.domain && !receipt.domain.is_empty()) =>
+            {
+                let domain = receipt.domain;
+                Err(Error::Unexpected(format!(
+                    "{subject} went to the domain {domain}; give each domain its own REDRIVE_NAMESPACE"
+                )))
+            }
+            receipt if receipt.duplicate => Ok(Put::Repeated),
+            receipt => Ok(Put::Stored(receipt.seq)),
+        }
+    }
+}
