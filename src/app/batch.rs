@@ -7,11 +7,12 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Envelope, error_text};
-use crate::message::{Message, json};
+use super::answer::error_text;
+use super::request::Envelope;
+use crate::message::{Message, Received, json};
 
 /// About what the fields around one body take.
-const ENVELOPE: usize = 192;
+const OVERHEAD: usize = 192;
 
 /// One message's failure in a 207.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,16 +33,16 @@ pub fn encoded_size(message: &Message) -> usize {
         Ok(_) => message.body.chunks(48).map(escapes).sum(),
         Err(_) => message.body.len() / 3,
     };
-    ENVELOPE + message.size() + message.headers.as_bytes().len() + extra
+    OVERHEAD + message.size() + message.headers.as_bytes().len() + extra
 }
 
 /// Written by hand, straight into one buffer: this is most of the cost of a message in batch mode.
 pub fn encode(envelopes: &[Envelope]) -> std::io::Result<Bytes> {
-    let size: usize = envelopes.iter().map(|envelope| envelope.letter.1.size() * 9 / 8 + ENVELOPE).sum();
+    let size: usize = envelopes.iter().map(|envelope| envelope.received.message.size() * 9 / 8 + OVERHEAD).sum();
     let (mut out, mut digits) = (Vec::with_capacity(size), itoa::Buffer::new());
     out.push(b'[');
-    for (index, Envelope { letter, attempt, replays, .. }) in envelopes.iter().enumerate() {
-        let (origin, message) = &**letter;
+    for (index, Envelope { received, attempt, replays, .. }) in envelopes.iter().enumerate() {
+        let Received { origin, message } = &**received;
         out.extend_from_slice(if index == 0 { br#"{"id":""# } else { br#",{"id":""# });
         origin.write_id(&mut out);
         out.extend_from_slice(br#"","subject":"#);

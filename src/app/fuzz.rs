@@ -2,11 +2,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::answer::ERROR_BYTES;
 use super::request::Template;
-use super::{ERROR_BYTES, Envelope, batch};
+use super::{Envelope, batch};
 use crate::config::{self, AppAddress};
 use crate::fuzz::run;
-use crate::message::{Headers, Message, Origin};
+use crate::message::{Headers, Message, Origin, Received};
 
 fn template(cloudevents: bool) -> Template {
     let settings = config::App {
@@ -26,7 +27,7 @@ fn envelope(subject: &[u8], block: &[u8], body: &[u8]) -> Envelope {
     let origin = Origin { stream: "S".into(), consumer: "C".into(), sequence: 1, published: None };
     let headers = Headers::from_block(block.to_vec().into());
     let message = Message { subject: subject.to_vec().into(), headers, body: body.to_vec().into() };
-    Envelope { letter: Arc::new((origin, message)), attempt: 1, max_attempts: None, replays: 0 }
+    Envelope { received: Arc::new(Received { origin, message }), attempt: 1, max_attempts: None, replays: 0 }
 }
 
 #[test]
@@ -42,7 +43,7 @@ fn no_header_block_frames_a_request_or_poses_as_redrive() {
             |wanted| request.headers().iter().filter(|(name, _)| name.as_str().replace('_', "-") == wanted).count();
         assert_eq!(["redrive-id", "host", "authorization", "content-type"].map(count), [1; 4]);
         assert_eq!(["content-length", "transfer-encoding", "connection"].map(count), [0; 3]);
-        assert_eq!(request.headers()["redrive-id"], envelope.letter.0.id());
+        assert_eq!(request.headers()["redrive-id"], envelope.received.origin.id());
         assert!(request.uri().query().is_none() && request.uri().path().matches('/').count() == 2);
         let batch: Value = serde_json::from_slice(&batch::encode(&[envelope]).unwrap()).unwrap();
         assert_eq!(batch[0]["data"], "body");

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
-use super::Request;
+use super::request::Request;
 use crate::config::AppAddress;
 use crate::util::RetryPolicy;
 

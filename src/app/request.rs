@@ -9,9 +9,8 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderMap, HeaderName, He
 use hyper::{Method, Uri};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
 
-use super::Request;
 use crate::config::{self, AppAddress};
-use crate::message::{Message, Origin};
+use crate::message::{Message, Origin, Received};
 
 /// Headers that frame a request or steer a connection. A publisher has no say in those.
 const FRAMING: &[&str] = &[
@@ -29,7 +28,7 @@ const FRAMING: &[&str] = &[
     "upgrade",
 ];
 /// A header that may not pass under its own name reaches the app behind this.
-const SET_ASIDE: &str = "redrive-original-";
+const RENAMED_PREFIX: &str = "redrive-original-";
 const TOO_MANY: &str = "the message has more headers than HTTP allows";
 
 const NOT_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC
@@ -51,10 +50,12 @@ const NOT_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC
 const NOT_IN_VALUE: &AsciiSet = &CONTROLS.remove(b'\t');
 const NOT_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
+pub type Request = hyper::Request<Full<Bytes>>;
+
 /// A message, with what the app is told about it.
 #[derive(Clone, Debug)]
 pub struct Envelope {
-    pub letter: Arc<(Origin, Message)>,
+    pub received: Arc<Received>,
     pub attempt: u32,
     pub max_attempts: Option<u32>,
     pub replays: u32,
@@ -96,7 +97,7 @@ impl Template {
     }
 
     pub fn post(&self, envelope: &Envelope) -> Result<Request, String> {
-        let (origin, message) = &*envelope.letter;
+        let Received { origin, message } = &*envelope.received;
         let mut request = self.request(Method::POST, self.uri(&message.subject)?, message.body.clone());
         let headers = request.headers_mut();
         headers.insert(const { HeaderName::from_static("redrive-id") }, owned(origin.id()));
@@ -130,7 +131,7 @@ impl Template {
     }
 
     pub fn post_batch(&self, first: &Envelope, body: Bytes) -> Result<Request, String> {
-        let (origin, message) = &*first.letter;
+        let Received { origin, message } = &*first.received;
         let mut request = self.request(Method::POST, self.uri(&message.subject)?, body);
         let headers = request.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -170,7 +171,7 @@ impl Template {
                 || (plain == "authorization" && self.authorization.is_some())
                 || (plain == "content-type" && (name != plain || headers.contains_key(CONTENT_TYPE)));
             if taken || name.is_empty() {
-                name.insert_str(0, SET_ASIDE);
+                name.insert_str(0, RENAMED_PREFIX);
             }
             let name = HeaderName::try_from(name).map_err(|_| "a header's name is longer than HTTP allows")?;
             headers.try_append(name, value(text)).map_err(|_| TOO_MANY)?;

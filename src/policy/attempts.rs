@@ -2,7 +2,7 @@
 //!
 //! The count is the server's, so it survives restarts and is shared between
 //! sidecars. This process corrects it by what it knows itself: deliveries that
-//! it handed back untried, and attempts that it made without a new delivery.
+//! it released untried, and attempts that it made without a new delivery.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -13,19 +13,25 @@ use rustc_hash::FxHashMap;
 const REMEMBERED: usize = 20_000;
 const JITTER: f64 = 0.2;
 
+/// Where a sidecar pulled a message from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Source {
+    Consumer,
+    ReplayQueue,
+}
+
 /// Names a message across its deliveries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key {
-    /// It came through the replay lane, not the consumer.
-    pub lane: bool,
+pub struct MessageId {
+    pub source: Source,
     pub sequence: u64,
     pub time: i64,
 }
 
 /// What the decisions need to know of a delivery.
 #[derive(Clone, Copy, Debug)]
-pub struct Arrival {
-    pub key: Key,
+pub struct DeliveryInfo {
+    pub id: MessageId,
     pub deliveries: u32,
     /// The server will not deliver it again.
     pub last_delivery: bool,
@@ -48,44 +54,45 @@ pub struct AttemptHistory {
     /// When its first failure that counted came.
     pub first_failed: Option<Instant>,
     /// Refusals in a row while other messages were accepted.
-    pub strikes: u32,
+    pub lone_refusals: u32,
     /// The connection broke while it was in flight.
-    pub suspect: bool,
-    pub handed_back: u32,
+    pub crash_suspect: bool,
+    /// How often it was released to other workers.
+    pub releases: u32,
     /// Last attempts that timed out while the app was slow for everyone.
-    pub reprieves: u32,
+    pub refunded_timeouts: u32,
 }
 
 impl AttemptHistory {
-    pub fn attempt(&self, arrival: &Arrival) -> u32 {
-        let max = arrival.max_attempts.unwrap_or(u32::MAX).max(1);
-        (i64::from(arrival.deliveries) + self.correction).clamp(1, max.into()) as u32
+    pub fn attempt(&self, delivery: &DeliveryInfo) -> u32 {
+        let max = delivery.max_attempts.unwrap_or(u32::MAX).max(1);
+        (i64::from(delivery.deliveries) + self.correction).clamp(1, max.into()) as u32
     }
 }
 
-/// The pasts of messages that went back to the server, the oldest forgotten first.
+/// The histories of messages that went back to the server, the oldest forgotten first.
 #[derive(Debug, Default)]
 pub struct AttemptCounts {
-    pasts: FxHashMap<Key, (u64, AttemptHistory)>,
-    order: VecDeque<(u64, Key)>,
+    histories: FxHashMap<MessageId, (u64, AttemptHistory)>,
+    order: VecDeque<(u64, MessageId)>,
     written: u64,
 }
 
 impl AttemptCounts {
-    pub fn remember(&mut self, key: Key, past: AttemptHistory) {
+    pub fn remember(&mut self, id: MessageId, history: AttemptHistory) {
         self.written += 1;
-        self.pasts.insert(key, (self.written, past));
-        self.order.push_back((self.written, key));
+        self.histories.insert(id, (self.written, history));
+        self.order.push_back((self.written, id));
         if self.order.len() > REMEMBERED
             && let Some((turn, oldest)) = self.order.pop_front()
-            && self.pasts.get(&oldest).is_some_and(|(written, _)| *written == turn)
+            && self.histories.get(&oldest).is_some_and(|(written, _)| *written == turn)
         {
-            self.pasts.remove(&oldest);
+            self.histories.remove(&oldest);
         }
     }
 
-    pub fn recall(&mut self, key: Key) -> AttemptHistory {
-        self.pasts.remove(&key).map(|(_, past)| past).unwrap_or_default()
+    pub fn recall(&mut self, id: MessageId) -> AttemptHistory {
+        self.histories.remove(&id).map(|(_, history)| history).unwrap_or_default()
     }
 }
 
@@ -112,13 +119,13 @@ mod tests {
     }
 
     #[test]
-    fn the_ledger_stays_bounded_and_keeps_the_newest() {
-        let key = |sequence| Key { lane: false, sequence, time: 0 };
-        let mut ledger = AttemptCounts::default();
+    fn the_counts_stay_bounded_and_keep_the_newest() {
+        let id = |sequence| MessageId { source: Source::Consumer, sequence, time: 0 };
+        let mut counts = AttemptCounts::default();
         for sequence in 0..3 * REMEMBERED as u64 {
-            ledger.remember(key(sequence), AttemptHistory { has_failed: true, ..AttemptHistory::default() });
+            counts.remember(id(sequence), AttemptHistory { has_failed: true, ..AttemptHistory::default() });
         }
-        assert_eq!(ledger.pasts.len(), REMEMBERED);
-        assert!(!ledger.recall(key(0)).has_failed && ledger.recall(key(3 * REMEMBERED as u64 - 1)).has_failed);
+        assert_eq!(counts.histories.len(), REMEMBERED);
+        assert!(!counts.recall(id(0)).has_failed && counts.recall(id(3 * REMEMBERED as u64 - 1)).has_failed);
     }
 }

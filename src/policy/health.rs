@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 const OUTAGE_STREAK: u32 = 10;
 /// After this many refusals in a row, requests are spaced like probes.
 const REFUSAL_STREAK: u32 = 3;
-/// Trouble shorter than this is a hiccup.
-const A_WHILE: Duration = Duration::from_secs(1);
+/// Trouble shorter than this changes no state.
+const LASTING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -167,7 +167,7 @@ impl Health {
         if self.outage.take_if(|outage| sent >= outage.began).is_some() {
             self.recovered = Some(now);
         }
-        self.failures.take().is_some_and(|streak| streak.length >= 2 && sent >= streak.began + A_WHILE)
+        self.failures.take().is_some_and(|streak| streak.length >= 2 && sent >= streak.began + LASTING)
     }
 
     /// A message failed for the first time.
@@ -189,6 +189,6 @@ impl Health {
     /// `alone` is whether nothing else is in flight, which a merely full app would be working on.
     pub fn refused(&mut self, now: Instant, sent: Instant, alone: bool) {
         let streak = Streak::extend(&mut self.refusals, sent);
-        self.busy |= alone && self.is_refusing() && now >= streak.began + A_WHILE;
+        self.busy |= alone && self.is_refusing() && now >= streak.began + LASTING;
     }
 }

@@ -11,7 +11,7 @@ const SLOWEST: f64 = 1.0;
 const CUT: f64 = 0.96;
 /// A busy app that refuses a smaller share than this is not helped by slowing down.
 const NOISE: f64 = 0.015;
-/// Refusals this close together are one piece of news.
+/// Refusals this close together make one cut.
 const BETWEEN_CUTS: Duration = Duration::from_millis(200);
 /// A timer that fires this late costs no throughput.
 const SLACK: Duration = Duration::from_millis(10);

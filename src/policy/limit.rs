@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use super::learned_rate::LearnedRate;
 
 const START: usize = 4;
-/// With a quick handler the limit would be at its most before the first refusal, and all of it be refused.
+/// With a quick handler the limit would be at its maximum before the first refusal, and all of it be refused.
 const DOUBLING: Duration = Duration::from_millis(10);
 /// Accepted answers between two tries of a refused level, beyond four rounds. It keeps refusals near 2%.
-const PATIENCE: usize = 40;
+const BETWEEN_TRIES: usize = 40;
 /// A level accepted this often is not beyond the app's workers.
 const PROOF: usize = 4;
 
@@ -35,12 +35,13 @@ pub struct Limit {
     ceiling: Option<usize>,
     /// The last cut: its time, and the limit before it.
     cut: Option<(Instant, usize)>,
-    earned: usize,
+    /// Answers that count towards the next raise.
+    accepted: usize,
     /// The highest level accepted since the last cut, and how often.
     proven: (usize, usize),
     /// When a request last succeeded that had taken over half the timeout.
     last_slow: Option<Instant>,
-    pub pace: LearnedRate,
+    pub learned_rate: LearnedRate,
 }
 
 impl Limit {
@@ -53,10 +54,10 @@ impl Limit {
             current,
             ceiling: None,
             cut: None,
-            earned: 0,
+            accepted: 0,
             proven: (0, 0),
             last_slow: None,
-            pace: LearnedRate::new(now),
+            learned_rate: LearnedRate::new(now),
         }
     }
 
@@ -75,7 +76,7 @@ impl Limit {
     }
 
     pub fn accepted(&mut self, now: Instant, sent: Sent) {
-        self.pace.accepted(now);
+        self.learned_rate.accepted(now);
         if now - sent.at > self.slow {
             self.last_slow = Some(now);
         }
@@ -89,15 +90,15 @@ impl Limit {
         if !in_use || now - sent.at > self.slow {
             return;
         }
-        self.earned += 1;
-        let price = match self.ceiling {
+        self.accepted += 1;
+        let needed = match self.ceiling {
             None if self.current >= START << ((now - self.began).as_millis() / DOUBLING.as_millis()).min(16) => return,
             None => 1,
-            Some(ceiling) if self.current + 1 == ceiling => PATIENCE + 4 * self.current,
+            Some(ceiling) if self.current + 1 == ceiling => BETWEEN_TRIES + 4 * self.current,
             Some(_) => self.current.div_ceil(2),
         };
-        if self.earned >= price {
-            self.earned = 0;
+        if self.accepted >= needed {
+            self.accepted = 0;
             self.current = self.max.min(self.current + 1);
         }
     }
@@ -108,7 +109,7 @@ impl Limit {
         }
         // An app that refuses a level that it has been taking is counting requests, not workers.
         if sent.level == 1 || (sent.level + 1, 0) < self.proven || (sent.level, PROOF) <= self.proven {
-            self.pace.refused(now);
+            self.learned_rate.refused(now);
         } else {
             let below = (sent.level - 1).max(self.current / 2);
             self.cut_to(now, sent, (self.current * 4 / 5).min(below));
@@ -122,8 +123,8 @@ impl Limit {
     }
 
     /// The refusals were one message's own, so the app was not overloaded after all.
-    pub fn forgive(&mut self) {
-        self.pace.lift();
+    pub fn undo_cut(&mut self) {
+        self.learned_rate.lift();
         if let Some((_, before)) = &mut self.cut {
             self.current = self.current.max(std::mem::take(before));
         }
@@ -138,7 +139,7 @@ impl Limit {
         self.cut = Some((now, self.current));
         self.current = limit.max(1);
         self.ceiling = Some(sent.level);
-        self.earned = 0;
+        self.accepted = 0;
         self.proven = (0, 0);
     }
 }

@@ -2,38 +2,35 @@
 //!
 //! The [`Dispatcher`] is handed `now` with every event, and gives back requests
 //! to send, actions to take and its next deadline. So an hour's outage can be
-//! tested in a moment.
+//! tested in a moment. A message's fate is decided in `judge`.
 
 mod answer;
 mod attempts;
 mod dispatcher;
+mod evidence;
 mod health;
+mod held;
+mod judge;
 mod learned_rate;
 mod limit;
 mod meter;
+mod peer_release;
 mod prefetch;
+mod queues;
 mod rate;
 mod refusals;
+mod request;
+mod rules;
+mod scheduler;
 #[cfg(test)]
 mod simulation;
-
-use std::time::Duration;
+mod verdict;
 
 pub use answer::{Outcome, Reason, retry_after};
-pub use attempts::{Arrival, Key};
-pub use dispatcher::{Action, Dispatcher, Reply, Request, Source};
+pub use attempts::{DeliveryInfo, MessageId, Source};
+pub use dispatcher::{ConsumerState, Dispatcher};
 pub use health::State;
 pub use rate::Rate;
-
-/// The settings that decisions depend on.
-#[derive(Clone, Debug)]
-pub struct Rules {
-    pub concurrency: usize,
-    pub batch: usize,
-    /// The time between two messages at the configured rate.
-    pub rate: Option<Duration>,
-    pub timeout: Duration,
-    pub backoff: Vec<Duration>,
-    pub outage_grace: Duration,
-    pub has_health_check: bool,
-}
+pub use request::{Reply, Request};
+pub use rules::Rules;
+pub use verdict::Action;

@@ -46,10 +46,10 @@ mod tests {
     fn it_is_one_round_trips_worth() {
         for (gap, expected) in [(Duration::from_micros(100), 21), (Duration::from_millis(100), 0)] {
             let (start, round_trip) = (Instant::now(), Duration::from_millis(2));
-            let mut ahead = Prefetch::new(start);
-            ahead.messages(start, round_trip);
-            (0..21_000).for_each(|answer| ahead.cleared(start + gap * answer, 1));
-            assert_eq!(ahead.messages(start + gap * 21_000, round_trip), expected);
+            let mut prefetch = Prefetch::new(start);
+            prefetch.messages(start, round_trip);
+            (0..21_000).for_each(|answer| prefetch.cleared(start + gap * answer, 1));
+            assert_eq!(prefetch.messages(start + gap * 21_000, round_trip), expected);
         }
     }
 }

@@ -4,11 +4,13 @@
 //! as well as a new message. An app that cannot serve one tenant refuses the
 //! same messages every time, and slowing down would only punish the others.
 
-/// Running shares of refusals.
 #[derive(Debug, Default)]
 pub struct Refusals {
+    /// The running shares of first tries, and of retries, that are refused.
     first_tries: f64,
     retries: f64,
+    /// How many different messages have been refused.
+    pub first_refusals: u64,
 }
 
 impl Refusals {

@@ -16,7 +16,7 @@ const ACK_WAIT: Duration = Duration::from_secs(30);
 /// Each message that waits for a retry takes a place, so this is far above what is in flight.
 const MAX_ACK_PENDING: u32 = 20_000;
 /// A missing import is refused at once, while a probe that gets through may never be answered.
-const PROBE_PATIENCE: Duration = Duration::from_millis(500);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub async fn bind(
     js: &JetStream,
@@ -51,7 +51,7 @@ pub async fn bind(
     }
     let probe = Ack::of_nothing(stream, name);
     if js.imported
-        && let Ok(Err(Error::NoResponders(_))) = timeout(PROBE_PATIENCE, probe.reaches_the_consumer(&js.client)).await
+        && let Ok(Err(Error::NoResponders(_))) = timeout(PROBE_TIMEOUT, probe.reaches_the_consumer(&js.client)).await
     {
         bail!("acks do not reach the consumer {name}; import the service $JS.ACK.> under the same name");
     }
@@ -102,8 +102,8 @@ async fn create(js: &JetStream, stream: &str, name: &str, settings: &config::Sid
 }
 
 /// The attempts in force: the lower of redrive's limit and the consumer's.
-pub fn max_attempts(settings: &config::Sidecar, consumer: &ConsumerConfig) -> Option<u32> {
-    Some(settings.max_attempts).filter(|max| *max > 0).into_iter().chain(consumer.delivery_limit()).min()
+pub fn max_attempts(configured: u32, consumer: &ConsumerConfig) -> Option<u32> {
+    Some(configured).filter(|max| *max > 0).into_iter().chain(consumer.delivery_limit()).min()
 }
 
 pub fn warn_of_risks(stream: &StreamInfo, consumer: &ConsumerInfo, settings: &config::Sidecar) {

@@ -3,123 +3,64 @@
 //! One loop owns all the state. Whatever has to wait (a request, a write, a
 //! check) runs as a task and comes back as an [`Event`], and after each batch
 //! of events the loop does what the policy's dispatcher says.
+//!
+//! A message goes from the [`Intake`] to the [`Dispatcher`], by the [`Forwarder`] to the app and back,
+//! through the [`Copier`] if it must be stored, and last to the [`Acknowledger`].
 
+mod acknowledger;
+mod awaiting_io;
+mod background;
 mod bind;
-mod forward;
+mod binding;
+mod copier;
+mod delivery;
+mod events;
+mod forwarder;
 mod intake;
-mod monitor;
-mod report;
-mod settle;
-mod stop;
+mod periodic;
+mod reporter;
+mod shutdown;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use rustc_hash::FxHashMap;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tracing::info;
 
-use crate::advisories::{AdvisoryListener, Capture, FinalDeliveries, open_consumers};
-use crate::app::{Answer, App};
-use crate::config::{self, Config};
-use crate::message::{Message, Origin};
-use crate::nats::info::ConsumerInfo;
-use crate::nats::wire::Subscription;
-use crate::nats::{self, Ack, BRIEFLY, JetStream, PullFrame, Puller, UNTIL_ANSWERED, retry};
-use crate::policy::{Arrival, Dispatcher, Key, Request, Rules};
-use crate::store::replay_queue::{self, ReplayQueue};
-use crate::store::{Dlq, DlqWriter, Head, ReplayStream};
-use crate::telemetry::{Telemetry, service};
-use crate::util::text;
-use monitor::Monitor;
-use stop::Stopping;
+use crate::advisories::{Capture, FinalDeliveries};
+use crate::app::App;
+use crate::config::Config;
+use crate::nats::{JetStream, Retrier, UNTIL_ANSWERED, retry};
+use crate::policy::{Action, ConsumerState, Dispatcher, Rules};
+use crate::store::{Dlq, DlqWriter, ReplayQueue, ReplayStream};
+use crate::telemetry::Telemetry;
+use acknowledger::Acknowledger;
+use awaiting_io::AwaitingIo;
+use binding::Binding;
+use copier::Copier;
+use delivery::Delivery;
+use events::{Event, Events};
+use forwarder::Forwarder;
+use intake::{Demand, Intake};
+use reporter::Reporter;
+use shutdown::Shutdown;
 
 /// Events handled between two turns of the loop, at most.
 const EVENTS_A_TURN: usize = 4096;
-/// Work must not wait for an election among the stored advisories. The catcher hears live ones, and keeps trying.
-const WAIT_FOR_FEEDS: Duration = Duration::from_secs(2);
-
-enum Event {
-    PullFrame {
-        lane: bool,
-        pulled: PullFrame,
-    },
-    /// A replay's parts have been read.
-    Assembled(Key, Box<(Head, Message)>),
-    Answered(Request, Answer),
-    /// A settling message needs nothing more than its ack.
-    Stored(Key),
-    /// A settling message is done with.
-    Settled(Key),
-    Checked {
-        started: Instant,
-        result: Result<(), String>,
-    },
-    Described {
-        asked: Instant,
-        result: Result<Option<Box<ConsumerInfo>>, nats::Error>,
-    },
-    LaneChecked,
-    /// The server says that the consumer was deleted.
-    Deleted,
-    /// A replay went back to the DLQ.
-    Cancelled(Key),
-}
-
-/// A message in hand.
-struct Work {
-    letter: Arc<(Origin, Message)>,
-    arrival: Arrival,
-    ack: Ack,
-    /// The sidecar's epoch when the message was delivered.
-    epoch: u64,
-    received: Instant,
-    /// When the server last heard of it.
-    renewed: Instant,
-    failure: Option<Box<Answer>>,
-    /// While its dead letter is being written: the attempts that it had.
-    dying: Option<u32>,
-    /// Why its replay failed.
-    failed_again: Option<String>,
-    /// How it is stored, if it came through the lane.
-    head: Option<Box<Head>>,
-}
 
 pub struct Sidecar {
     js: JetStream,
-    app: Arc<App>,
-    settings: config::Sidecar,
-    batch: usize,
-    stream: Arc<str>,
-    name: Arc<str>,
-    consumer: ConsumerInfo,
-    writer: DlqWriter,
-    lane: ReplayQueue,
-    final_deliveries: FinalDeliveries,
-
-    events: mpsc::UnboundedSender<Event>,
     inbox: mpsc::UnboundedReceiver<Event>,
+    binding: Binding,
+    intake: Intake,
+    dispatcher: Dispatcher<Delivery>,
+    forwarder: Forwarder,
+    copier: Copier,
+    acknowledger: Acknowledger,
+    awaiting_io: AwaitingIo,
+    shutdown: Shutdown,
+    reporter: Reporter,
     _background: JoinSet<()>,
-    telemetry: Telemetry,
-    _cancellations: Subscription,
-    live: Puller,
-    replays: Puller,
-    /// The lane had more when it last delivered.
-    lane_is_busy: bool,
-    dispatcher: Dispatcher<Work>,
-    /// Messages that a task is storing, loading or confirming, and their size.
-    settling: FxHashMap<Key, Work>,
-    settling_bytes: usize,
-    /// Rises whenever the stream or the consumer may have been replaced. An ack from an
-    /// earlier epoch could acknowledge a different message with the same sequence.
-    epoch: u64,
-    /// The newest ack that was sent unconfirmed, and its epoch.
-    last_ack: Option<(Ack, u64)>,
-    next_renewal: Option<Instant>,
-    monitor: Monitor,
-    stopping: Option<Stopping>,
 }
 
 impl Sidecar {
@@ -132,84 +73,40 @@ impl Sidecar {
             !config.streams.namespace.owns(stream),
             "{stream} is one of redrive's own streams; set REDRIVE_STREAM to yours"
         );
-        let app = Arc::new(App::new(&config.app, &settings.reject_status)?);
+        let app = App::new(&config.app, &settings.reject_status)?;
         let (stream_info, consumer) = retry(UNTIL_ANSWERED, || bind::bind(js, stream, name, settings)).await?;
-        let (writer, replays) =
-            (DlqWriter::new(Dlq::new(js, &config.streams), telemetry), ReplayStream::new(js, &config.streams));
+        let writer = DlqWriter::new(Dlq::new(js, &config.streams), telemetry);
         retry(UNTIL_ANSWERED, || writer.dlq.ensure()).await?;
-        let lane = ReplayQueue { store: replays.clone(), scope: scope.clone() };
-        let lane_consumer = retry(UNTIL_ANSWERED, || lane.ensure()).await?;
+        let queue = ReplayQueue { store: ReplayStream::new(js, &config.streams), scope: scope.clone() };
+        let queue_consumer = retry(UNTIL_ANSWERED, || queue.ensure()).await?;
 
-        // The first pull makes the server send the advisories that a killed sidecar left due.
-        let final_deliveries = FinalDeliveries::default();
-        let capture = Arc::new(Capture::new(js, writer.clone(), Default::default(), final_deliveries.clone(), false));
-        let mut catcher = AdvisoryListener::new(js, &config.streams, scope.clone(), capture);
-        let feeds = retry(BRIEFLY, || open_consumers(js, &config.streams, scope));
-        if let Ok(Ok(feeds)) = tokio::time::timeout(WAIT_FOR_FEEDS, feeds).await {
-            catcher.adopt(feeds);
-        }
-        let mut background = JoinSet::new();
-        let roll_call = replay_queue::sidecar_subject(&config.streams.namespace, scope);
-        background.spawn(service::serve(&js.client, telemetry, Some(roll_call)));
-        background.spawn(catcher.run());
-        let (a, b) = (writer.dlq.clone(), replays.clone());
-        background.spawn(async move {
-            tokio::join!(a.keep_deleting_orphan_parts(), b.keep_deleting_orphan_parts());
-        });
+        let (retrier, final_deliveries) = (Retrier::default(), FinalDeliveries::default());
+        let capture = Capture::new(js, writer.clone(), retrier.clone(), final_deliveries.clone(), false);
+        let background = background::start(config, telemetry, capture, &writer.dlq, &queue.store).await;
 
-        let (events, inbox) = mpsc::unbounded_channel();
-        let puller = |consumer: &ConsumerInfo, lane| {
-            let events = events.clone();
-            let sink = move |pulled| drop(events.send(Event::PullFrame { lane, pulled }));
-            Puller::new(js, &consumer.stream_name, &consumer.name, (&consumer.config).into(), sink)
-        };
-        let rules = Rules {
-            concurrency: settings.concurrency as usize,
-            batch: config.app.batch,
-            rate: settings.rate,
-            timeout: config.app.timeout,
-            backoff: settings.backoff.clone(),
-            outage_grace: settings.outage_grace,
-            has_health_check: app.has_health_check(),
-        };
         bind::warn_of_risks(&stream_info, &consumer, settings);
-        announce(config, &app, &consumer);
-        let cancelled = events.clone();
-        let _cancellations = lane.on_cancel(move |sequence, time| {
-            drop(cancelled.send(Event::Cancelled(Key { lane: true, sequence, time: time.nanos() })));
-        });
-        let now = Instant::now();
+        let (now, (events, inbox)) = (Instant::now(), Events::channel());
+        let intake = Intake::new(now, config, &events, &retrier, &queue, [&consumer, &queue_consumer]);
+        let binding = Binding::new(now, js, &events, consumer, settings.max_attempts);
+        let reporter = Reporter::new(telemetry, config);
+        reporter.announce(config, &app, &binding);
         Ok(Self {
-            telemetry: telemetry.clone(),
-            _cancellations,
-            live: puller(&consumer, false),
-            replays: puller(&lane_consumer, true),
-            lane_is_busy: false,
-            dispatcher: Dispatcher::new(now, rules, fastrand::Rng::new()),
-            monitor: Monitor::new(now, js, &consumer, &events),
             js: js.clone(),
-            app,
-            settings: settings.clone(),
-            batch: config.app.batch,
-            stream: stream.into(),
-            name: name.into(),
-            consumer,
-            writer,
-            lane,
-            final_deliveries,
-            events,
             inbox,
+            binding,
+            intake,
+            dispatcher: Dispatcher::new(now, &rules(config, &app), fastrand::Rng::new()),
+            forwarder: Forwarder::new(now, app, &events),
+            copier: Copier::new(writer, queue.store.clone(), retrier.clone()),
+            acknowledger: Acknowledger::new(queue, retrier, final_deliveries),
+            awaiting_io: AwaitingIo::new(&events),
+            shutdown: Shutdown::new(settings.shutdown_grace),
+            reporter,
             _background: background,
-            settling: FxHashMap::default(),
-            settling_bytes: 0,
-            epoch: 0,
-            last_ack: None,
-            next_renewal: None,
-            stopping: None,
         })
     }
 
-    /// Works until `stop` completes, and then winds down.
+    /// Works until `stop` completes, and then shuts down.
     pub async fn run(mut self, stop: impl Future<Output = ()>) {
         let mut stop = std::pin::pin!(stop);
         let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
@@ -222,76 +119,186 @@ impl Sidecar {
             }
             tokio::select! {
                 biased;
-                () = &mut stop, if self.stopping.is_none() => self.begin_stopping(Instant::now()),
-                Ok(()) = link.changed() => self.doubt_binding(),
+                () = &mut stop, if !self.shutdown.has_begun() => {
+                    self.shutdown.begin(Instant::now(), self.dispatcher.in_flight());
+                }
+                Ok(()) = link.changed() => self.binding.may_have_been_replaced(),
                 _ = self.inbox.recv_many(&mut events, EVENTS_A_TURN) => {}
                 () = &mut timer => {}
             }
             let now = Instant::now();
             events.drain(..).for_each(|event| self.handle(now, event));
         }
-        self.confirm_last_ack().await;
+        self.acknowledger.confirm_all(&self.binding).await;
     }
 
     fn handle(&mut self, now: Instant, event: Event) {
         match event {
-            Event::PullFrame { lane, pulled } => self.pulled(now, lane, pulled),
-            Event::Assembled(key, whole) => self.assembled(now, key, *whole),
-            Event::Answered(request, answer) => self.answered(now, request, answer),
-            Event::Stored(key) => self.unsettle(key).into_iter().for_each(|work| self.acknowledge(work)),
-            Event::Settled(key) => self.settled(now, key),
-            Event::Checked { started, result } => self.checked(now, started, result),
-            Event::Described { asked, result } => self.described(now, asked, result),
-            Event::LaneChecked => self.monitor.lane_checked(now),
-            Event::Cancelled(key) => self.dispatcher.withdraw(key),
-            Event::Deleted => self.doubt_binding(),
+            Event::Pulled(source, frame) => {
+                if let Some(delivery) = self.intake.accept(now, source, frame, &mut self.binding) {
+                    self.pulled(now, delivery);
+                }
+            }
+            Event::Assembled(id, whole) => {
+                if let Some(delivery) = self.awaiting_io.take(id) {
+                    self.admit(now, delivery.assembled(whole.0, whole.1));
+                }
+            }
+            Event::Answered(request, answer) => {
+                self.reporter.count_answer(now, &request, &answer);
+                self.forwarder.answered(now, request, &answer, &mut self.dispatcher);
+                self.reporter.log_state(&self.dispatcher, self.forwarder.cause());
+            }
+            Event::Copied(id) => {
+                if let Some(delivery) = self.awaiting_io.take(id) {
+                    self.acknowledger.ack(delivery, &self.binding, &mut self.awaiting_io);
+                }
+            }
+            Event::AckConfirmed(id) => {
+                if let Some(delivery) = self.awaiting_io.take(id) {
+                    self.acknowledger.confirmed(now, delivery, &self.binding);
+                }
+            }
+            Event::AppChecked { started, result } => {
+                self.forwarder.checked(now, started, result, &mut self.dispatcher);
+                self.reporter.app_was_checked();
+                self.reporter.log_state(&self.dispatcher, self.forwarder.cause());
+            }
+            Event::ConsumerDescribed { asked, result } => {
+                if self.binding.described(now, result) {
+                    self.described(now, asked);
+                }
+            }
+            Event::ConsumerDeleted => self.binding.may_have_been_replaced(),
+            Event::ReplayQueueOpened => self.intake.queue_opened(now),
+            Event::ReplayCancelled(id) => self.dispatcher.withdraw(id),
         }
+    }
+
+    fn pulled(&mut self, now: Instant, delivery: Delivery) {
+        self.acknowledger.expect(&delivery);
+        match self.intake.read_parts(&delivery) {
+            Some(read) if self.held(&delivery).is_none() => self.awaiting_io.hold(delivery, read),
+            _ => self.admit(now, delivery),
+        }
+    }
+
+    /// An earlier delivery of the same message, if that is still here.
+    fn held(&mut self, delivery: &Delivery) -> Option<&mut Delivery> {
+        self.awaiting_io.get_mut(delivery.info.id).or_else(|| self.dispatcher.get_mut(delivery.info.id))
+    }
+
+    fn admit(&mut self, now: Instant, delivery: Delivery) {
+        let Some(delivery) = self.intake.finish(delivery) else { return };
+        if let Some(earlier) = self.held(&delivery) {
+            earlier.redelivered(now, &delivery);
+        }
+        if self.awaiting_io.get_mut(delivery.info.id).is_none() {
+            self.dispatcher.arrived(now, delivery.info, delivery);
+        }
+    }
+
+    fn described(&mut self, now: Instant, asked: Instant) {
+        let info = self.binding.info();
+        // The answer follows the deliveries that it counts, so none of those is still on its way.
+        let nothing_new = info.num_pending == 0 || info.at_ack_cap();
+        let full = self.intake.is_full() && self.awaiting_io.len() == 0;
+        let has_peers = self.binding.has_peers(self.intake.open_consumer_pulls());
+        self.dispatcher
+            .described(now, ConsumerState { asked, nothing_new, memory_full: full && !nothing_new, has_peers });
+        self.reporter.explain_standstill(&self.dispatcher, info, full);
+        self.intake.follow_limits(&info.config);
     }
 
     /// Does all that can be done now. Returns when to look again, or `None` once stopped.
     fn turn(&mut self, now: Instant) -> Option<Instant> {
-        self.expire_pulls(now);
-        self.dispatcher.tick(now, self.is_pulling());
-        self.forward(now);
-        let stop = self.wind_down(now);
+        self.intake.expire_pulls(now, &mut self.binding);
+        self.dispatcher.tick(now, self.intake.is_pulling());
+        if self.shutdown.may_send(now) {
+            self.forwarder.send(now, &mut self.dispatcher);
+        }
+        let next_stage = self.shut_down(now);
         while let Some(action) = self.dispatcher.next_action() {
             self.act(now, action);
         }
         self.pull(now);
-        self.renew(now);
-        let look = self.look_around(now);
-        self.take_readings();
-        if self.has_stopped(now) {
+        let held = self.dispatcher.messages_mut().chain(self.awaiting_io.iter_mut());
+        let next_progress = self.acknowledger.progress(now, held, &self.binding);
+        let next_check = self.forwarder.check(now, self.dispatcher.state());
+        let next_description = self.binding.tick(now, self.dispatcher.has_pending_dead_letters());
+
+        let (cause, awaiting_io) = (self.forwarder.cause(), self.awaiting_io.len());
+        self.reporter.log_state(&self.dispatcher, cause);
+        self.reporter.update_status(&self.dispatcher, &self.binding, cause, awaiting_io, self.shutdown.has_begun());
+        if self.shutdown.is_over(now, awaiting_io) {
             return None;
         }
-        let deadlines =
-            [self.dispatcher.deadline(now), self.live.deadline(), self.replays.deadline(), self.next_renewal, stop];
-        Some(deadlines.into_iter().flatten().fold(look, Instant::min))
+        let deadlines = [self.dispatcher.deadline(now), self.intake.deadline(), next_progress, next_check, next_stage];
+        Some(deadlines.into_iter().flatten().fold(next_description, Instant::min))
     }
 
-    /// Runs `work` in the background, and hands its result to the loop.
-    fn spawn(&self, work: impl Future<Output = Event> + Send + 'static) {
-        let events = self.events.clone();
-        // An `async` block here would hold the future twice, and copy it once more.
-        tokio::spawn(futures_util::FutureExt::map(work, move |event| drop(events.send(event))));
+    fn act(&mut self, now: Instant, action: Action<Delivery>) {
+        let awaiting = &mut self.awaiting_io;
+        match action {
+            Action::Ack(delivery) => {
+                self.reporter.count_processed(now, &delivery);
+                match delivery.info.replay {
+                    true => self.copier.finish_replay(delivery, None, awaiting),
+                    false => self.acknowledger.ack(delivery, &self.binding, awaiting),
+                }
+            }
+            Action::Nak { message, after } if self.shutdown.has_begun() && self.intake.is_pulling() => {
+                self.shutdown.defer_nak(message, after);
+            }
+            Action::Nak { message, after } => self.acknowledger.nak(message, after, &self.binding),
+            Action::DeadLetter { message, reason, attempts } => {
+                self.copier.dead_letter(message, reason, attempts, awaiting)
+            }
+            Action::RequeueOnShutdown { message, attempts } => {
+                self.copier.requeue_on_shutdown(message, attempts, awaiting)
+            }
+        }
+    }
+
+    fn pull(&mut self, now: Instant) {
+        if self.shutdown.has_begun() {
+            return;
+        }
+        let demand = Demand {
+            wanted: self.dispatcher.wanted(now, self.intake.round_trip()),
+            held_bytes: self.dispatcher.bytes() + self.awaiting_io.bytes(),
+            awaiting_io: self.awaiting_io.len(),
+        };
+        self.intake.pull(now, demand, &self.binding);
+    }
+
+    /// Takes the steps of a shutdown that are due, and returns when the next is.
+    fn shut_down(&mut self, now: Instant) -> Option<Instant> {
+        if !self.shutdown.has_begun() || self.intake.is_pulling() {
+            return None;
+        }
+        let next = self.shutdown.advance(now, self.dispatcher.in_flight());
+        if self.shutdown.is_releasing() {
+            self.dispatcher.release_all(now);
+        }
+        for (delivery, after) in self.shutdown.take_deferred_naks() {
+            self.acknowledger.nak(delivery, after, &self.binding);
+        }
+        if self.shutdown.is_time_to_requeue(now) {
+            self.copier.requeue_unwritten_dead_letters(&mut self.awaiting_io);
+        }
+        next
     }
 }
 
-fn announce(config: &Config, app: &App, consumer: &ConsumerInfo) {
-    let settings = &config.sidecar;
-    info!(
-        stream = consumer.stream_name,
-        consumer = consumer.name,
-        filter = consumer.config.filters().join(","),
-        app = %app.address(),
-        concurrency = settings.concurrency,
-        batch = config.app.batch,
-        max_attempts = bind::max_attempts(settings, &consumer.config).unwrap_or(0),
-        backoff = settings.backoff.iter().map(|wait| text::duration(*wait)).collect::<Vec<_>>().join(","),
-        timeout = text::duration(config.app.timeout),
-        memory = %bytesize::ByteSize(settings.memory as u64),
-        rate = settings.rate.map(|gap| format!("{:.4}", 1.0 / gap.as_secs_f64()).trim_end_matches('0').trim_end_matches('.').to_owned() + "/s"),
-        dlq = config.streams.namespace.dlq_stream(),
-        "running"
-    );
+fn rules(config: &Config, app: &App) -> Rules {
+    Rules {
+        concurrency: config.sidecar.concurrency as usize,
+        batch: config.app.batch,
+        rate: config.sidecar.rate,
+        timeout: config.app.timeout,
+        backoff: config.sidecar.backoff.clone(),
+        outage_grace: config.sidecar.outage_grace,
+        has_health_check: app.has_health_check(),
+    }
 }

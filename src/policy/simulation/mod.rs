@@ -10,7 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::{Action, Arrival, Dispatcher, Key, Outcome, Reason, Reply, Request, Rules, Source, State};
+use super::{
+    Action, ConsumerState, DeliveryInfo, Dispatcher, MessageId, Outcome, Reason, Reply, Request, Rules, Source, State,
+};
 
 const SEEDS: Range<u64> = 0..2;
 const NOBODY: [u64; 0] = [];
@@ -102,7 +104,7 @@ impl World {
 
     fn add_sidecar(&mut self, rules: Rules, handler: impl FnMut(Call<'_>) -> (f64, Outcome) + 'static) {
         self.sidecars.push(Sidecar {
-            dispatcher: Dispatcher::new(self.now, rules.clone(), self.random.fork()),
+            dispatcher: Dispatcher::new(self.now, &rules, self.random.fork()),
             rules,
             handler: Box::new(handler),
             down: 0.0..0.0,
@@ -142,10 +144,19 @@ impl World {
             sidecar.checked = Some(now);
             sidecar.dispatcher.checked(now, now, !sidecar.down.contains(&self.seconds()));
         }
-        let describe_every = Duration::from_millis(if sidecar.dispatcher.has_doubts() { 100 } else { 5000 });
+        let describe_every =
+            Duration::from_millis(if sidecar.dispatcher.has_pending_dead_letters() { 100 } else { 5000 });
         if now >= sidecar.described + describe_every {
             sidecar.described = now;
-            sidecar.dispatcher.source(now, Source { asked: now, dry: self.backlog.is_empty(), crowded: false, shared });
+            sidecar.dispatcher.described(
+                now,
+                ConsumerState {
+                    asked: now,
+                    nothing_new: self.backlog.is_empty(),
+                    memory_full: false,
+                    has_peers: shared,
+                },
+            );
         }
         sidecar.dispatcher.tick(now, false);
         while let Some(action) = sidecar.dispatcher.next_action() {
@@ -177,7 +188,7 @@ impl World {
     fn send(&mut self, sidecar: &mut Sidecar) {
         let at = self.seconds();
         while let Some(request) = sidecar.dispatcher.next_request(self.now) {
-            let messages: Vec<u64> = request.keys.iter().map(|key| key.sequence).collect();
+            let messages: Vec<u64> = request.ids.iter().map(|id| id.sequence).collect();
             let busy = sidecar.running.iter().filter(|(.., outcome)| *outcome != NOT_NOW).count();
             let (took, outcome) = match sidecar.down.contains(&at) && !sidecar.rules.has_health_check {
                 true => (0.0001, Outcome::Unreachable),
@@ -199,8 +210,8 @@ impl World {
             let Some(sequence) = again.or_else(|| self.backlog.next()) else { break };
             let deliveries = *self.deliveries.entry(sequence).and_modify(|count| *count += 1).or_insert(1);
             assert!(self.max_deliver.is_none_or(|max| deliveries <= max), "{sequence} left on its last delivery");
-            let arrival = Arrival {
-                key: Key { lane: false, sequence, time: 0 },
+            let arrival = DeliveryInfo {
+                id: MessageId { source: Source::Consumer, sequence, time: 0 },
                 deliveries,
                 last_delivery: self.max_deliver == Some(deliveries),
                 max_attempts: Some(self.max_deliver.unwrap_or(5)),
@@ -218,11 +229,11 @@ impl World {
         let at = self.seconds();
         match action {
             Action::Ack(sequence) => assert_eq!(self.acked.insert(sequence, at), None),
-            Action::Redeliver { message, after } => assert!(self.redeliveries.insert((self.now + after, message))),
-            Action::Bury { message, reason, attempts } => {
+            Action::Nak { message, after } => assert!(self.redeliveries.insert((self.now + after, message))),
+            Action::DeadLetter { message, reason, attempts } => {
                 assert_eq!(self.dead.insert(message, (at, reason, attempts)), None);
             }
-            Action::Rescue { .. } => unreachable!("no sidecar stops here"),
+            Action::RequeueOnShutdown { .. } => unreachable!("no sidecar stops here"),
         }
     }
 

@@ -1,0 +1,15 @@
+//! The settings that decisions depend on.
+
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub concurrency: usize,
+    pub batch: usize,
+    /// The time between two messages at the configured rate.
+    pub rate: Option<Duration>,
+    pub timeout: Duration,
+    pub backoff: Vec<Duration>,
+    pub outage_grace: Duration,
+    pub has_health_check: bool,
+}

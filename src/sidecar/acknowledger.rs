@@ -1,0 +1,167 @@
+//! Tells the server what became of a delivery: ack, nak, or still in progress.
+//!
+//! `+TERM` is never used. Under interest or work-queue retention it deletes the
+//! message, and it would send an advisory for a death that is already stored.
+
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use super::awaiting_io::AwaitingIo;
+use super::binding::{Binding, Epoch};
+use super::delivery::Delivery;
+use super::events::Event;
+use crate::advisories::FinalDeliveries;
+use crate::message::Time;
+use crate::nats::{Ack, Error, JetStream, Retrier};
+use crate::policy::{MessageId, Source};
+use crate::store::replay_queue::{self, ReplayOutcome, ReplayQueue};
+
+/// Progress acks in each `ack_wait`.
+const PROGRESS_ACKS: u32 = 5;
+const LAST_ACK_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Acknowledger {
+    js: JetStream,
+    queue: ReplayQueue,
+    retrier: Retrier,
+    final_deliveries: FinalDeliveries,
+    /// The newest ack that was sent unconfirmed.
+    last_ack: Option<(Ack, Epoch)>,
+    next_progress: Option<Instant>,
+}
+
+impl Acknowledger {
+    pub fn new(queue: ReplayQueue, retrier: Retrier, final_deliveries: FinalDeliveries) -> Self {
+        Self { js: queue.store.js.clone(), queue, retrier, final_deliveries, last_ack: None, next_progress: None }
+    }
+
+    /// From here until its ack, an advisory that calls a final delivery exhausted is not believed.
+    pub fn expect(&self, delivery: &Delivery) {
+        if delivery.info.last_delivery {
+            self.final_deliveries.hold(delivery.info.id.sequence);
+        }
+    }
+
+    /// A lost ack only brings the message again, so most are sent and forgotten. One is confirmed
+    /// where its loss would make a dead letter or a second replay, or where it might be stale.
+    pub fn ack(&mut self, mut delivery: Delivery, binding: &Binding, awaiting: &mut AwaitingIo) {
+        delivery.dead_lettering = None;
+        let (id, stale) = (delivery.info.id, delivery.epoch != binding.epoch());
+        if !(stale || id.source == Source::ReplayQueue || delivery.info.last_delivery) {
+            delivery.ack.ack(&self.js.client);
+            self.last_ack = Some((delivery.ack, delivery.epoch));
+            return;
+        }
+        let (checked, head) = (self.checked_ack(&delivery, binding), delivery.head.clone());
+        let (replays, retrier) = (self.queue.store.clone(), self.retrier.clone());
+        awaiting.hold(delivery, async move {
+            if stale || checked.ack.confirm(&checked.js.client).await.is_err() {
+                retrier.until_done("confirm an ack", || checked.confirm()).await;
+            }
+            if let Some(head) = head {
+                replays.remove_parts(&head).await;
+            }
+            Event::AckConfirmed(id)
+        });
+    }
+
+    pub fn confirmed(&self, now: Instant, delivery: Delivery, binding: &Binding) {
+        if let Some(head) = delivery.head.filter(|_| delivery.info.replay) {
+            let replay = ReplayOutcome::name(&head.record);
+            self.queue.publish_outcome(&ReplayOutcome { replay, failure: delivery.replay_failure, cancelled: None });
+        }
+        if delivery.info.last_delivery {
+            let (id, ack_wait) = (delivery.info.id, binding.info().config.shortest_ack_wait());
+            let late = delivery.epoch != binding.epoch() || now - delivery.pulled_at > ack_wait / 2;
+            self.final_deliveries.settle(id.sequence, Time::from_nanos(id.time), late);
+        }
+    }
+
+    pub fn nak(&self, delivery: Delivery, after: Duration, binding: &Binding) {
+        if delivery.epoch == binding.epoch() {
+            return delivery.ack.nak(&self.js.client, after);
+        }
+        let checked = self.checked_ack(&delivery, binding);
+        // It is not held meanwhile, so that it is taken as new when it comes again.
+        tokio::spawn(async move {
+            if checked.is_current().await.unwrap_or(false) {
+                checked.ack.nak(&checked.js.client, after);
+            }
+        });
+    }
+
+    /// One timer keeps all that is `held` from being redelivered. Returns when it is next due.
+    pub fn progress<'a>(
+        &mut self,
+        now: Instant,
+        held: impl Iterator<Item = &'a mut Delivery>,
+        binding: &Binding,
+    ) -> Option<Instant> {
+        if self.next_progress.is_some_and(|due| now < due) {
+            return self.next_progress;
+        }
+        let of_consumer = binding.info().config.shortest_ack_wait() / PROGRESS_ACKS;
+        let of_queue = replay_queue::ACK_WAIT / PROGRESS_ACKS;
+        self.next_progress = None;
+        for delivery in held {
+            let period = if delivery.info.id.source == Source::Consumer { of_consumer } else { of_queue };
+            if now - delivery.renewed_at >= period {
+                delivery.ack.progress(&self.js.client);
+                delivery.renewed_at = now;
+            }
+            self.next_progress = Some(now + of_consumer.min(of_queue));
+        }
+        self.next_progress
+    }
+
+    /// A consumer takes its acks in order, so confirming the newest confirms them all.
+    pub async fn confirm_all(&self, binding: &Binding) {
+        let confirm = async {
+            match &self.last_ack {
+                Some((ack, epoch)) if *epoch == binding.epoch() => ack.confirm(&self.js.client).await,
+                // A round trip at least shows that the naks have arrived.
+                _ => self.js.consumer(&binding.info().stream_name, &binding.info().name).await.map(drop),
+            }
+        };
+        match tokio::time::timeout(LAST_ACK_TIMEOUT, confirm).await {
+            Ok(Ok(())) => info!("stopped"),
+            _ => warn!("stopped without the server confirming the last acks; those messages may be delivered again"),
+        }
+    }
+
+    fn checked_ack(&self, delivery: &Delivery, binding: &Binding) -> CheckedAck {
+        let id = delivery.info.id;
+        let (stream, consumer) = match id.source {
+            Source::Consumer => (binding.info().stream_name.clone(), binding.info().name.clone()),
+            Source::ReplayQueue => (self.queue.store.stream.clone(), self.queue.consumer_name()),
+        };
+        CheckedAck { js: self.js.clone(), ack: delivery.ack.clone(), stream, consumer, id }
+    }
+}
+
+/// For a delivery whose stream may have been replaced since.
+struct CheckedAck {
+    js: JetStream,
+    ack: Ack,
+    stream: String,
+    consumer: String,
+    id: MessageId,
+}
+
+impl CheckedAck {
+    /// Whether its sequence still holds the same message.
+    async fn is_current(&self) -> Result<bool, Error> {
+        self.js.still_holds(&self.stream, self.id.sequence, Time::from_nanos(self.id.time)).await
+    }
+
+    async fn confirm(&self) -> Result<(), Error> {
+        if !self.is_current().await? {
+            return Ok(());
+        }
+        match self.ack.confirm(&self.js.client).await {
+            Err(error) if self.js.consumer(&self.stream, &self.consumer).await?.is_some() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

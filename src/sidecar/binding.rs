@@ -1,0 +1,186 @@
+//! Follows the consumer: its settings, whether it still exists, and whether it is still the same one.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tracing::{error, info, warn};
+
+use super::bind;
+use super::events::{Event, Events};
+use super::periodic::Periodic;
+use crate::config::Scope;
+use crate::message::Origin;
+use crate::nats::info::ConsumerInfo;
+use crate::nats::wire::Subscription;
+use crate::nats::{Ack, ConsumerEvent, Error, JetStream, PulledMessage};
+
+const DESCRIBE_EVERY: Duration = Duration::from_secs(5);
+const DESCRIBE_UNBOUND: Duration = Duration::from_secs(1);
+/// While a dead letter is pending on whether new messages can be had.
+const DESCRIBE_OFTEN: Duration = Duration::from_millis(100);
+
+/// Changes whenever the stream or the consumer may have been replaced. An ack from an
+/// earlier epoch could acknowledge a different message with the same sequence.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Epoch(u64);
+
+pub struct Binding {
+    js: JetStream,
+    events: Events,
+    stream: Arc<str>,
+    name: Arc<str>,
+    /// As last described while it could be served.
+    info: ConsumerInfo,
+    configured_attempts: u32,
+    epoch: Epoch,
+    /// Why the consumer cannot be served, while that is so.
+    unbound: Option<String>,
+    deliveries: DeliveryCounts,
+    describe: Periodic,
+    keep_alive: Periodic,
+    _deletions: Subscription,
+}
+
+struct DeliveryCounts {
+    received: u64,
+    /// The consumer sequence of the last one received.
+    last: u64,
+    /// Those that had gone to other workers, at the last description and at the one before.
+    elsewhere: u64,
+    elsewhere_before: u64,
+}
+
+impl Binding {
+    pub fn new(now: Instant, js: &JetStream, events: &Events, info: ConsumerInfo, configured_attempts: u32) -> Self {
+        let (deleted, sink) =
+            (ConsumerEvent::Deleted.subject(&Scope::one(&info.stream_name, &info.name)), events.clone());
+        let elsewhere = info.delivered.consumer_seq;
+        Self {
+            js: js.clone(),
+            events: events.clone(),
+            stream: info.stream_name.as_str().into(),
+            name: info.name.as_str().into(),
+            info,
+            configured_attempts,
+            epoch: Epoch::default(),
+            unbound: None,
+            deliveries: DeliveryCounts { received: 0, last: 0, elsewhere, elsewhere_before: elsewhere },
+            describe: Periodic::after_a_period(now),
+            keep_alive: Periodic::at_once(now),
+            _deletions: js.client.subscribe(&deleted, move |_| sink.send(Event::ConsumerDeleted)),
+        }
+    }
+
+    pub fn info(&self) -> &ConsumerInfo {
+        &self.info
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    pub fn max_attempts(&self) -> Option<u32> {
+        bind::max_attempts(self.configured_attempts, &self.info.config)
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.unbound.is_none()
+    }
+
+    pub fn why_unbound(&self) -> Option<String> {
+        self.unbound.as_ref().map(|why| format!("the consumer {} of stream {} {why}", self.name, self.stream))
+    }
+
+    /// Whether other workers have had deliveries lately, or wait for one.
+    pub fn has_peers(&self, own_open_pulls: usize) -> bool {
+        self.deliveries.elsewhere > self.deliveries.elsewhere_before || self.info.num_waiting > own_open_pulls as u64
+    }
+
+    pub fn origin_of(&self, pulled: &PulledMessage) -> Origin {
+        let (stream, consumer) = (self.stream.clone(), self.name.clone());
+        Origin { stream, consumer, sequence: pulled.sequence, published: Some(pulled.time) }
+    }
+
+    /// A consumer whose deliveries start again is a new one.
+    pub fn count_delivery(&mut self, pulled: &PulledMessage) {
+        self.deliveries.received += 1;
+        if std::mem::replace(&mut self.deliveries.last, pulled.consumer_sequence) >= pulled.consumer_sequence {
+            self.may_have_been_replaced();
+        }
+    }
+
+    pub fn may_have_been_replaced(&mut self) {
+        self.epoch.0 += 1;
+        self.describe_soon();
+    }
+
+    pub fn describe_soon(&mut self) {
+        self.describe.hurry();
+    }
+
+    /// Asks the server what is due to be asked, `often` if a verdict waits on it. Returns when more is due.
+    pub fn tick(&mut self, now: Instant, often: bool) -> Instant {
+        let period = match (self.is_bound(), often) {
+            (false, _) => DESCRIBE_UNBOUND,
+            (true, true) => DESCRIBE_OFTEN,
+            (true, false) => DESCRIBE_EVERY,
+        };
+        if self.describe.start(now, period) {
+            let (js, stream, name) = (self.js.clone(), self.stream.clone(), self.name.clone());
+            self.events.spawn(async move {
+                let result = js.consumer(&stream, &name).await.map(|info| info.map(Box::new));
+                Event::ConsumerDescribed { asked: now, result }
+            });
+        }
+        let next = [self.describe.due(period), self.keep_alive(now)];
+        next.into_iter().flatten().fold(now + DESCRIBE_EVERY, Instant::min)
+    }
+
+    /// Without pulls or acks, as in a long outage, the server would delete a consumer that has an `inactive_threshold`.
+    fn keep_alive(&mut self, now: Instant) -> Option<Instant> {
+        let period = Some(self.info.config.inactive_threshold / 4).filter(|period| !period.is_zero())?;
+        if self.keep_alive.start(now, period) {
+            Ack::of_nothing(&self.stream, &self.name).progress(&self.js.client);
+            self.keep_alive.finish(now);
+        }
+        self.keep_alive.due(period)
+    }
+
+    /// Tells whether [`Self::info`] is now new.
+    pub fn described(&mut self, now: Instant, result: Result<Option<Box<ConsumerInfo>>, Error>) -> bool {
+        self.describe.finish(now);
+        let Ok(info) = result else { return false };
+        self.set_unbound(match &info {
+            None => Some("no longer exists; redrive waits for it, and does not re-create it".to_owned()),
+            Some(info) => bind::unfit(&info.config),
+        });
+        let Some(info) = info.filter(|_| self.is_bound()) else { return false };
+        if info.created != self.info.created {
+            self.epoch.0 += 1;
+        }
+        match (self.info.paused, info.paused) {
+            (false, true) => warn!(
+                "the consumer is paused on the server; to resume: nats consumer resume {} {}",
+                self.stream, self.name
+            ),
+            (true, false) => info!("the consumer is no longer paused"),
+            _ => {}
+        }
+        self.deliveries.elsewhere_before = self.deliveries.elsewhere;
+        self.deliveries.elsewhere = info.delivered.consumer_seq.saturating_sub(self.deliveries.received);
+        self.info = *info;
+        true
+    }
+
+    fn set_unbound(&mut self, unbound: Option<String>) {
+        if unbound == self.unbound {
+            return;
+        }
+        self.unbound = unbound;
+        self.epoch.0 += 1;
+        match self.why_unbound() {
+            Some(why) => error!("{why}"),
+            None => info!("the consumer is back"),
+        }
+    }
+}

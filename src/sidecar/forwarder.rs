@@ -1,0 +1,92 @@
+//! Sends the dispatcher's requests and the health checks to the app, and hands the answers back.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::delivery::Delivery;
+use super::events::{Event, Events};
+use super::periodic::Periodic;
+use crate::app::{Answer, App, Envelope};
+use crate::policy::{Dispatcher, Outcome, Reply, Request, State};
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const CHECK_WHILE_DOWN: Duration = Duration::from_millis(250);
+
+pub struct Forwarder {
+    app: Arc<App>,
+    events: Events,
+    check: Periodic,
+    /// The last thing that went wrong with the app.
+    cause: String,
+}
+
+impl Forwarder {
+    pub fn new(now: Instant, app: App, events: &Events) -> Self {
+        Self { app: Arc::new(app), events: events.clone(), check: Periodic::at_once(now), cause: String::new() }
+    }
+
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    /// Starts every request that may go now.
+    pub fn send(&self, now: Instant, dispatcher: &mut Dispatcher<Delivery>) {
+        while let Some(request) = dispatcher.next_request(now) {
+            let envelope = |(delivery, attempt): (&Delivery, u32)| Envelope {
+                received: delivery.received.clone(),
+                attempt,
+                max_attempts: delivery.info.max_attempts,
+                replays: delivery.replays(),
+            };
+            let envelopes: Vec<_> = request.ids.iter().filter_map(|id| dispatcher.get(*id)).map(envelope).collect();
+            let app = self.app.clone();
+            self.events.spawn(async move {
+                let answer = app.deliver(&envelopes, request.isolated).await;
+                Event::Answered(request, answer)
+            });
+        }
+    }
+
+    pub fn answered(&mut self, now: Instant, request: Request, answer: &Answer, dispatcher: &mut Dispatcher<Delivery>) {
+        let (reply, answers) = match answer.each.is_empty() {
+            true => (Reply::Whole(answer.outcome), std::slice::from_ref(answer)),
+            false => (Reply::Each(answer.each.iter().map(|one| one.outcome).collect()), &answer.each[..]),
+        };
+        // When a whole batch fails, each message is tried again before it can die, so one error will do.
+        for (id, answer) in request.ids.iter().zip(answers).filter(|(_, answer)| answer.outcome != Outcome::Accepted) {
+            self.cause = answer.cause();
+            if let Some(delivery) = dispatcher.get_mut(*id) {
+                delivery.last_failure = Some(Box::new(answer.clone()));
+            }
+        }
+        dispatcher.answered(now, request, reply);
+    }
+
+    /// Starts a check of the app if one is due, and returns when the next is.
+    pub fn check(&mut self, now: Instant, state: State) -> Option<Instant> {
+        let period = match state {
+            State::Down => CHECK_WHILE_DOWN,
+            _ if self.app.has_health_check() => CHECK_EVERY,
+            _ => return None,
+        };
+        if self.check.start(now, period) {
+            let app = self.app.clone();
+            self.events.spawn(async move { Event::AppChecked { started: now, result: app.check().await } });
+        }
+        self.check.due(period)
+    }
+
+    pub fn checked(
+        &mut self,
+        now: Instant,
+        started: Instant,
+        result: Result<(), String>,
+        dispatcher: &mut Dispatcher<Delivery>,
+    ) {
+        self.check.finish(now);
+        dispatcher.checked(now, started, result.is_ok());
+        if let Err(cause) = result {
+            self.cause = cause;
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Tells the operator what state the sidecar is in, and why nothing moves: in the log, the status and the metrics.
+
+use std::time::{Duration, Instant};
+
+use tracing::{error, info, warn};
+
+use super::binding::Binding;
+use super::delivery::Delivery;
+use crate::app::{Answer, App};
+use crate::config::Config;
+use crate::message::Time;
+use crate::nats::info::ConsumerInfo;
+use crate::policy::{Dispatcher, Outcome, Request, Source, State};
+use crate::telemetry::Telemetry;
+use crate::util::{LogThrottle, text};
+
+pub struct Reporter {
+    telemetry: Telemetry,
+    outage_grace: Duration,
+    concurrency: usize,
+    /// Messages a second.
+    rate: Option<f64>,
+    /// The state last logged, and whether the outage grace was then spent. `None` until the app's first check.
+    reported: Option<(State, bool)>,
+    at_ack_cap: LogThrottle,
+    memory_full: LogThrottle,
+}
+
+impl Reporter {
+    pub fn new(telemetry: &Telemetry, config: &Config) -> Self {
+        Self {
+            telemetry: telemetry.clone(),
+            outage_grace: config.sidecar.outage_grace,
+            concurrency: config.sidecar.concurrency as usize,
+            rate: config.sidecar.rate.map(|gap| 1.0 / gap.as_secs_f64()),
+            reported: None,
+            at_ack_cap: LogThrottle::default(),
+            memory_full: LogThrottle::default(),
+        }
+    }
+
+    pub fn announce(&self, config: &Config, app: &App, binding: &Binding) {
+        let (settings, consumer) = (&config.sidecar, binding.info());
+        info!(
+            stream = consumer.stream_name,
+            consumer = consumer.name,
+            filter = consumer.config.filters().join(","),
+            app = %app.address(),
+            concurrency = settings.concurrency,
+            batch = config.app.batch,
+            max_attempts = binding.max_attempts().unwrap_or(0),
+            backoff = settings.backoff.iter().map(|wait| text::duration(*wait)).collect::<Vec<_>>().join(","),
+            timeout = text::duration(config.app.timeout),
+            memory = %bytesize::ByteSize(settings.memory as u64),
+            rate = self.rate.map(|rate| format!("{rate:.4}").trim_end_matches('0').trim_end_matches('.').to_owned() + "/s"),
+            dlq = config.streams.namespace.dlq_stream(),
+            "running"
+        );
+    }
+
+    pub fn count_answer(&self, now: Instant, request: &Request, answer: &Answer) {
+        let metrics = &self.telemetry.metrics;
+        if answer.status.is_some() || answer.outcome == Outcome::TimedOut {
+            let took = now - request.sent_at();
+            self.telemetry.lock().handler.record(now, took);
+            metrics.handler.observe(took.as_secs_f64());
+        }
+        if answer.each.is_empty() {
+            metrics.delivered(answer.outcome, request.ids.len());
+        }
+        answer.each.iter().for_each(|one| metrics.delivered(one.outcome, 1));
+    }
+
+    pub fn count_processed(&self, now: Instant, delivery: &Delivery) {
+        let (id, mut readings) = (delivery.info.id, self.telemetry.lock());
+        readings.status.processed += 1;
+        if id.source == Source::Consumer {
+            let took = Time::now().since(Time::from_nanos(id.time));
+            readings.publish_to_ack.record(now, took);
+            self.telemetry.metrics.publish_to_ack.observe(took.as_secs_f64());
+        }
+    }
+
+    /// The first check decides the first state. Only a bad one is news.
+    pub fn app_was_checked(&mut self) {
+        self.reported.get_or_insert((State::Healthy, false));
+    }
+
+    /// Logs the app's state, if it has changed.
+    pub fn log_state(&mut self, dispatcher: &Dispatcher<Delivery>, cause: &str) {
+        let current = (dispatcher.state(), dispatcher.grace_is_spent());
+        let Some(reported) = self.reported.as_mut().filter(|reported| **reported != current) else { return };
+        *reported = current;
+        let (state, grace) = (current.0.name(), text::duration(self.outage_grace));
+        match current {
+            (State::Healthy, _) => info!(state, "the app is healthy again; ramping up"),
+            (State::Down, _) => {
+                warn!(state, cause, "the app is down; nothing is pulled until it is back, and no attempt is spent")
+            }
+            (State::Busy, _) => {
+                warn!(state, cause, "the app is busy; trying one message at a time, and no attempt is spent")
+            }
+            (State::Failing, false) => warn!(
+                state,
+                cause,
+                "everything is failing, which looks like an outage; trying one message at a time, and no attempt is spent for up to {grace}"
+            ),
+            (State::Failing, true) => {
+                error!(
+                    state,
+                    cause, "everything has been failing for {grace} (REDRIVE_OUTAGE_GRACE); failures count again"
+                );
+            }
+        }
+    }
+
+    pub fn update_status(
+        &self,
+        dispatcher: &Dispatcher<Delivery>,
+        binding: &Binding,
+        cause: &str,
+        awaiting_io: usize,
+        stopping: bool,
+    ) {
+        let status = &mut self.telemetry.lock().status;
+        // Until the first check, nothing is known against the app.
+        status.state = self.reported.map_or(State::Healthy, |(state, _)| state);
+        status.cause = (status.state != State::Healthy).then(|| cause.to_owned());
+        status.unready = if stopping { Some("stopping".into()) } else { binding.why_unbound() };
+        status.pending = Some(binding.info().num_pending);
+        status.unacknowledged = Some(binding.info().num_ack_pending);
+        status.limit = dispatcher.limit();
+        status.concurrency = self.concurrency;
+        status.in_flight = dispatcher.in_flight();
+        status.held = dispatcher.held() + awaiting_io;
+        status.max_attempts = binding.max_attempts();
+        status.rate = self.rate;
+    }
+
+    /// Says why a healthy app has nothing to do although messages wait.
+    pub fn explain_standstill(&self, dispatcher: &Dispatcher<Delivery>, info: &ConsumerInfo, memory_full: bool) {
+        if dispatcher.state() != State::Healthy || dispatcher.in_flight() > 0 || info.num_pending == 0 {
+            return;
+        }
+        if info.at_ack_cap() && self.at_ack_cap.is_due() {
+            warn!(
+                "nothing new can be pulled: messages that wait for a retry, or are with other workers, fill max_ack_pending ({}). \
+                 Unless that is meant to keep their order, make room: nats consumer edit {} {} --max-pending={}",
+                info.num_ack_pending,
+                info.stream_name,
+                info.name,
+                (info.num_ack_pending * 10).max(1000),
+            );
+        } else if memory_full && self.memory_full.is_due() {
+            warn!(
+                "nothing new can be pulled: messages that wait for a retry fill REDRIVE_MEMORY; raise it to let others pass"
+            );
+        }
+    }
+}

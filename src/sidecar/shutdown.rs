@@ -1,0 +1,101 @@
+//! Shutting down in stages: stop pulling, let requests finish, release the rest, wait for copies and acks.
+
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use super::delivery::Delivery;
+
+/// Messages that were already pulled may still start for this long, since a nak costs each a delivery.
+const SEND_TIME: Duration = Duration::from_millis(1200);
+/// After the grace, the copies and acks get this long. With the default grace, that fits Kubernetes' 30 s.
+const RELEASE_TIME: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Running,
+    /// The open pulls and the requests in flight come to their end.
+    Draining {
+        sends_until: Instant,
+        grace_ends: Instant,
+    },
+    /// What is still held goes back, and the last copies and acks are confirmed.
+    Releasing {
+        requeue_at: Instant,
+        exit_at: Instant,
+    },
+}
+
+pub struct Shutdown {
+    grace: Duration,
+    stage: Stage,
+    /// Kept until no pull is open, which would bring the messages straight back.
+    deferred_naks: Vec<(Delivery, Duration)>,
+}
+
+impl Shutdown {
+    pub fn new(grace: Duration) -> Self {
+        Self { grace, stage: Stage::Running, deferred_naks: Vec::new() }
+    }
+
+    pub fn begin(&mut self, now: Instant, in_flight: usize) {
+        info!(in_flight, "stopping");
+        self.stage = Stage::Draining { sends_until: now + SEND_TIME.min(self.grace / 2), grace_ends: now + self.grace };
+    }
+
+    pub fn has_begun(&self) -> bool {
+        !matches!(self.stage, Stage::Running)
+    }
+
+    pub fn may_send(&self, now: Instant) -> bool {
+        match self.stage {
+            Stage::Running => true,
+            Stage::Draining { sends_until, .. } => now < sends_until,
+            Stage::Releasing { .. } => false,
+        }
+    }
+
+    pub fn is_releasing(&self) -> bool {
+        matches!(self.stage, Stage::Releasing { .. })
+    }
+
+    /// Whether dead letters that are still unwritten must go to the replay queue instead.
+    pub fn is_time_to_requeue(&self, now: Instant) -> bool {
+        matches!(self.stage, Stage::Releasing { requeue_at, .. } if requeue_at <= now)
+    }
+
+    pub fn defer_nak(&mut self, delivery: Delivery, after: Duration) {
+        self.deferred_naks.push((delivery, after));
+    }
+
+    pub fn take_deferred_naks(&mut self) -> Vec<(Delivery, Duration)> {
+        std::mem::take(&mut self.deferred_naks)
+    }
+
+    /// Moves on if it can, and returns when the next step is due. The caller has no pull open.
+    pub fn advance(&mut self, now: Instant, in_flight: usize) -> Option<Instant> {
+        if let Stage::Draining { grace_ends, .. } = self.stage
+            && (in_flight == 0 || now >= grace_ends)
+        {
+            if in_flight > 0 {
+                warn!(in_flight, "REDRIVE_SHUTDOWN_GRACE ran out; unfinished messages will be delivered again");
+            }
+            let exit_at = grace_ends.max(now) + RELEASE_TIME;
+            self.stage = Stage::Releasing { requeue_at: exit_at - RELEASE_TIME / 2, exit_at };
+        }
+        match self.stage {
+            Stage::Running => None,
+            Stage::Draining { grace_ends, .. } => Some(grace_ends),
+            Stage::Releasing { requeue_at, exit_at } => Some(if now < requeue_at { requeue_at } else { exit_at }),
+        }
+    }
+
+    /// `unsettled` messages still wait for their copy or their ack.
+    pub fn is_over(&self, now: Instant, unsettled: usize) -> bool {
+        let Stage::Releasing { exit_at, .. } = self.stage else { return false };
+        if now >= exit_at && unsettled > 0 {
+            warn!(messages = unsettled, "stopping with messages unsettled; they stay with the server, unacknowledged");
+        }
+        now >= exit_at || unsettled == 0
+    }
+}
