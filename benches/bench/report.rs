@@ -86,8 +86,8 @@ impl Report {
     }
 
     /// Judges the worst run, because a limit holds for every one.
-    pub fn limit(&mut self, work: String, unit: &'static str, redrive: Samples, most: f64) {
-        let verdict = Some(Verdict::new(redrive.max(), Target::AtMost(most)));
+    pub fn limit(&mut self, work: String, unit: &'static str, redrive: Samples, max: f64) {
+        let verdict = Some(Verdict::new(redrive.max(), Target::AtMost(max)));
         self.rows.push(Row { work, unit, redrive, against: None, verdict });
     }
 

@@ -38,7 +38,7 @@ impl Api {
     }
 
     /// The node that leads a stream or consumer, and the rest of what it says.
-    pub async fn led(&self, endpoint: &str) -> Option<(usize, Value)> {
+    pub async fn leader_info(&self, endpoint: &str) -> Option<(usize, Value)> {
         let info = self.ask(endpoint, &Value::Null).await?;
         Some((info["cluster"]["leader"].as_str()?.strip_prefix("node")?.parse().ok()?, info))
     }

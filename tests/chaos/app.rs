@@ -54,13 +54,13 @@ pub fn serve(seed: u64, home: &Path, name: &str) {
     let listener = UnixListener::bind(socket).unwrap();
     std::thread::scope(|scope| {
         for stream in listener.incoming().flatten() {
-            scope.spawn(|| app.converse(stream));
+            scope.spawn(|| app.serve_connection(stream));
         }
     });
 }
 
 impl App {
-    fn converse(&self, stream: UnixStream) -> io::Result<()> {
+    fn serve_connection(&self, stream: UnixStream) -> io::Result<()> {
         let mut reader = BufReader::new(&stream);
         loop {
             let (mut item, mut length, mut line) = (Item::default(), 0, Vec::new());
@@ -111,7 +111,7 @@ impl App {
                 Kind::Broken => return (500, BAD.into()),
                 Kind::Rejected => failed.push((item, 422, BAD)),
                 Kind::Fixable if item.replays == 0 => failed.push((item, 422, BAD)),
-                Kind::Flaky if self.sight(number).max(item.attempt) <= 1 + number % 2 => {
+                Kind::Flaky if self.count_request(number).max(item.attempt) <= 1 + number % 2 => {
                     failed.push((item, 500, "flaky"))
                 }
                 _ => accepted += &format!("{number}\n"),
@@ -129,7 +129,7 @@ impl App {
         }
     }
 
-    fn sight(&self, number: u64) -> u64 {
+    fn count_request(&self, number: u64) -> u64 {
         *lock(&self.sightings).entry(number).and_modify(|count| *count += 1).or_insert(1)
     }
 }

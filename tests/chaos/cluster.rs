@@ -45,7 +45,7 @@ impl Cluster {
         let (mut nodes, mut apis) = (Vec::new(), Vec::new());
         for (index, (address, route)) in addresses.iter().zip(routes).enumerate() {
             let name = format!("node{index}");
-            // Without advertising, clients stay behind the proxy. Only the system account may depose the meta leader.
+            // Without advertising, clients stay behind the proxy. Only the system account may step the meta leader down.
             let config = format!(
                 r#"server_name: {name}
 listen: "{address}"
@@ -79,7 +79,7 @@ no_auth_user: app
     pub async fn create_stream(&self, config: Value) {
         let name = config["name"].as_str().unwrap();
         let created = within(60, || async {
-            let created = self.insist(8, &format!("STREAM.CREATE.{name}"), config.clone()).await;
+            let created = self.retry(8, &format!("STREAM.CREATE.{name}"), config.clone()).await;
             if created.is_none() {
                 self.any().ask(&format!("STREAM.DELETE.{name}"), &Value::Null).await;
             }
@@ -98,12 +98,12 @@ no_auth_user: app
     }
 
     /// Asks until the answer is no error, for `seconds` at most.
-    pub async fn insist(&self, seconds: u64, endpoint: &str, body: Value) -> Option<Value> {
+    pub async fn retry(&self, seconds: u64, endpoint: &str, body: Value) -> Option<Value> {
         within(seconds, || async { self.any().ask(endpoint, &body).await.filter(|reply| reply["error"].is_null()) })
             .await
     }
 
-    pub async fn depose_meta_leader(&self) -> Option<()> {
+    pub async fn step_down_meta_leader(&self) -> Option<()> {
         let request = async {
             let options = ConnectOptions::with_user_and_password("sys".into(), "sys".into());
             let client = options.connect(format!("nats://{}", self.addresses[self.any_node()])).await.ok()?;

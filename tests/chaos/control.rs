@@ -39,17 +39,17 @@ pub async fn run(settings: Settings) -> bool {
 
     let (end, next, confirmed) = (Instant::now() + Duration::from_secs(settings.seconds), 0.into(), Mutex::default());
     let faults = async {
-        let mut dice = fastrand::Rng::with_seed(settings.seed);
+        let mut rng = fastrand::Rng::with_seed(settings.seed);
         for round in (2..).take_while(|_| Instant::now() < end) {
-            sleep(Duration::from_millis(dice.u64(500..1500))).await;
-            let node = &cluster.nodes[dice.usize(..3)];
-            let signal = dice.choice([None, Some(Signal::SIGKILL), Some(Signal::SIGTERM)]).flatten();
+            sleep(Duration::from_millis(rng.u64(500..1500))).await;
+            let node = &cluster.nodes[rng.usize(..3)];
+            let signal = rng.choice([None, Some(Signal::SIGKILL), Some(Signal::SIGTERM)]).flatten();
             match signal.filter(|signal| !settings.spares(&format!("{:?}", Fault::Server(*signal)))) {
                 Some(signal) => drop((node.signal(signal), node.wait(Duration::from_secs(10)).await)),
                 None => drop(step_down(&cluster).await),
             }
             if !settings.spares("DlqEdit") {
-                cluster.insist(10, &format!("STREAM.UPDATE.{STREAM}"), config(round)).await;
+                cluster.retry(10, &format!("STREAM.UPDATE.{STREAM}"), config(round)).await;
             }
             node.start();
         }
@@ -77,7 +77,7 @@ pub async fn run(settings: Settings) -> bool {
 }
 
 async fn step_down(cluster: &Cluster) -> Option<Value> {
-    cluster.insist(6, &format!("STREAM.LEADER.STEPDOWN.{STREAM}"), Value::Null).await
+    cluster.retry(6, &format!("STREAM.LEADER.STEPDOWN.{STREAM}"), Value::Null).await
 }
 
 /// Each message has a subject of its own, which must be empty. One in ten is sent again, to be refused, and of the
@@ -121,7 +121,7 @@ async fn compare(cluster: &Cluster, confirmed: &HashMap<String, u64>) -> (usize,
     let (mut lost, mut renumbered) = (0, 0);
     for _ in 0..12 {
         sleep(Duration::from_secs(1)).await;
-        let Some((leader, _)) = within(30, || cluster.any().led(&endpoint)).await else { break };
+        let Some((leader, _)) = within(30, || cluster.any().leader_info(&endpoint)).await else { break };
         if !read.contains(&leader) {
             let Some(stored) = format::stored(cluster, STREAM, 30).await else { break };
             let stored: HashMap<_, _> =

@@ -30,7 +30,7 @@ pub struct Copies {
     /// Places that were later said to hold something else, which only replicas that have drifted do.
     pub contradicted: HashSet<Place>,
     /// The originals of which a server has confirmed or shown a copy.
-    pub witnessed: HashSet<Place>,
+    pub ever_stored: HashSet<Place>,
     /// And when it last did, of a copy in the DLQ.
     pub in_dlq: HashMap<Place, Instant>,
 }
@@ -45,7 +45,7 @@ impl Copies {
         if self.holders.entry(place.clone()).or_insert_with(|| subject.into()) != subject {
             self.contradicted.insert(place.clone());
         }
-        self.witnessed.extend(original(subject));
+        self.ever_stored.extend(original(subject));
         self.in_dlq.extend(original(subject).filter(|_| place.0 == DLQ).zip(Some(Instant::now())));
         self.shown.insert((link.into(), place), subject.into());
     }

@@ -29,7 +29,7 @@ pub fn room(info: &Value) -> Option<u64> {
 
 async fn info(world: &World) -> Option<Value> {
     let endpoint = format!("STREAM.INFO.{DLQ}");
-    Some(within(6, || world.cluster.any().led(&endpoint)).await?.1)
+    Some(within(6, || world.cluster.any().leader_info(&endpoint)).await?.1)
 }
 
 /// Adds to `ballast` the sequences of what it stores.
@@ -56,7 +56,7 @@ pub async fn make_room(world: &World, ballast: Vec<u64>) {
         && let Some(mut info) = info(world).await
     {
         info["config"]["max_bytes"] = json!(info["config"]["max_bytes"].as_u64().unwrap() + (1 << 20));
-        world.cluster.insist(6, &format!("STREAM.UPDATE.{DLQ}"), info["config"].take()).await;
+        world.cluster.retry(6, &format!("STREAM.UPDATE.{DLQ}"), info["config"].take()).await;
     }
     let endpoint = &format!("STREAM.MSG.DELETE.{DLQ}");
     let delete = |sequence| async move {

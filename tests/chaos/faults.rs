@@ -13,11 +13,11 @@ use crate::dlq;
 use crate::plan::{Fault, Planned};
 use crate::process::{Process, lock};
 use crate::proxy::State;
-use crate::world::{BILLING, DLQ, LANES, NATIVE, ORDERS, SIDECARS, WORKER, World};
+use crate::world::{BILLING, DLQ, NATIVE, ORDERS, REPLAY_STREAM, SIDECARS, WORKER, World};
 
 const TIME_TO_STOP: Duration = Duration::from_secs(20);
 
-/// A fault is counted only if it struck.
+/// A fault is counted only if it took effect.
 pub async fn inflict(world: Arc<World>, planned: Planned) {
     sleep(planned.at).await;
     let name = format!("{:?}", planned.fault);
@@ -25,14 +25,14 @@ pub async fn inflict(world: Arc<World>, planned: Planned) {
         return;
     }
     world.log(&format!("{name} is due"));
-    let struck = strike(&world, planned).await.is_some();
-    world.log(&format!("{name} {}", if struck { "is over" } else { "missed" }));
-    if struck {
+    let applied = apply(&world, planned).await.is_some();
+    world.log(&format!("{name} {}", if applied { "is over" } else { "missed" }));
+    if applied {
         *lock(&world.report).faults.entry(name).or_default() += 1;
     }
 }
 
-async fn strike(world: &World, Planned { fault, choice, length, .. }: Planned) -> Option<()> {
+async fn apply(world: &World, Planned { fault, choice, length, .. }: Planned) -> Option<()> {
     let cluster = &world.cluster;
     // The first sidecar and watcher are never ended, so that their growth can be measured.
     let pick = |all: &[Arc<Process>], spare_first: bool| {
@@ -40,20 +40,24 @@ async fn strike(world: &World, Planned { fault, choice, length, .. }: Planned) -
         victims[choice % victims.len()].clone()
     };
     match fault {
-        Fault::Sidecar(signal) => upset(world, &pick(&world.sidecars, signal != Signal::SIGSTOP), signal, length).await,
-        Fault::Watcher(signal) => upset(world, &pick(&world.watchers, signal != Signal::SIGSTOP), signal, length).await,
-        Fault::App(signal) => upset(world, &pick(&world.apps, false), signal, length).await,
-        Fault::Server(signal) => upset(world, &pick(&cluster.nodes, false), signal, length).await,
+        Fault::Sidecar(signal) => {
+            signal_and_restore(world, &pick(&world.sidecars, signal != Signal::SIGSTOP), signal, length).await
+        }
+        Fault::Watcher(signal) => {
+            signal_and_restore(world, &pick(&world.watchers, signal != Signal::SIGSTOP), signal, length).await
+        }
+        Fault::App(signal) => signal_and_restore(world, &pick(&world.apps, false), signal, length).await,
+        Fault::Server(signal) => signal_and_restore(world, &pick(&cluster.nodes, false), signal, length).await,
         Fault::Replay(signal) => {
             let replay = world.replay("replay-victim", &["--rate", "20/s"]);
             sleep(length / 10).await;
-            let struck = replay.signal(signal);
+            let applied = replay.signal(signal);
             if signal == Signal::SIGSTOP {
                 sleep(length).await;
                 replay.signal(Signal::SIGCONT);
             }
             replay.wait(length).await;
-            struck.then_some(())
+            applied.then_some(())
         }
         Fault::OutageOfOneApp | Fault::OutageOfAllApps => {
             let app = pick(&world.apps, false);
@@ -64,24 +68,24 @@ async fn strike(world: &World, Planned { fault, choice, length, .. }: Planned) -
             fs::remove_file(flag).ok()
         }
         Fault::StreamStepDown => {
-            let stream = [ORDERS, ORDERS, DLQ, DLQ, NATIVE, LANES, "REDRIVE_ADVISORIES"][choice % 7];
+            let stream = [ORDERS, ORDERS, DLQ, DLQ, NATIVE, REPLAY_STREAM, "REDRIVE_ADVISORIES"][choice % 7];
             step_down(world, &format!("STREAM.LEADER.STEPDOWN.{stream}")).await
         }
         Fault::ConsumerStepDown => {
             let (stream, consumer) = if choice.is_multiple_of(4) { (NATIVE, WORKER) } else { (ORDERS, BILLING) };
             step_down(world, &format!("CONSUMER.LEADER.STEPDOWN.{stream}.{consumer}")).await
         }
-        Fault::MetaStepDown => within(6, || cluster.depose_meta_leader()).await,
+        Fault::MetaStepDown => within(6, || cluster.step_down_meta_leader()).await,
         Fault::RollingRestart => {
             for node in &cluster.nodes {
-                upset(world, node, Signal::SIGUSR2, Duration::ZERO).await;
+                signal_and_restore(world, node, Signal::SIGUSR2, Duration::ZERO).await;
                 sleep(length).await;
             }
             Some(())
         }
-        Fault::LinkCut => spoil(world, choice, State::Cut, length / 2).await,
-        Fault::LinkDelayed => spoil(world, choice, State::Delayed(length / 15), length).await,
-        Fault::LinkSilent => spoil(world, choice, State::Silent, length / 2).await,
+        Fault::LinkCut => degrade_link(world, choice, State::Cut, length / 2).await,
+        Fault::LinkDelayed => degrade_link(world, choice, State::Delayed(length / 15), length).await,
+        Fault::LinkSilent => degrade_link(world, choice, State::Silent, length / 2).await,
         Fault::DlqFull => {
             let _turn = world.dlq_turn.lock().await;
             let mut ballast = Vec::new();
@@ -89,15 +93,15 @@ async fn strike(world: &World, Planned { fault, choice, length, .. }: Planned) -
             if filled.is_some() {
                 sleep(length / 2).await;
                 // It is now holding messages that it cannot copy: the moment at which an early ack would lose them.
-                upset(world, &pick(&world.sidecars, true), Signal::SIGKILL, length / 2).await;
+                signal_and_restore(world, &pick(&world.sidecars, true), Signal::SIGKILL, length / 2).await;
             }
             dlq::make_room(world, ballast).await;
             filled
         }
         Fault::DlqLeaderless => {
             let endpoint = format!("STREAM.INFO.{DLQ}");
-            let (leader, _) = within(6, || cluster.any().led(&endpoint)).await?;
-            upset(world, &cluster.nodes[leader], Signal::SIGKILL, length).await
+            let (leader, _) = within(6, || cluster.any().leader_info(&endpoint)).await?;
+            signal_and_restore(world, &cluster.nodes[leader], Signal::SIGKILL, length).await
         }
         Fault::DlqDeleted => {
             let _turn = world.dlq_turn.lock().await;
@@ -106,7 +110,7 @@ async fn strike(world: &World, Planned { fault, choice, length, .. }: Planned) -
     }
 }
 
-async fn upset(world: &World, process: &Process, signal: Signal, length: Duration) -> Option<()> {
+async fn signal_and_restore(world: &World, process: &Process, signal: Signal, length: Duration) -> Option<()> {
     let _turn = process.turn.lock().await;
     process.is_up().then_some(())?;
     world.log(&format!("{signal} to {}", process.name));
@@ -132,12 +136,12 @@ async fn upset(world: &World, process: &Process, signal: Signal, length: Duratio
 }
 
 async fn step_down(world: &World, endpoint: &str) -> Option<()> {
-    world.cluster.insist(6, endpoint, Value::Null).await?;
+    world.cluster.retry(6, endpoint, Value::Null).await?;
     world.log(endpoint);
     Some(())
 }
 
-async fn spoil(world: &World, choice: usize, state: State, length: Duration) -> Option<()> {
+async fn degrade_link(world: &World, choice: usize, state: State, length: Duration) -> Option<()> {
     let index = choice % world.links.len();
     let link = &world.links[index];
     let _turn = link.turn.lock().await;

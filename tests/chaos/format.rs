@@ -1,4 +1,4 @@
-//! Reads the DLQ and the lanes as docs/format.md describes them.
+//! Reads the DLQ and the replay queues as docs/format.md describes them.
 
 use std::collections::HashMap;
 
@@ -32,11 +32,11 @@ impl Entry {
     }
 }
 
-/// Every entry of the shelf `dlq` or `replay`. Nothing if a request goes unanswered for `seconds`.
-pub async fn read(cluster: &Cluster, name: &str, shelf: &str, seconds: u64) -> Option<Vec<Entry>> {
+/// Every entry of the store `dlq` or `replay`. Nothing if a request goes unanswered for `seconds`.
+pub async fn read(cluster: &Cluster, name: &str, store: &str, seconds: u64) -> Option<Vec<Entry>> {
     let (mut heads, mut parts) = (Vec::new(), HashMap::new());
     for stored in stored(cluster, name, seconds).await? {
-        match stored["subject"].as_str()?.strip_prefix(&format!("redrive.parts.{shelf}.")) {
+        match stored["subject"].as_str()?.strip_prefix(&format!("redrive.parts.{store}.")) {
             Some(rest) => drop(parts.insert(rest.to_owned(), bytes(&stored["data"]))),
             None => heads.push(stored),
         }
@@ -47,16 +47,16 @@ pub async fn read(cluster: &Cluster, name: &str, shelf: &str, seconds: u64) -> O
 /// Every message of a stream, from one leader: replicas may differ, and no reader would see a mixture of two.
 pub async fn stored(cluster: &Cluster, name: &str, seconds: u64) -> Option<Vec<Value>> {
     let endpoint = format!("STREAM.INFO.{name}");
-    let led = || within(seconds, || cluster.any().led(&endpoint));
+    let leader_info = || within(seconds, || cluster.any().leader_info(&endpoint));
     for _ in 0..5 {
-        let (leader, info) = led().await?;
+        let (leader, info) = leader_info().await?;
         let sequences = info["state"]["first_seq"].as_u64()?.max(1)..=info["state"]["last_seq"].as_u64()?;
         let mut fetches = stream::iter(sequences).map(|sequence| fetch(cluster, name, sequence, seconds)).buffered(16);
         let mut all = Vec::new();
         while let Some(stored) = fetches.next().await {
             all.extend(Some(stored?).filter(|stored| stored["subject"].is_string()));
         }
-        if led().await?.0 == leader {
+        if leader_info().await?.0 == leader {
             return Some(all);
         }
     }

@@ -21,7 +21,7 @@ pub struct Message {
     pub body: Vec<u8>,
 }
 
-fn dice(seed: u64, number: u64) -> fastrand::Rng {
+fn rng(seed: u64, number: u64) -> fastrand::Rng {
     fastrand::Rng::with_seed(fastrand::Rng::with_seed(seed).u64(..) ^ number.wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }
 
@@ -31,7 +31,7 @@ pub fn is_native(number: u64) -> bool {
 }
 
 pub fn kind(seed: u64, number: u64) -> Kind {
-    match dice(seed, number).u32(..if is_native(number) { 200 } else { 1000 }) {
+    match rng(seed, number).u32(..if is_native(number) { 200 } else { 1000 }) {
         0 => Kind::Broken,
         1..=4 => Kind::Rejected,
         5..=10 => Kind::Fixable,
@@ -45,10 +45,10 @@ pub fn number_of(body: &[u8]) -> Option<u64> {
 }
 
 pub fn make(seed: u64, number: u64) -> Message {
-    let mut dice = dice(!seed, number);
+    let mut rng = rng(!seed, number);
     // Mostly those that die are odd, since it is their copies that must be exact.
-    let odd = kind(seed, number) != Kind::Good || dice.u8(..) == 0;
-    let shape = if odd { dice.u8(..40) } else { u8::MAX };
+    let odd = kind(seed, number) != Kind::Good || rng.u8(..) == 0;
+    let shape = if odd { rng.u8(..40) } else { u8::MAX };
     let lines = match shape {
         0 => format!("Long: {}\r\n", "%é".repeat(4000)).into_bytes(),
         1..=6 => b"Tag: one\r\ntag:two\r\nTag:  three \r\nEmpty:\r\n".to_vec(),
@@ -57,17 +57,17 @@ pub fn make(seed: u64, number: u64) -> Message {
         _ => Vec::new(),
     };
     let headers = if lines.is_empty() { lines } else { [b"NATS/1.0\r\n", &lines[..], b"\r\n"].concat() };
-    let mut body = format!("{number:0DIGITS$} order {:x}", dice.u64(..)).into_bytes();
-    if odd && dice.bool() {
+    let mut body = format!("{number:0DIGITS$} order {:x}", rng.u64(..)).into_bytes();
+    if odd && rng.bool() {
         body.extend(b"\0\xff\r\n");
     }
     if shape == 18 || shape == 19 {
         // So near the limit that its entry needs parts.
         let mut pattern = [0; 251];
-        dice.fill(&mut pattern);
+        rng.fill(&mut pattern);
         body.extend_from_slice(&pattern.repeat(MAX_PAYLOAD / pattern.len() + 1));
         body.truncate(MAX_PAYLOAD - headers.len() - 200);
     }
-    let subject = format!("{}.{}", if is_native(number) { "native" } else { "orders" }, dice.u8(..8));
+    let subject = format!("{}.{}", if is_native(number) { "native" } else { "orders" }, rng.u8(..8));
     Message { subject, headers, body }
 }

@@ -48,28 +48,28 @@ fn deck() -> Vec<Fault> {
 }
 
 pub fn plan(seed: u64, seconds: u64) -> Vec<Planned> {
-    let mut dice = fastrand::Rng::with_seed(seed);
+    let mut rng = fastrand::Rng::with_seed(seed);
     let (count, mut faults) = ((seconds * 4 / 3) as usize, Vec::new());
     while faults.len() < count {
         let mut deck = deck();
         if !faults.is_empty() {
             // Each costs an election, and a cluster that seldom serves would show little of redrive.
-            deck.retain(|fault| !matches!(fault, Fault::Server(_) | Fault::DlqLeaderless) || dice.u8(..3) == 0);
+            deck.retain(|fault| !matches!(fault, Fault::Server(_) | Fault::DlqLeaderless) || rng.u8(..3) == 0);
         }
-        dice.shuffle(&mut deck);
+        rng.shuffle(&mut deck);
         faults.extend(deck);
     }
     faults.truncate(count);
     // Once each, and early: one takes long, and the other erases evidence.
     for fault in [Fault::RollingRestart, Fault::DlqDeleted] {
-        faults.insert(dice.usize(count / 8..=count / 3), fault);
+        faults.insert(rng.usize(count / 8..=count / 3), fault);
     }
     let slot = seconds * 1000 / faults.len() as u64;
     let planned = |(fault, index)| Planned {
-        at: Duration::from_millis(index * slot + dice.u64(..=slot)),
+        at: Duration::from_millis(index * slot + rng.u64(..=slot)),
         fault,
-        choice: dice.usize(..1 << 16),
-        length: Duration::from_millis(ACK_WAIT_MILLIS + dice.u64(300..1500)),
+        choice: rng.usize(..1 << 16),
+        length: Duration::from_millis(ACK_WAIT_MILLIS + rng.u64(300..1500)),
     };
     faults.into_iter().zip(0u64..).map(planned).collect()
 }

@@ -17,7 +17,7 @@ pub async fn cluster_can_serve(world: &World, confirmed_before: u64) -> bool {
     let (consumer, dlq) = (format!("CONSUMER.INFO.{ORDERS}.{BILLING}"), format!("STREAM.INFO.{DLQ}"));
     let up = world.cluster.apis.iter().zip(&world.cluster.nodes).filter(|(_, node)| node.is_up());
     let answers = join_all(up.map(|(api, _)| async {
-        let (consumer, dlq) = tokio::join!(api.led(&consumer), api.led(&dlq));
+        let (consumer, dlq) = tokio::join!(api.leader_info(&consumer), api.leader_info(&dlq));
         consumer.is_some() && dlq.is_some_and(|(_, info)| crate::dlq::room(&info) > Some(MAX_PAYLOAD as u64 * 2))
     }));
     let answers = answers.await;

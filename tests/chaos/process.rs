@@ -82,11 +82,11 @@ impl Process {
         Some(status)
     }
 
-    /// Waits for its end, and kills it when `patience` is over. False if that was needed.
-    pub async fn wait(&self, patience: Duration) -> bool {
+    /// Waits for its end, and kills it when `limit` is over. False if that was needed.
+    pub async fn wait(&self, limit: Duration) -> bool {
         let (began, mut killed) = (Instant::now(), false);
         while self.reap().is_none() && self.id().is_some() {
-            killed |= began.elapsed() >= patience && self.signal(Signal::SIGKILL);
+            killed |= began.elapsed() >= limit && self.signal(Signal::SIGKILL);
             tokio::time::sleep(Duration::from_millis(25)).await;
         }
         !killed

@@ -13,7 +13,7 @@ use crate::wire::Client;
 use crate::world::World;
 
 const TICK: Duration = Duration::from_millis(20);
-const PATIENCE: Duration = Duration::from_millis(1000);
+const ACK_TIMEOUT: Duration = Duration::from_millis(1000);
 const WINDOW: usize = 500;
 
 #[derive(Deserialize)]
@@ -27,8 +27,8 @@ pub async fn publish(world: Arc<World>) {
     while world.publishing.load(Relaxed) {
         let mut client = Client::connect(&world.cluster.addresses).await;
         let (mut open, mut heard, mut last) = (HashMap::new(), Instant::now(), Instant::now());
-        while world.publishing.load(Relaxed) && heard.elapsed() < 2 * PATIENCE {
-            open.retain(|_, sent: &mut Instant| sent.elapsed() < PATIENCE);
+        while world.publishing.load(Relaxed) && heard.elapsed() < 2 * ACK_TIMEOUT {
+            open.retain(|_, sent: &mut Instant| sent.elapsed() < ACK_TIMEOUT);
             // After an outage it catches up, at three times the rate at most.
             let behind = began.elapsed().as_secs_f64() * rate - (lock(&world.confirmed).len() + open.len()) as f64;
             let allowed = (std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64() * rate * 3.0).ceil();

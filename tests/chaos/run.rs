@@ -12,11 +12,11 @@ use crate::check::{drained, exits, growth, messages, resume};
 use crate::cluster::within;
 use crate::process::{self, lock};
 use crate::settings::Settings;
-use crate::world::{DLQ, LANES, SIDECARS, World};
+use crate::world::{DLQ, REPLAY_STREAM, SIDECARS, World};
 use crate::{faults, format, native, plan, publisher, report};
 
 /// In seconds, for each step that only a fault of redrive or of the server can make long.
-pub const PATIENCE: u64 = 60;
+pub const TIMEOUT_SECONDS: u64 = 60;
 
 pub async fn run(settings: Settings) -> bool {
     let began = Instant::now();
@@ -35,12 +35,12 @@ pub async fn run(settings: Settings) -> bool {
         world.log("the faults are over");
         all_work(&world, "after the last fault").await;
         let wanted = (world.settings.rate * world.settings.seconds) as usize;
-        within(PATIENCE, || async { (lock(&world.confirmed).len() >= wanted).then_some(()) }).await;
+        within(TIMEOUT_SECONDS, || async { (lock(&world.confirmed).len() >= wanted).then_some(()) }).await;
         world.publishing.store(false, Relaxed);
         let _ = tokio::join!(publisher, operator);
         drained::wait(&world).await;
         // One replay with no fault in its way, so that each run shows that replays work.
-        world.replay("replay", &[]).wait(Duration::from_secs(PATIENCE)).await;
+        world.replay("replay", &[]).wait(Duration::from_secs(TIMEOUT_SECONDS)).await;
         drained::wait(&world).await;
         growth::check(&world, baseline).await;
         check_streams(&world).await;
@@ -56,9 +56,9 @@ pub async fn run(settings: Settings) -> bool {
 async fn all_work(world: &World, when: &str) -> bool {
     let before: Vec<_> = (0..SIDECARS).map(|app| world.work_done_by(app)).collect();
     let idle = || (0..SIDECARS).filter(|app| world.work_done_by(*app) == before[*app]).collect::<Vec<_>>();
-    let working = within(PATIENCE, || async { idle().is_empty().then_some(()) }).await.is_some();
+    let working = within(TIMEOUT_SECONDS, || async { idle().is_empty().then_some(()) }).await.is_some();
     if !working {
-        world.fail("4 resume", format!("sidecars {:?} did no work for {PATIENCE} s {when}", idle()));
+        world.fail("4 resume", format!("sidecars {:?} did no work for {TIMEOUT_SECONDS} s {when}", idle()));
     }
     working
 }
@@ -89,10 +89,10 @@ async fn check_streams(world: &World) {
     for process in world.sidecars.iter().chain(&world.watchers) {
         process.signal(Signal::SIGSTOP);
     }
-    let lanes = format::read(&world.cluster, LANES, "replay", PATIENCE).await;
-    match lanes.zip(format::read(&world.cluster, DLQ, "dlq", PATIENCE).await) {
-        Some((lanes, dlq)) => messages::check(world, &dlq, &lanes),
-        None => world.fail("1 unreadable", "the DLQ or the lanes could not be read".into()),
+    let queued = format::read(&world.cluster, REPLAY_STREAM, "replay", TIMEOUT_SECONDS).await;
+    match queued.zip(format::read(&world.cluster, DLQ, "dlq", TIMEOUT_SECONDS).await) {
+        Some((queued, dlq)) => messages::check(world, &dlq, &queued),
+        None => world.fail("1 unreadable", "the DLQ or the replay queues could not be read".into()),
     }
     drained::check(world).await;
 }

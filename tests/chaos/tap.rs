@@ -1,4 +1,4 @@
-//! The witness: what passed between redrive and the servers, read off the wire in the proxy.
+//! What passed between redrive and the servers, read off the wire in the proxy.
 //!
 //! A second consumer could not do this. A work queue allows none, and under interest retention it would keep the very
 //! messages whose loss is in question.
@@ -10,7 +10,7 @@ use std::io::Write;
 use crate::copies::Copies;
 use crate::message;
 use crate::wire::Frame;
-use crate::world::{BILLING, DLQ, LANES, NATIVE, ORDERS, now};
+use crate::world::{BILLING, DLQ, NATIVE, ORDERS, REPLAY_STREAM, now};
 
 const STORE_FAILED: u64 = 10077;
 
@@ -87,7 +87,7 @@ impl Tap {
         if let Some((_, identity)) = self.parse(&subject) {
             if body.is_empty() || body.starts_with(b"+ACK") || body.starts_with(b"+TERM") {
                 self.acknowledged.extend(self.numbers.get(&identity));
-                if !self.copies.witnessed.contains(&(ORDERS.into(), identity.0)) {
+                if !self.copies.ever_stored.contains(&(ORDERS.into(), identity.0)) {
                     self.acknowledged_uncopied.extend(self.numbers.get(&identity));
                 }
             }
@@ -108,9 +108,9 @@ impl Tap {
         } else if let Some(stream) = subject.strip_prefix("$JS.API.STREAM.MSG.GET.") {
             self.lookups.insert(reply, stream.into());
         } else if let Some(rest) = subject.strip_prefix("redrive.")
-            && let Some((shelf @ ("dlq" | "replay"), _)) = rest.trim_start_matches("parts.").split_once('.')
+            && let Some((store @ ("dlq" | "replay"), _)) = rest.trim_start_matches("parts.").split_once('.')
         {
-            self.writes += u64::from(shelf == "dlq");
+            self.writes += u64::from(store == "dlq");
             self.ask(link, reply, subject);
         }
     }
@@ -128,7 +128,7 @@ impl Tap {
             *highest = count.max(*highest);
         } else if self.pull_inboxes.contains(&frame.subject) {
             self.traffic.entry(link.into()).or_default().statuses += u64::from(frame.is_empty_handed);
-        } else if let ["$JS", "ACK", stream @ (DLQ | LANES), _, _, sequence, ..] =
+        } else if let ["$JS", "ACK", stream @ (DLQ | REPLAY_STREAM), _, _, sequence, ..] =
             frame.reply.split('.').collect::<Vec<_>>()[..]
         {
             self.copies.shown(link, (stream.into(), sequence.parse().unwrap()), &frame.subject);

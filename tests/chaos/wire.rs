@@ -77,12 +77,12 @@ impl Client {
         [line.as_bytes(), headers, body, b"\r\n"].iter().for_each(|piece| self.output.extend_from_slice(piece));
     }
 
-    /// Sends what is queued, and gives the messages that come within `patience`; nothing if the link is broken.
-    pub async fn exchange(&mut self, patience: Duration) -> Option<Vec<Frame>> {
+    /// Sends what is queued, and gives the messages that come within `limit`; nothing if the link is broken.
+    pub async fn exchange(&mut self, limit: Duration) -> Option<Vec<Frame>> {
         timeout(Duration::from_secs(1), self.socket.write_all(&self.output)).await.ok()?.ok()?;
         self.output.clear();
         self.input.reserve(64 * 1024);
-        if let Ok(read) = timeout(patience, self.socket.read_buf(&mut self.input)).await {
+        if let Ok(read) = timeout(limit, self.socket.read_buf(&mut self.input)).await {
             read.ok().filter(|size| *size > 0)?;
         }
         let mut frames: Vec<_> = std::iter::from_fn(|| take(&mut self.input)).collect();

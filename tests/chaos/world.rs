@@ -27,7 +27,7 @@ pub const BILLING: &str = "billing";
 pub const NATIVE: &str = "NATIVE";
 pub const WORKER: &str = "worker";
 pub const DLQ: &str = "REDRIVE_DLQ";
-pub const LANES: &str = "REDRIVE_REPLAY";
+pub const REPLAY_STREAM: &str = "REDRIVE_REPLAY";
 pub const SIDECARS: usize = 3;
 pub const WATCHERS: usize = 2;
 pub const ACK_WAIT_MILLIS: u64 = 2000;
@@ -83,7 +83,7 @@ impl World {
                 "max_deliver": max_deliver, "max_ack_pending": 20_000,
             }});
             let endpoint = format!("CONSUMER.DURABLE.CREATE.{stream}.{consumer}");
-            cluster.insist(60, &endpoint, request).await.expect("a consumer");
+            cluster.retry(60, &endpoint, request).await.expect("a consumer");
         }
         let tap = Arc::new(Mutex::new(Tap::new(File::create(home.join("wire.log")).unwrap())));
         let names = (0..SIDECARS).map(|n| format!("sidecar{n}")).chain((0..WATCHERS).map(|n| format!("watcher{n}")));

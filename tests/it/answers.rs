@@ -14,7 +14,7 @@ async fn rig_echoing(statuses: &[u16]) -> Rig {
     rig
 }
 
-async fn expect_deaths(rig: &Rig, statuses: &[u16], reason: &str, attempts: usize) {
+async fn expect_dead_letters(rig: &Rig, statuses: &[u16], reason: &str, attempts: usize) {
     rig.wait_until_drained().await;
     let mut dead = rig.wait_for_dead_letters(statuses.len()).await;
     dead.sort_by_key(|entry| entry["sequence"].as_u64());
@@ -42,7 +42,7 @@ async fn a_rejection_dies_at_once() {
     let statuses = [400, 413, 422];
     let rig = rig_echoing(&statuses).await;
     let _sidecar = rig.sidecar().start().await;
-    expect_deaths(&rig, &statuses, "rejected", 1).await;
+    expect_dead_letters(&rig, &statuses, "rejected", 1).await;
 }
 
 #[tokio::test]
@@ -50,7 +50,7 @@ async fn any_other_status_is_retried_and_no_redirect_is_followed() {
     let statuses = [302, 307, 401, 403, 404, 409, 500, 502];
     let rig = rig_echoing(&statuses).await;
     let _sidecar = rig.sidecar().env("REDRIVE_MAX_ATTEMPTS", "2").start().await;
-    expect_deaths(&rig, &statuses, "failed", 2).await;
+    expect_dead_letters(&rig, &statuses, "failed", 2).await;
     assert!(rig.app.requests().iter().all(|request| request.path == "/"));
 }
 
@@ -127,7 +127,7 @@ async fn an_absent_app_on_a_tcp_port_costs_no_attempt() {
 
 /// Gives `reply` to one message, and returns its dead letter once a later message has
 /// shown that the only slot is free again.
-async fn death_by(reply: Reply) -> Value {
+async fn dead_letter_from(reply: Reply) -> Value {
     let rig = Rig::new().await;
     rig.app.answer(move |request| if request.body == "odd" { reply.clone() } else { Reply::ok() });
     rig.publish("odd").await;
@@ -153,35 +153,35 @@ const FAILURE_HEAD: &str = "HTTP/1.1 500 Oops\r\n\r\n";
 
 #[tokio::test]
 async fn an_app_that_hangs_times_out() {
-    assert_fields(&death_by(Reply::hang()).await, json!({"reason": "timeout", "attempts": 2}));
+    assert_fields(&dead_letter_from(Reply::hang()).await, json!({"reason": "timeout", "attempts": 2}));
 }
 
 #[tokio::test]
 async fn an_app_that_always_drops_the_connection_has_crashed() {
-    assert_fields(&death_by(Reply::disconnect()).await, json!({"reason": "crashed"}));
+    assert_fields(&dead_letter_from(Reply::disconnect()).await, json!({"reason": "crashed"}));
 }
 
 #[tokio::test]
 async fn garbage_is_a_failure() {
-    let dead = death_by(Reply::raw(b"\x00\xffthis is not HTTP\r\n\r\n")).await;
+    let dead = dead_letter_from(Reply::raw(b"\x00\xffthis is not HTTP\r\n\r\n")).await;
     assert_fields(&dead, json!({"reason": "failed", "attempts": 2}));
 }
 
 #[tokio::test]
 async fn endless_headers_are_a_failure() {
     let reply = Reply::endless("HTTP/1.1 200 OK\r\nX-Long: ", 1 << 16, Duration::ZERO);
-    assert_fields(&death_by(reply).await, json!({"reason": "failed", "attempts": 2}));
+    assert_fields(&dead_letter_from(reply).await, json!({"reason": "failed", "attempts": 2}));
 }
 
 #[tokio::test]
 async fn only_the_first_kib_of_an_endless_error_is_read() {
-    let dead = death_by(Reply::endless(FAILURE_HEAD, 1 << 16, Duration::ZERO)).await;
+    let dead = dead_letter_from(Reply::endless(FAILURE_HEAD, 1 << 16, Duration::ZERO)).await;
     assert_fields(&dead, json!({"reason": "failed", "status": 500, "error": "x".repeat(1024)}));
 }
 
 #[tokio::test]
 async fn an_error_that_trickles_for_ever_keeps_its_status() {
-    let dead = death_by(Reply::endless(FAILURE_HEAD, 1, Duration::from_millis(100))).await;
+    let dead = dead_letter_from(Reply::endless(FAILURE_HEAD, 1, Duration::from_millis(100))).await;
     assert_fields(&dead, json!({"reason": "failed", "status": 500}));
 }
 

@@ -27,8 +27,8 @@ async fn forge(rig: &Rig, subject: &str, sequence: &str, changes: &[(&str, &str)
 }
 
 /// Fills `dlq` or `replay` with messages that are not entries, and returns how many.
-async fn litter(rig: &Rig, shelf: &str) -> usize {
-    let subject = |sequence: &str| format!("redrive.{shelf}.ORDERS.billing.{sequence}.0");
+async fn publish_foreign(rig: &Rig, store: &str) -> usize {
+    let subject = |sequence: &str| format!("redrive.{store}.ORDERS.billing.{sequence}.0");
     rig.js.publish(&subject("1"), &[], "on the subject of a real entry").await;
     forge(rig, &subject("50"), "1", &[]).await;
     let changes = [
@@ -84,9 +84,9 @@ async fn bad_advisories_are_reported_and_copy_or_delete_nothing() {
 
     watcher.wait_for_log("is ignored: it is of an unknown type").await;
     watcher.wait_for_log("ORDERS has never had a message").await;
-    let feeds = rig.js.api("CONSUMER.NAMES.REDRIVE_ADVISORIES", Value::Null).await;
-    for feed in feeds["consumers"].as_array().unwrap() {
-        rig.js.wait_until_drained("REDRIVE_ADVISORIES", feed.as_str().unwrap()).await;
+    let readers = rig.js.api("CONSUMER.NAMES.REDRIVE_ADVISORIES", Value::Null).await;
+    for reader in readers["consumers"].as_array().unwrap() {
+        rig.js.wait_until_drained("REDRIVE_ADVISORIES", reader.as_str().unwrap()).await;
     }
     assert_fields(&rig.wait_for_dead_letters(1).await[0], json!({"stream": STREAM, "sequence": 2}));
     rig.js.api("STREAM.MSG.GET.ORDERS", json!({"seq": 1})).await;
@@ -96,8 +96,8 @@ async fn bad_advisories_are_reported_and_copy_or_delete_nothing() {
 #[tokio::test]
 async fn foreign_messages_in_the_dlq_are_reported_and_left_alone() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(2).await;
-    let foreign = litter(&rig, "dlq").await;
+    let _sidecar = rig.dead_letter_orders(2).await;
+    let foreign = publish_foreign(&rig, "dlq").await;
 
     for command in ["ls", "stats", "export"] {
         let done = rig.redrive(&["dlq", command]).exits(0).await;
@@ -112,11 +112,11 @@ async fn foreign_messages_in_the_dlq_are_reported_and_left_alone() {
 }
 
 #[tokio::test]
-async fn foreign_messages_in_a_lane_hold_up_neither_replays_nor_live_work() {
+async fn foreign_messages_in_a_replay_queue_hold_up_neither_replays_nor_live_work() {
     let rig = Rig::new().await;
-    let sidecar = rig.bury(2).await;
+    let sidecar = rig.dead_letter_orders(2).await;
     let before = rig.app.requests().len();
-    let foreign = litter(&rig, "replay").await;
+    let foreign = publish_foreign(&rig, "replay").await;
     eventually("each to be reported", async || sidecar.stderr().matches("is left alone").count() == foreign).await;
     assert_eq!(rig.dead_letters().await.len(), 2);
 
@@ -125,13 +125,14 @@ async fn foreign_messages_in_a_lane_hold_up_neither_replays_nor_live_work() {
     rig.expect_all_processed().await;
     assert_eq!(rig.replayed(), ["order 0", "order 1"]);
     assert_eq!(rig.app.requests().len(), before + 3);
-    eventually("only the foreign ones to stay", async || rig.js.message_count(LANES).await == foreign as u64).await;
+    eventually("only the foreign ones to stay", async || rig.js.message_count(REPLAY_STREAM).await == foreign as u64)
+        .await;
 }
 
 #[tokio::test]
-async fn a_flood_of_foreign_messages_does_not_block_a_lane() {
+async fn a_flood_of_foreign_messages_does_not_block_a_replay_queue() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(1).await;
+    let _sidecar = rig.dead_letter_orders(1).await;
     for _ in 0..1100 {
         rig.js.publish("redrive.replay.ORDERS.billing.7.0", &[], "foreign").await;
     }
@@ -155,7 +156,7 @@ async fn an_entry_keeps_its_parts_whoever_else_claims_them() {
     let body = "x".repeat((1 << 20) - 100);
     rig.app.answer(|_| Reply::status(422));
     rig.publish(body.clone()).await;
-    let _sidecar = rig.bury_published().await;
+    let _sidecar = rig.dead_letter_published().await;
     let entry = rig.only_dead_letter().await;
 
     let first = rig.js.api("STREAM.MSG.GET.REDRIVE_DLQ", json!({"seq": 1})).await;
@@ -198,7 +199,7 @@ async fn a_file_past_its_limit_is_refused() {
 #[tokio::test]
 async fn a_file_without_an_end_is_refused_under_a_cap_on_memory() {
     let rig = Rig::new().await;
-    rig.bury(1).await.stop().await;
+    rig.dead_letter_orders(1).await.stop().await;
     let huge = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&huge, r#"{"data":""#).unwrap();
     huge.as_file().set_len(8 << 30).unwrap();

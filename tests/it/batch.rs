@@ -30,7 +30,7 @@ async fn a_batch_carries_each_message_whole() {
 #[tokio::test]
 async fn a_replay_in_a_batch_has_the_id_that_it_had_alone() {
     let rig = Rig::new().await;
-    rig.bury(20).await.stop().await;
+    rig.dead_letter_orders(20).await.stop().await;
     let alone = rig.app.requests();
     rig.app.answer(|request| partly(request, |item| (item["data"] == "order 7").then_some(500)));
     let _sidecar = rig.batching(8).start().await;
@@ -47,7 +47,7 @@ async fn a_replay_in_a_batch_has_the_id_that_it_had_alone() {
 }
 
 #[tokio::test]
-async fn a_lone_message_does_not_wait_for_company() {
+async fn a_lone_message_does_not_wait_for_a_full_batch() {
     let rig = Rig::new().await;
     let _sidecar = rig.batching(100).start().await;
     for count in 1..=3 {
@@ -81,7 +81,7 @@ async fn a_batch_stays_near_one_mebibyte_when_json_escapes_its_bodies() {
 }
 
 #[tokio::test]
-async fn a_207_gives_each_message_the_fate_of_its_status() {
+async fn a_207_gives_each_message_the_outcome_of_its_status() {
     let rig = Rig::new().await;
     let mut refused = Vec::new();
     rig.app.answer(move |request| {

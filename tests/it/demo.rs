@@ -11,12 +11,12 @@ use crate::console::Console;
 use crate::support::*;
 
 /// A place for the demo's files, and a `nats-server` that notes its process id.
-struct Stage {
+struct DemoDirs {
     bin: TempDir,
     tmp: TempDir,
 }
 
-impl Stage {
+impl DemoDirs {
     fn new() -> Self {
         let (bin, tmp) = (TempDir::new().unwrap(), TempDir::new().unwrap());
         let script = bin.path().join("nats-server");
@@ -47,30 +47,30 @@ impl Stage {
 
 #[tokio::test]
 async fn it_shows_dead_letters_and_cleans_up() {
-    let stage = Stage::new();
-    let demo = stage.demo().env("NATS_SERVER_BIN", stage.bin.path().join("nats-server"));
+    let dirs = DemoDirs::new();
+    let demo = dirs.demo().env("NATS_SERVER_BIN", dirs.bin.path().join("nats-server"));
     let demo = demo.exits(0).await;
     assert_contains(
         &demo.stdout(),
         &["rejected", "failed", "200 were billed, and 0 became dead letters", "2 selected: 2 processed"],
     );
-    stage.assert_clean();
+    dirs.assert_clean();
 }
 
 #[tokio::test]
 async fn it_finds_a_server_on_the_path_and_cleans_up_when_interrupted() {
-    let stage = Stage::new();
-    let mut demo = stage.demo().env("PATH", stage.bin.path()).spawn();
-    eventually("the demo to start its server", async || stage.server().is_some()).await;
+    let dirs = DemoDirs::new();
+    let mut demo = dirs.demo().env("PATH", dirs.bin.path()).spawn();
+    eventually("the demo to start its server", async || dirs.server().is_some()).await;
     demo.signal(Signal::SIGINT);
     demo.wait().await;
-    stage.assert_clean();
+    dirs.assert_clean();
 }
 
 #[tokio::test]
 async fn with_console_it_prints_a_working_link_keeps_publishing_and_cleans_up() {
-    let stage = Stage::new();
-    let mut console = Console::start(stage.demo().env("PATH", stage.bin.path()).args(&["--console"])).await;
+    let dirs = DemoDirs::new();
+    let mut console = Console::start(dirs.demo().env("PATH", dirs.bin.path()).args(&["--console"])).await;
     assert_contains(&console.get("entries").await.to_string(), &["billing", "rejected"]);
     eventually("live traffic", async || {
         let rows = console.get("consumers").await;
@@ -78,12 +78,12 @@ async fn with_console_it_prints_a_working_link_keeps_publishing_and_cleans_up() 
     })
     .await;
     console.process.stop().await;
-    stage.assert_clean();
+    dirs.assert_clean();
 }
 
 #[tokio::test]
 async fn with_no_server_it_says_how_to_get_one() {
-    let stage = Stage::new();
-    let failed = stage.demo().env("PATH", stage.tmp.path()).exits(1).await;
+    let dirs = DemoDirs::new();
+    let failed = dirs.demo().env("PATH", dirs.tmp.path()).exits(1).await;
     assert_contains(&failed.stderr(), &["nats-server", "NATS_SERVER_BIN"]);
 }

@@ -94,7 +94,7 @@ async fn writes_stop_short_of_max_msgs() {
 #[tokio::test]
 async fn a_death_that_is_stored_already_needs_no_room() {
     let rig = Rig::new().await;
-    rig.bury(1).await.stop().await;
+    rig.dead_letter_orders(1).await.stop().await;
     rig.js.update_stream(DLQ, json!({"max_msgs": 1})).await;
     rig.js.api(&format!("CONSUMER.DELETE.{STREAM}.{CONSUMER}"), Value::Null).await;
     rig.js.add_consumer(STREAM, CONSUMER, json!({})).await;

@@ -48,10 +48,10 @@ async fn a_newer_format_and_a_foreign_message_are_reported_and_left_alone() {
     let foreign = rig.js.publish("redrive.dlq.ORDERS.billing.91.0", &[], "foreign").await;
     let count = rig.js.message_count(DLQ).await;
 
-    // Litter that sorts last: once it is gone, the sidecar has been through all the parts.
-    rig.js.publish(&part("99.0"), &[], "litter").await;
+    // An orphan part that sorts last: once it is gone, the sidecar has been through all the parts.
+    rig.js.publish(&part("99.0"), &[], "orphan").await;
     let mut sidecar = rig.sidecar().start().await;
-    eventually("the litter to go", async || rig.js.message_count(DLQ).await <= count).await;
+    eventually("the orphan part to go", async || rig.js.message_count(DLQ).await <= count).await;
     sidecar.stop().await;
 
     let listing = rig.redrive(&["dlq", "ls", "--json"]).exits(0).await;

@@ -4,12 +4,13 @@
 mod support;
 
 mod admin;
+mod advisories;
 mod answers;
 mod bad_input;
 mod batch;
 mod batch_faults;
 mod binding;
-mod catcher;
+mod byte_for_byte;
 mod cli;
 mod connect;
 mod console;
@@ -38,4 +39,3 @@ mod stranded;
 mod transfer;
 mod triage;
 mod watch;
-mod whole;

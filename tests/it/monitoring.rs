@@ -118,7 +118,7 @@ async fn the_trace_context_reaches_the_app_on_a_replay_too() {
         [("traceparent", "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"), ("tracestate", "a=1,b=two")];
     rig.app.answer(|_| Reply::status(422));
     rig.js.publish(SUBJECT, &context, "an order").await;
-    let _sidecar = rig.bury_published().await;
+    let _sidecar = rig.dead_letter_published().await;
     rig.replay(&["--all"]).exits(0).await;
     for request in rig.app.wait_for_requests(2).await {
         assert_eq!(context.map(|(name, _)| (name, request.header(name))), context);

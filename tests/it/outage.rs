@@ -230,14 +230,14 @@ async fn a_message_that_crashes_the_app_with_16_in_flight_dies_alone() {
 }
 
 #[tokio::test]
-async fn a_sidecar_whose_app_is_down_hands_its_messages_to_another() {
+async fn a_sidecar_whose_app_is_down_releases_its_messages_to_a_peer() {
     let mut rig = Rig::new().await;
     rig.app.answer(|_| Reply::hang());
     rig.publish_many("order", 20).await;
-    let mut stranded = rig.sidecar().start().await;
+    let mut first = rig.sidecar().start().await;
     rig.app.wait_for_requests(2).await;
     rig.app.stop().await;
-    stranded.wait_for_log("the app is down").await;
+    first.wait_for_log("the app is down").await;
 
     let other = App::unix().await;
     let _sidecar = rig.sidecar().env("REDRIVE_APP", other.url()).start().await;

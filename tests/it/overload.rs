@@ -43,7 +43,7 @@ async fn an_app_with_8_workers_that_answers_429_beyond_them_gets_everything_done
     // A sidecar that did not adapt would be refused many times for each message.
     let refused = rig.app.requests().len() - BACKLOG;
     assert!((1..BACKLOG / 4).contains(&refused), "{refused} requests were refused");
-    assert!(rig.app.counts().most_in_flight >= 8);
+    assert!(rig.app.counts().max_in_flight >= 8);
 }
 
 #[tokio::test]

@@ -54,11 +54,14 @@ async fn wait_until_advisories_are_read(rig: &Rig, stream: &str) {
 #[tokio::test]
 async fn setup_creates_the_streams_once_and_then_leaves_them_alone() {
     let rig = Rig::new().await;
-    assert_eq!(setup(&rig).await, format!("{DLQ}: created\n{LANES}: created\n{ADVISORIES}: created\n"));
+    assert_eq!(setup(&rig).await, format!("{DLQ}: created\n{REPLAY_STREAM}: created\n{ADVISORIES}: created\n"));
     rig.js.update_stream(DLQ, json!({"max_bytes": 1 << 20})).await;
 
     let again = rig.redrive(&["setup", "--json", "--dlq-max-bytes", "2MiB"]).exits(0).await.report();
-    assert_eq!(again["streams"], json!([DLQ, LANES, ADVISORIES].map(|name| json!({"name": name, "created": false}))));
+    assert_eq!(
+        again["streams"],
+        json!([DLQ, REPLAY_STREAM, ADVISORIES].map(|name| json!({"name": name, "created": false})))
+    );
     assert_eq!(rig.js.stream(DLQ).await["config"]["max_bytes"], 1 << 20);
 }
 
@@ -167,7 +170,7 @@ async fn sidecar_and_operator(scope: &[&str]) {
     wait_until_advisories_are_read(&rig, ADVISORIES).await;
     assert_eq!(operator(&["status", "--json"], 0).await.json_lines().len(), 1);
     assert_eq!(replay(&[], 3).await["failed"], 3);
-    rig.wait_for_empty_lanes().await;
+    rig.wait_for_empty_replay_queues().await;
     let dead = operator(&["dlq", "ls", "--json"], 0).await.json_lines();
     assert_contains(&operator(&["dlq", "show", &dead[0]["entry"].to_string()], 0).await.stdout(), &[CONSUMER]);
     assert_contains(&operator(&["dlq", "stats"], 0).await.stdout(), &[CONSUMER]);
@@ -264,7 +267,7 @@ async fn the_rights_for_one_consumer_do_not_serve_another() {
     assert_contains(&rig.server.log(), &["Violation"]);
 }
 
-/// The timeout is far beyond the harness's patience, so it cannot be what ends the wait.
+/// The timeout is far beyond the harness's timeout, so it cannot be what ends the wait.
 #[tokio::test]
 async fn a_denied_subject_is_named_without_waiting_for_a_timeout() {
     let rights = printed("run", SCOPED).await;

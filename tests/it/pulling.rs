@@ -42,7 +42,7 @@ async fn only_free_slots_are_pulled_for() {
 
     gate.open();
     expect_each_delivered_once(&rig, 50).await;
-    assert_eq!(rig.app.counts().most_in_flight, 3);
+    assert_eq!(rig.app.counts().max_in_flight, 3);
 }
 
 #[tokio::test]
@@ -60,7 +60,7 @@ async fn no_more_bytes_are_held_than_redrive_memory() {
 
     gate.open();
     expect_each_delivered_once(&rig, 12).await;
-    assert!(rig.app.counts().most_in_flight <= 2);
+    assert!(rig.app.counts().max_in_flight <= 2);
 }
 
 #[tokio::test]

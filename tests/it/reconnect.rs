@@ -44,7 +44,7 @@ async fn answers_given_while_the_server_is_away_are_settled_when_it_returns() {
 }
 
 #[tokio::test]
-async fn advisories_are_still_caught_after_a_restart_of_the_server() {
+async fn advisories_are_still_captured_after_a_restart_of_the_server() {
     let mut rig = Rig::with_consumer(json!({"max_deliver": 1})).await;
     rig.publish("theirs").await;
     let message = rig.js.pull(STREAM, CONSUMER).await;

@@ -1,4 +1,4 @@
-//! `dlq replay` through a consumer's lane.
+//! `dlq replay` through a consumer's replay queue.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ async fn a_replay_is_the_original_message_and_reaches_only_its_consumer() {
     rig.js.add_consumer(STREAM, "shipping", json!({})).await;
     rig.app.answer(|_| Reply::status(422));
     rig.js.publish("orders.eu", &[("Tag", "one"), ("Tag", "two"), ("Nats-Msg-Id", "7")], "order").await;
-    let _sidecar = rig.bury_published().await;
+    let _sidecar = rig.dead_letter_published().await;
 
     assert_eq!(
         rig.replay(&["1"]).exits(0).await.totals(),
@@ -40,7 +40,7 @@ async fn a_replay_is_the_original_message_and_reaches_only_its_consumer() {
 #[tokio::test]
 async fn a_replay_that_fails_is_one_attempt_and_returns_with_its_new_error() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(3).await;
+    let _sidecar = rig.dead_letter_orders(3).await;
     let before = rig.dead_letters().await;
     rig.app
         .answer(|request| if request.text() == "order 1" { Reply::status(500).body("new bug") } else { Reply::ok() });
@@ -59,7 +59,7 @@ async fn a_replay_that_fails_is_one_attempt_and_returns_with_its_new_error() {
 #[tokio::test]
 async fn live_messages_flow_during_a_replay() {
     let rig = Rig::new().await;
-    let mut sidecar = rig.bury(200).await;
+    let mut sidecar = rig.dead_letter_orders(200).await;
     sidecar.stop().await;
     rig.replay(&["--all", "--no-wait"]).exits(0).await;
     rig.app.answer(|_| Reply::ok().after(Duration::from_millis(10)));
@@ -69,13 +69,16 @@ async fn live_messages_flow_during_a_replay() {
     rig.wait_until_drained().await;
     rig.expect_nothing_stored().await;
     assert_eq!(rig.replayed(), orders(200));
-    assert!(rig.app.requests().last().unwrap().text().starts_with("order"), "live messages waited for the lane");
+    assert!(
+        rig.app.requests().last().unwrap().text().starts_with("order"),
+        "live messages waited for the replay queue"
+    );
 }
 
 #[tokio::test]
 async fn rate_spreads_the_replays_out() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(21).await;
+    let _sidecar = rig.dead_letter_orders(21).await;
     assert_eq!(rig.replay(&["--all", "--rate", "10/s"]).exits(0).await.totals()["processed"], 21);
     let requests = rig.app.requests();
     let span = requests[41].at - requests[21].at;
@@ -85,7 +88,7 @@ async fn rate_spreads_the_replays_out() {
 #[tokio::test]
 async fn a_replay_stops_when_most_fail_unless_told_to_keep_going() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(400).await;
+    let _sidecar = rig.dead_letter_orders(400).await;
     rig.app.answer(|_| Reply::status(422).body("still broken"));
 
     let stopped = rig.replay(&["--all"]).exits(3).await;
@@ -93,7 +96,7 @@ async fn a_replay_stops_when_most_fail_unless_told_to_keep_going() {
     assert_fields(&totals, json!({"selected": 400, "processed": 0}));
     assert!((20..400).contains(&totals["failed"].as_u64().unwrap()), "{totals}");
     assert_contains(&stopped.stderr(), &["--keep-going"]);
-    rig.wait_for_empty_lanes().await;
+    rig.wait_for_empty_replay_queues().await;
     rig.wait_for_dead_letters(400).await;
     let before = rig.replayed().len();
     assert!(before < 400);
@@ -107,7 +110,7 @@ async fn a_replay_stops_when_most_fail_unless_told_to_keep_going() {
 #[tokio::test]
 async fn a_minority_of_failures_stops_nothing() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(150).await;
+    let _sidecar = rig.dead_letter_orders(150).await;
     rig.app.answer(|request| Reply::status(if request.text().ends_with(['0', '5']) { 422 } else { 200 }));
     let totals = rig.replay(&["--all"]).exits(3).await.totals();
     assert_fields(&totals, json!({"selected": 150, "processed": 120, "failed": 30}));
@@ -116,17 +119,17 @@ async fn a_minority_of_failures_stops_nothing() {
 #[tokio::test]
 async fn with_no_sidecar_it_says_so_and_queues_nothing() {
     let rig = Rig::new().await;
-    rig.bury(2).await.stop().await;
+    rig.dead_letter_orders(2).await.stop().await;
     let before = rig.dead_letters().await;
     assert_contains(&rig.replay(&["--all"]).exits(1).await.stderr(), &["sidecar", CONSUMER]);
     assert_eq!(rig.dead_letters().await, before);
-    assert_eq!(rig.js.message_count(LANES).await, 0);
+    assert_eq!(rig.js.message_count(REPLAY_STREAM).await, 0);
 }
 
 #[tokio::test]
-async fn what_waits_in_a_lane_shows_in_stats_and_cancel_returns_it() {
+async fn what_waits_in_a_replay_queue_shows_in_stats_and_cancel_returns_it() {
     let rig = Rig::new().await;
-    rig.bury(4).await.stop().await;
+    rig.dead_letter_orders(4).await.stop().await;
     let mut before = rig.show(&rig.dead_letters().await[0]).await;
     let totals = rig.replay(&["--limit", "3", "--no-wait"]).exits(0).await.totals();
     assert_fields(&totals, json!({"selected": 3, "remaining": 3, "queued": 3}));
@@ -147,9 +150,9 @@ async fn what_waits_in_a_lane_shows_in_stats_and_cancel_returns_it() {
 }
 
 #[tokio::test]
-async fn cancel_leaves_what_a_sidecar_has_in_hand() {
+async fn cancel_leaves_what_a_sidecar_has_pulled() {
     let rig = Rig::new().await;
-    rig.bury(30).await.stop().await;
+    rig.dead_letter_orders(30).await.stop().await;
     let gate = Gate::default();
     let held = Reply::ok().when(&gate);
     rig.app.answer(move |_| held.clone());
@@ -160,7 +163,7 @@ async fn cancel_leaves_what_a_sidecar_has_in_hand() {
     let returned = rig.replay(&["--all", "--cancel"]).exits(0).await.report()["returned"].as_u64().unwrap() as usize;
     assert!((1..30).contains(&returned), "{returned}");
     gate.open();
-    rig.wait_for_empty_lanes().await;
+    rig.wait_for_empty_replay_queues().await;
     let mut bodies = rig.replayed();
     for entry in rig.wait_for_dead_letters(returned).await {
         bodies.push(format!("order {}", entry["sequence"].as_u64().unwrap() - 1));
@@ -172,7 +175,7 @@ async fn cancel_leaves_what_a_sidecar_has_in_hand() {
 #[tokio::test]
 async fn an_entry_without_its_payload_is_never_sent() {
     let rig = Rig::new().await;
-    rig.bury(0).await.stop().await;
+    rig.dead_letter_orders(0).await.stop().await;
     rig.publish("gone").await;
     rig.js.terminate(STREAM, CONSUMER).await;
     rig.js.api(&format!("STREAM.MSG.DELETE.{STREAM}"), json!({"seq": 1})).await;
@@ -192,7 +195,7 @@ async fn an_entry_without_its_payload_is_never_sent() {
 #[tokio::test]
 async fn data_sends_a_corrected_body_for_one_entry() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(2).await;
+    let _sidecar = rig.dead_letter_orders(2).await;
     let file = file_with("corrected");
     let data = ["--data", file.path().to_str().unwrap()];
     rig.replay(&["--all"]).args(&data).exits(2).await;
@@ -207,7 +210,7 @@ async fn data_sends_a_corrected_body_for_one_entry() {
 #[tokio::test]
 async fn when_a_corrected_body_fails_the_original_is_still_there() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(1).await;
+    let _sidecar = rig.dead_letter_orders(1).await;
     rig.app.answer(|_| Reply::status(422).body("no better"));
     let file = file_with("miscorrected");
     for _ in 0..2 {
@@ -229,7 +232,7 @@ async fn a_message_in_parts_stays_whole_through_cancel_failure_and_success() {
     rig.app.answer(|_| Reply::status(422));
     let body: Vec<u8> = (0..65536).map(|index| (index % 251) as u8).collect();
     rig.publish(body.clone()).await;
-    rig.bury_published().await.stop().await;
+    rig.dead_letter_published().await.stop().await;
     rig.replay(&["--all", "--no-wait"]).exits(0).await;
     assert_eq!(rig.js.message_count(DLQ).await, 0);
     assert_eq!(rig.replay(&["--all", "--cancel"]).exits(0).await.report()["returned"], 1);
@@ -246,7 +249,7 @@ async fn a_message_in_parts_stays_whole_through_cancel_failure_and_success() {
 #[tokio::test]
 async fn cancel_takes_replays_from_a_busy_app_and_tells_who_waits_for_them() {
     let rig = Rig::new().await;
-    let mut sidecar = rig.bury(6).await;
+    let mut sidecar = rig.dead_letter_orders(6).await;
     rig.app.answer(|_| Reply::status(503).header("retry-after", "600"));
     let mut waiting = rig.replay(&["--all"]).spawn();
     sidecar.wait_for_log("the app is busy").await;
@@ -261,7 +264,7 @@ async fn cancel_takes_replays_from_a_busy_app_and_tells_who_waits_for_them() {
 #[tokio::test]
 async fn a_second_correction_is_refused_while_the_first_waits() {
     let rig = Rig::new().await;
-    rig.bury(1).await.stop().await;
+    rig.dead_letter_orders(1).await.stop().await;
     let correct = || rig.replay(&["1", "--data", "-", "--no-wait"]);
     correct().exits(0).await;
     assert_contains(&correct().exits(1).await.stderr(), &["already waits", "--cancel"]);

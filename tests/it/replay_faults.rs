@@ -1,18 +1,18 @@
-//! Replays under kills, races and restarts: every message is processed, in the lane or in the DLQ.
+//! Replays under kills, races and restarts: every message is processed, in the replay queue or in the DLQ.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::support::*;
 
-/// Steps of a replay, as seen on the server: the copy to the lane, the deletion, and the sidecar's ack.
+/// Steps of a replay, as seen on the server: the copy to the replay queue, the deletion, and the sidecar's ack.
 const STEPS: [&str; 3] = ["redrive.replay.>", "$JS.API.STREAM.MSG.DELETE.REDRIVE_DLQ", "$JS.ACK.REDRIVE_REPLAY.>"];
 
 #[tokio::test]
 async fn a_command_killed_at_any_step_loses_nothing() {
     for step in STEPS {
         let rig = Rig::new().await;
-        let _sidecar = rig.bury(100).await;
+        let _sidecar = rig.dead_letter_orders(100).await;
         let mut tap = rig.js.tap(step).await;
         let mut replay = rig.replay(&["--all", "--rate", "100/s"]).spawn();
         tap.next().await;
@@ -29,7 +29,7 @@ async fn a_command_killed_at_any_step_loses_nothing() {
 /// Every tenth order fails again, so that the way back to the DLQ is cut too.
 async fn sidecar_killed_at(step: &str) {
     let rig = Rig::new().await;
-    rig.bury(60).await.stop().await;
+    rig.dead_letter_orders(60).await.stop().await;
     rig.app.answer(|request| {
         Reply::status(if request.text().ends_with('0') { 422 } else { 200 }).after(Duration::from_millis(5))
     });
@@ -40,7 +40,7 @@ async fn sidecar_killed_at(step: &str) {
     first.kill().await;
 
     let _second = rig.sidecar().start().await;
-    rig.wait_for_empty_lanes().await;
+    rig.wait_for_empty_replay_queues().await;
     let dead = rig.wait_for_dead_letters(6).await;
     assert_eq!(BTreeSet::from_iter(column(&dead, "sequence")), BTreeSet::from([1, 11, 21, 31, 41, 51]));
     assert_eq!(column(&dead, "replays"), [1; 6]);
@@ -62,7 +62,7 @@ async fn a_sidecar_killed_as_it_returns_a_failed_replay_leaves_one_entry() {
 #[tokio::test]
 async fn the_command_outlasts_a_sidecar_killed_mid_request() {
     let rig = Rig::new().await;
-    let mut first = rig.bury(10).await;
+    let mut first = rig.dead_letter_orders(10).await;
     rig.app.answer(|_| Reply::hang());
     let mut replay = rig.replay(&["--all"]).spawn();
     rig.wait_for_replays(1).await;
@@ -77,7 +77,7 @@ async fn the_command_outlasts_a_sidecar_killed_mid_request() {
 #[tokio::test]
 async fn two_operators_at_once_replay_each_entry_once() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(300).await;
+    let _sidecar = rig.dead_letter_orders(300).await;
     let (one, other) = tokio::join!(rig.replay(&["--all"]).exits(0), rig.replay(&["--all"]).exits(0));
     rig.expect_nothing_stored().await;
     assert_eq!(rig.replayed().len(), 300);
@@ -89,7 +89,7 @@ async fn two_operators_at_once_replay_each_entry_once() {
 #[tokio::test]
 async fn an_operator_who_lags_behind_another_skips_what_is_already_processed() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(20).await;
+    let _sidecar = rig.dead_letter_orders(20).await;
     let mut slow = rig.replay(&["--all", "--rate", "5/s"]).spawn();
     rig.wait_for_replays(1).await;
     let fast = rig.replay(&["--all"]).exits(0).await;
@@ -103,8 +103,8 @@ async fn an_operator_who_lags_behind_another_skips_what_is_already_processed() {
 #[tokio::test]
 async fn an_old_number_deletes_nothing_from_a_dlq_that_was_made_anew() {
     let rig = Rig::new().await;
-    rig.bury(1).await.stop().await;
-    // As a command leaves it that is killed half way: entry 1 is in the lane, and in the DLQ too.
+    rig.dead_letter_orders(1).await.stop().await;
+    // As a command leaves it that is killed half way: entry 1 is in the replay queue, and in the DLQ too.
     let export = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&export, rig.redrive(&["dlq", "export"]).exits(0).await.stdout()).unwrap();
     rig.replay(&["--all", "--no-wait"]).exits(0).await;
@@ -118,14 +118,14 @@ async fn an_old_number_deletes_nothing_from_a_dlq_that_was_made_anew() {
     let mut sidecar = rig.sidecar().start().await;
     sidecar.wait_for_log("cannot write to the DLQ").await;
     rig.js.api(&delete, Value::Null).await;
-    rig.wait_for_empty_lanes().await;
+    rig.wait_for_empty_replay_queues().await;
     assert_fields(&rig.only_dead_letter().await, json!({"entry": 1, "replays": 1}));
 }
 
 #[tokio::test]
 async fn ctrl_c_stops_queueing_and_prints_true_totals() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(100).await;
+    let _sidecar = rig.dead_letter_orders(100).await;
     rig.app.answer(|request| match request.text() {
         "order 0" | "order 1" => Reply::ok(),
         "order 2" => Reply::status(422),
@@ -134,14 +134,14 @@ async fn ctrl_c_stops_queueing_and_prints_true_totals() {
     let mut replay = rig.replay(&["--all", "--rate", "10/s"]).spawn();
     rig.wait_for_replays(4).await;
     eventually("three to be settled", async || {
-        let (dead, queued) = (rig.dead_letters().await, rig.js.message_count(LANES).await);
+        let (dead, queued) = (rig.dead_letters().await, rig.js.message_count(REPLAY_STREAM).await);
         column(&dead, "replays").contains(&1) && dead.len() as u64 + queued == 98
     })
     .await;
     replay.signal(Signal::SIGINT);
     replay.expect_exit(1).await;
 
-    let queued = rig.js.message_count(LANES).await;
+    let queued = rig.js.message_count(REPLAY_STREAM).await;
     assert!((1..97).contains(&queued), "{queued}");
     assert_fields(&replay.totals(), json!({"selected": 100, "processed": 2, "failed": 1, "queued": queued}));
     assert_eq!(rig.js.message_count(DLQ).await, 98 - queued);

@@ -26,7 +26,7 @@ fn header<'a>(message: &'a StreamMessage, name: &str) -> &'a str {
 }
 
 #[tokio::test]
-async fn a_consumer_without_a_lane_is_pointed_to_republish() {
+async fn a_consumer_without_a_replay_queue_is_pointed_to_republish() {
     let rig = captured(json!({}), &[]).await;
     for wait in [&[][..], &["--no-wait"]] {
         assert_contains(&rig.replay(&["--all"]).args(wait).exits(1).await.stderr(), &[CONSUMER, "--republish"]);
@@ -115,7 +115,7 @@ async fn when_the_stream_refuses_the_message_the_entry_stays() {
 #[tokio::test]
 async fn an_interest_stream_that_nobody_reads_gets_nothing() {
     let rig = Rig::new().await;
-    rig.bury(1).await;
+    rig.dead_letter_orders(1).await;
     rig.js.add_stream("PARK", "park.>", json!({"retention": "interest"})).await;
     assert_contains(&rig.replay(&["--all", "--to", "park.x"]).exits(1).await.stderr(), &["interest", "add a consumer"]);
     assert_eq!(rig.dead_letters().await.len(), 1);

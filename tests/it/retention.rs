@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// `REDRIVE_MAX_ATTEMPTS` is 4; `attempts` is the limit that should be in force.
-async fn each_message_meets_its_fate(retention: &str, max_deliver: i64, attempts: u64) {
+async fn each_message_is_acked_or_dead_lettered(retention: &str, max_deliver: i64, attempts: u64) {
     let rig = Rig::with(json!({"retention": retention}), json!({"max_deliver": max_deliver})).await;
     rig.app.answer(|request| match request.text() {
         "invalid" => Reply::status(422).body("no such currency"),
@@ -54,32 +54,32 @@ async fn each_message_meets_its_fate(retention: &str, max_deliver: i64, attempts
 
 #[tokio::test]
 async fn limits_with_finite_max_deliver() {
-    each_message_meets_its_fate("limits", 3, 3).await;
+    each_message_is_acked_or_dead_lettered("limits", 3, 3).await;
 }
 
 #[tokio::test]
 async fn limits_with_unlimited_max_deliver() {
-    each_message_meets_its_fate("limits", -1, 4).await;
+    each_message_is_acked_or_dead_lettered("limits", -1, 4).await;
 }
 
 #[tokio::test]
 async fn interest_with_finite_max_deliver() {
-    each_message_meets_its_fate("interest", 3, 3).await;
+    each_message_is_acked_or_dead_lettered("interest", 3, 3).await;
 }
 
 #[tokio::test]
 async fn interest_with_unlimited_max_deliver() {
-    each_message_meets_its_fate("interest", -1, 4).await;
+    each_message_is_acked_or_dead_lettered("interest", -1, 4).await;
 }
 
 #[tokio::test]
 async fn work_queue_with_finite_max_deliver() {
-    each_message_meets_its_fate("workqueue", 3, 3).await;
+    each_message_is_acked_or_dead_lettered("workqueue", 3, 3).await;
 }
 
 #[tokio::test]
 async fn work_queue_with_unlimited_max_deliver() {
-    each_message_meets_its_fate("workqueue", -1, 4).await;
+    each_message_is_acked_or_dead_lettered("workqueue", -1, 4).await;
 }
 
 #[tokio::test]

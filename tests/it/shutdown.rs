@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::support::*;
 
-/// So long that only a message handed back can come again within a test.
+/// So long that only a message that got a nak can come again within a test.
 fn no_redelivery() -> Value {
     json!({"ack_wait": nanos(3_600_000)})
 }
@@ -47,7 +47,7 @@ async fn a_request_that_outlasts_the_grace_goes_to_the_next_sidecar() {
 }
 
 #[tokio::test]
-async fn a_message_waiting_for_a_busy_app_is_handed_back_once() {
+async fn a_message_waiting_for_a_busy_app_gets_one_nak() {
     let rig = Rig::with_consumer(no_redelivery()).await;
     rig.app.answer(|_| Reply::status(503));
     rig.publish("order").await;

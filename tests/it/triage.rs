@@ -14,7 +14,7 @@ async fn mixed() -> Rig {
     rig.js.publish("orders.us.new", &[], "no customer 90210 at 10.0.7.23:5432").await;
     rig.js.publish("orders.eu.paid", &[], "Unknown Currency").await;
     rig.js.publish("orders.us.paid", &[], "division by zero").await;
-    rig.bury_published().await.stop().await;
+    rig.dead_letter_published().await.stop().await;
 
     rig.app.answer(|request| Reply::status(422).body(request.body.clone()));
     rig.js.add_stream("USERS", "users.>", json!({})).await;
@@ -81,13 +81,13 @@ async fn every_selection_flag_means_the_same_to_every_command() {
         assert_eq!(column(&stats, "count").iter().sum::<u64>(), expected.len() as u64, "stats {selection:?}");
     }
     assert_eq!(rig.dead_letters().await, dead);
-    assert_eq!(rig.js.message_count(LANES).await, 0);
+    assert_eq!(rig.js.message_count(REPLAY_STREAM).await, 0);
 }
 
 #[tokio::test]
 async fn replay_and_rm_need_a_selection_and_consent() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(2).await;
+    let _sidecar = rig.dead_letter_orders(2).await;
     for command in ["replay", "rm"] {
         for scope in [&[][..], &["--stream", STREAM, "--consumer", CONSUMER]] {
             let refused = rig.redrive(&["dlq", command, "--yes"]).args(scope).exits(2).await;
@@ -102,7 +102,7 @@ async fn replay_and_rm_need_a_selection_and_consent() {
 #[tokio::test]
 async fn an_empty_result_names_its_scope() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(1).await;
+    let _sidecar = rig.dead_letter_orders(1).await;
     for command in [&["stats"][..], &["ls"], &["rm", "--yes"], &["replay", "--yes"]] {
         let run = rig.redrive(&["dlq"]).args(command).args(&["--error", "old bug"]);
         let output = run.env("REDRIVE_CONSUMER", "biling").exits(0).await;
@@ -114,7 +114,7 @@ async fn an_empty_result_names_its_scope() {
 #[tokio::test]
 async fn a_closed_pipe_is_no_error() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(3).await;
+    let _sidecar = rig.dead_letter_orders(3).await;
     let commands: [&[&str]; 7] = [
         &["stats"],
         &["stats", "--json"],
@@ -138,7 +138,7 @@ async fn no_command_prints_a_messages_control_characters() {
     let reject = || Reply::status(422).body("\x1b[2Jbroken\x07 \u{9b}31m\rtext");
     rig.app.answer(move |_| reject());
     rig.js.publish("orders.\x1b[2J", &[], "bad").await;
-    let _sidecar = rig.bury_published().await;
+    let _sidecar = rig.dead_letter_published().await;
     rig.app.answer(move |_| reject());
     let commands: [(&[&str], i32); 4] = [
         (&["stats"], 0),
@@ -166,7 +166,7 @@ async fn rm_deletes_only_what_it_listed() {
 #[tokio::test]
 async fn rm_all_spares_later_deaths_and_what_it_cannot_read() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(200).await;
+    let _sidecar = rig.dead_letter_orders(200).await;
     let future = rig.js.publish("redrive.dlq.ORDERS.billing.9999.0", &[("Redrive-Format", "2")], "future").await;
     rig.app.answer(|_| Reply::status(422));
     let mut deletions = rig.js.tap("$JS.API.STREAM.MSG.DELETE.>").await;
@@ -186,7 +186,7 @@ async fn rm_deletes_an_entrys_parts_and_no_others() {
     rig.app.answer(|_| Reply::status(422));
     rig.publish("a".repeat(65536)).await;
     rig.publish("b".repeat(65536)).await;
-    let _sidecar = rig.bury_published().await;
+    let _sidecar = rig.dead_letter_published().await;
     let (dead, stored) = (rig.dead_letters().await, rig.js.message_count(DLQ).await);
     assert!(stored > 2);
 

@@ -16,7 +16,7 @@ async fn watched_before(stream: Value) -> Rig {
     rig
 }
 
-async fn die(rig: &Rig, body: &'static str) {
+async fn publish_and_exhaust(rig: &Rig, body: &'static str) {
     rig.publish(body).await;
     rig.js.exhaust(STREAM, CONSUMER).await;
 }
@@ -136,7 +136,7 @@ async fn a_push_consumer_is_watched_too() {
 async fn deaths_in_redrives_own_streams_are_ignored() {
     let rig = Rig::with_consumer(once()).await;
     let _watcher = rig.watcher().start().await;
-    die(&rig, "an order").await;
+    publish_and_exhaust(&rig, "an order").await;
     let dead = rig.wait_for_dead_letters(1).await;
     wait_until_read(&rig.js, ADVISORIES, 1).await;
     for stream in [DLQ, ADVISORIES] {
@@ -152,7 +152,7 @@ async fn deaths_in_redrives_own_streams_are_ignored() {
 async fn deaths_while_the_watcher_is_down_are_copied_when_it_returns() {
     let rig = Rig::with_consumer(once()).await;
     rig.watcher().start().await.kill().await;
-    die(&rig, "exhausted").await;
+    publish_and_exhaust(&rig, "exhausted").await;
     rig.publish("terminated").await;
     rig.js.terminate(STREAM, CONSUMER).await;
 
@@ -165,9 +165,9 @@ async fn another_stream_of_advisories_is_read_and_left_unchanged() {
     let rig = Rig::with_consumer(once()).await;
     rig.js.add_stream("AUDIT", "$JS.EVENT.ADVISORY.CONSUMER.>", json!({})).await;
     let config = rig.js.stream("AUDIT").await["config"].take();
-    die(&rig, "before").await;
+    publish_and_exhaust(&rig, "before").await;
     let _watcher = rig.watcher().start().await;
-    die(&rig, "after").await;
+    publish_and_exhaust(&rig, "after").await;
 
     wait_until_read(&rig.js, "AUDIT", 2).await;
     assert_eq!(bodies(&rig, 2).await, ["after", "before"]);
@@ -187,8 +187,8 @@ async fn several_watchers_and_a_sidecar_give_one_entry_for_each_death() {
         rig.watcher().args(&["--stream", STREAM]).start(),
         rig.sidecar().start(),
     );
-    for (message, verdict) in messages.iter().zip(["-NAK", "+TERM"].into_iter().cycle()) {
-        rig.js.respond(message, verdict).await;
+    for (message, ack) in messages.iter().zip(["-NAK", "+TERM"].into_iter().cycle()) {
+        rig.js.respond(message, ack).await;
     }
     wait_until_read(&rig.js, ADVISORIES, 20).await;
     for mut process in [first, second, third, sidecar] {
@@ -204,7 +204,7 @@ async fn repeated_advisories_give_one_entry_even_across_a_restart() {
     let rig = Rig::with_consumer(once()).await;
     let mut watcher = rig.watcher().start().await;
     let mut tap = rig.js.tap(EXHAUSTED).await;
-    die(&rig, "an order").await;
+    publish_and_exhaust(&rig, "an order").await;
     let advisory = tap.next().await.payload;
     let dead = rig.wait_for_dead_letters(1).await;
     rig.js.publish(EXHAUSTED, &[], advisory.clone()).await;
@@ -239,7 +239,7 @@ async fn the_entry_that_run_stored_stands() {
 #[tokio::test]
 async fn a_deleted_message_is_recorded_as_missing() {
     let rig = watched_before(json!({})).await;
-    die(&rig, "an order").await;
+    publish_and_exhaust(&rig, "an order").await;
     rig.js.api(&format!("STREAM.MSG.DELETE.{STREAM}"), json!({"seq": 1})).await;
     let _watcher = rig.watcher().start().await;
     expect_missing(&rig, "deleted").await;
@@ -258,7 +258,7 @@ async fn a_message_terminated_on_a_work_queue_is_recorded_as_missing() {
 #[tokio::test]
 async fn a_re_created_stream_never_lends_an_entry_the_wrong_body() {
     let rig = watched_before(json!({})).await;
-    die(&rig, "old").await;
+    publish_and_exhaust(&rig, "old").await;
     rig.js.api(&format!("STREAM.DELETE.{STREAM}"), Value::Null).await;
     rig.create(json!({}), once()).await;
     assert_eq!(rig.publish("new").await, 1);
@@ -291,15 +291,15 @@ async fn it_warns_at_start_of_each_stream_whose_retention_loses_payloads() {
 async fn a_full_dlq_delays_capture_and_loses_nothing() {
     let rig = Rig::with_consumer(once()).await;
     let mut watcher = rig.watcher().start().await;
-    die(&rig, "first").await;
+    publish_and_exhaust(&rig, "first").await;
     rig.wait_for_dead_letters(1).await;
     rig.js.update_stream(DLQ, json!({"max_msgs": rig.js.message_count(DLQ).await})).await;
-    die(&rig, "second").await;
+    publish_and_exhaust(&rig, "second").await;
     watcher.wait_for_log("full").await;
     watcher.stop().await;
 
     let mut watcher = rig.watcher().start().await;
-    die(&rig, "third").await;
+    publish_and_exhaust(&rig, "third").await;
     watcher.wait_for_log("full").await;
     assert_eq!(bodies(&rig, 1).await, ["first"]);
     rig.js.update_stream(DLQ, json!({"max_msgs": -1})).await;
@@ -312,7 +312,7 @@ async fn a_watcher_outlives_a_server_restart() {
     let mut watcher = rig.watcher().start().await;
     // Frozen, it misses the live advisories, so that only the stored ones can tell it.
     watcher.signal(Signal::SIGSTOP);
-    die(&rig, "before").await;
+    publish_and_exhaust(&rig, "before").await;
     eventually("the advisory to be stored", async || rig.js.message_count(ADVISORIES).await > 0).await;
     rig.server.stop().await;
     rig.start_server().await;

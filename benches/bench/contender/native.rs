@@ -28,7 +28,7 @@ pub async fn dead_letter(mut tally: Tally, url: &str, consumer: &str) -> Result<
     while let Some(message) = messages.next().await.transpose()? {
         let sequence = sequence(&message)?;
         tally.count(sequence, &message.payload);
-        bury(&js, consumer, sequence, &message.subject, message.payload.clone()).await?;
+        copy_to_dlq(&js, consumer, sequence, &message.subject, message.payload.clone()).await?;
         message.ack().await.map_err(anyhow::Error::from_boxed)?;
     }
     Ok(())
@@ -42,7 +42,7 @@ pub async fn capture(url: &str, consumer: &str) -> Result<()> {
         let fields: Value = serde_json::from_slice(&advisory.payload)?;
         let sequence = fields["stream_seq"].as_u64().context("an advisory names no message")?;
         let message = source.get_raw_message(sequence).await?;
-        bury(&js, consumer, sequence, &message.subject, message.payload).await?;
+        copy_to_dlq(&js, consumer, sequence, &message.subject, message.payload).await?;
         advisory.ack().await.map_err(anyhow::Error::from_boxed)?;
     }
     Ok(())
@@ -62,7 +62,7 @@ fn sequence(message: &Message) -> Result<u64> {
     Ok(token.context("a message has no sequence")?.parse()?)
 }
 
-async fn bury(js: &jetstream::Context, consumer: &str, sequence: u64, subject: &str, body: Bytes) -> Result<()> {
+async fn copy_to_dlq(js: &jetstream::Context, consumer: &str, sequence: u64, subject: &str, body: Bytes) -> Result<()> {
     let mut headers = HeaderMap::new();
     headers.insert("Subject", subject);
     js.publish_with_headers(format!("redrive.dlq.{STREAM}.{consumer}.{sequence}.0"), headers, body).await?.await?;

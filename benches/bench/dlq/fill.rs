@@ -8,7 +8,7 @@ use async_nats::jetstream::stream;
 use hyper::StatusCode;
 use jiff::Timestamp;
 
-use super::{CONSUMER, DLQ, LANES, SCOPE, STREAM};
+use super::{CONSUMER, DLQ, REPLAY_STREAM, SCOPE, STREAM};
 use crate::app::App;
 use crate::redrive;
 use crate::server::Server;
@@ -22,10 +22,13 @@ pub async fn server_with(entries: u64) -> Result<Server> {
     let server = Server::start().await?;
     let source = stream::Config { name: STREAM.into(), subjects: vec!["orders.>".into()], ..Default::default() };
     server.js.create_stream(source).await?;
-    // A sidecar creates redrive's streams and the lane.
+    // A sidecar creates redrive's streams and the replay queue.
     let app = App::start(StatusCode::OK)?;
     redrive::sidecar(&server, &app, &SCOPE).await?.kill().await?;
-    ensure!(server.js.get_stream(LANES).await?.cached_info().state.consumer_count == 1, "the sidecar made no lane");
+    ensure!(
+        server.js.get_stream(REPLAY_STREAM).await?.cached_info().state.consumer_count == 1,
+        "the sidecar made no replay queue"
+    );
 
     let mut acks = VecDeque::new();
     for sequence in 1..=entries {

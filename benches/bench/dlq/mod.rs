@@ -17,7 +17,7 @@ const STREAM: &str = "ORDERS";
 const CONSUMER: &str = "billing";
 const SCOPE: [&str; 4] = ["--stream", STREAM, "--consumer", CONSUMER];
 const DLQ: &str = "REDRIVE_DLQ";
-const LANES: &str = "REDRIVE_REPLAY";
+const REPLAY_STREAM: &str = "REDRIVE_REPLAY";
 /// The one-at-a-time loop moves only this many of the full DLQ.
 const LOOP_SAMPLE: u64 = 20_000;
 /// `ls` takes milliseconds, so "does not grow" needs room for noise.
@@ -106,7 +106,7 @@ impl Figures {
     async fn shift(&mut self, mover: Mover) -> Result<()> {
         let entries = self.entries;
         let server = fill::server_with(entries).await?;
-        let (in_dlq, in_lane) = match mover {
+        let (in_dlq, in_replay_queue) = match mover {
             Mover::Queue => {
                 self.queue.push(command(&server, &["dlq", "replay", "--all", "--yes", "--no-wait"]).await?.usage);
                 (0, entries)
@@ -142,7 +142,7 @@ impl Figures {
             }
         };
         expect("entries in the DLQ", server.messages_in(DLQ).await?, in_dlq)?;
-        expect("messages in the lane", server.messages_in(LANES).await?, in_lane)
+        expect("messages in the replay queue", server.messages_in(REPLAY_STREAM).await?, in_replay_queue)
     }
 
     fn report(&self, smallest: &Self, report: &mut Report) {

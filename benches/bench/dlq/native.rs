@@ -7,7 +7,7 @@ use async_nats::jetstream::consumer::{AckPolicy, pull};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 
-use super::{DLQ, LANES, expect};
+use super::{DLQ, REPLAY_STREAM, expect};
 use crate::server::Server;
 
 /// Receives every entry's headers, and does nothing with them.
@@ -26,7 +26,7 @@ pub async fn scan(server: &Server, entries: u64) -> Result<Duration> {
     Ok(took)
 }
 
-/// Moves the first `entries` to the lane, one at a time.
+/// Moves the first `entries` to the replay queue, one at a time.
 pub async fn move_singly(server: &Server, entries: u64) -> Result<Duration> {
     let dlq = server.js.get_stream(DLQ).await?;
     let start = Instant::now();
@@ -40,6 +40,6 @@ pub async fn move_singly(server: &Server, entries: u64) -> Result<Duration> {
         ensure!(answer["success"] == true, "entry {sequence} was not deleted: {answer}");
     }
     let took = start.elapsed();
-    expect("messages in the lane", server.messages_in(LANES).await?, entries)?;
+    expect("messages in the replay queue", server.messages_in(REPLAY_STREAM).await?, entries)?;
     Ok(took)
 }

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 
 use super::Language::Rust;
 use super::source::{BODY, server_with};
-use super::trial::{PATIENCE, Trial};
+use super::trial::{TIMEOUT, Trial};
 use super::{ADVISORIES, STREAM};
 use crate::plan::Plan;
 use crate::process::Process;
@@ -94,7 +94,7 @@ async fn watch(server: &Server) -> Result<Process> {
 }
 
 async fn fills(server: &Server, stream: &str, messages: u64) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         let held = server.messages_in(stream).await?;
         if held == messages {

@@ -27,7 +27,7 @@ pub async fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
     let backlogs = backlogs.map(|count| (format!("a backlog of {count}"), count, BODY, "0", 20.0));
     let count = plan.size_or(LARGE_MESSAGES).min(LARGE_MESSAGES);
     let large = (format!("{count} messages of 1 MiB and a 200 ms handler"), count, 1 << 20, "200", MEMORY_MIB + 32.0);
-    for (load, messages, size, handler_ms, most) in backlogs.chain([large]) {
+    for (load, messages, size, handler_ms, max) in backlogs.chain([large]) {
         let server = server_with(messages, size).await?;
         let mut peaks = MODES.map(|_| Samples::default());
         for mode in plan.turns(&[0, 1]) {
@@ -36,7 +36,7 @@ pub async fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
             peaks[mode].push(trial.sidecar(MODES[mode].1).await?.finish().await?.peak_mib);
         }
         for ((mode, _), peaks) in MODES.iter().zip(peaks) {
-            report.limit(format!("Peak memory with {load}, {mode}"), "MiB", peaks, most);
+            report.limit(format!("Peak memory with {load}, {mode}"), "MiB", peaks, max);
         }
     }
     Ok(())

@@ -15,7 +15,7 @@ use crate::process::Process;
 use crate::redrive;
 use crate::server::Server;
 
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const TIMEOUT: Duration = Duration::from_secs(300);
 static TRIALS: AtomicU64 = AtomicU64::new(0);
 
 pub struct Trial<'a> {
@@ -97,7 +97,7 @@ impl<'a> Trial<'a> {
     /// Waits until the contender has had every sequence.
     pub async fn delivered(&mut self) -> Result<Outcome> {
         let (contender, _) = self.contender.as_mut().context("the run has no contender")?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let log = contender.log()?;
             if let Some((outcome, _)) = log.split_once("done ").and_then(|(_, rest)| rest.split_once('\n')) {
@@ -112,7 +112,7 @@ impl<'a> Trial<'a> {
     /// Waits until the server has every ack. The server is not asked before that is near, because asking slows it.
     pub async fn drained(&mut self) -> Result<Outcome> {
         let outcome = self.delivered().await?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let info = self.consumer.info().await?;
             if info.num_pending == 0 && info.num_ack_pending == 0 {

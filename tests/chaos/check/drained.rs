@@ -6,23 +6,23 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::process::lock;
-use crate::run::PATIENCE;
+use crate::run::TIMEOUT_SECONDS;
 use crate::wire::Client;
-use crate::world::{BILLING, LANES, NATIVE, ORDERS, SIDECARS, WORKER, World};
+use crate::world::{BILLING, NATIVE, ORDERS, REPLAY_STREAM, SIDECARS, WORKER, World};
 
 /// Each as `<stream>.<consumer>`.
 async fn consumers_of(world: &World, stream: &str) -> Vec<String> {
-    let names = world.cluster.insist(1, &format!("CONSUMER.NAMES.{stream}"), Value::Null).await;
+    let names = world.cluster.retry(1, &format!("CONSUMER.NAMES.{stream}"), Value::Null).await;
     let names = names.iter().filter_map(|names| names["consumers"].as_array()).flatten();
     names
         .filter_map(Value::as_str)
-        .filter(|name| stream != LANES || name.starts_with("lane"))
+        .filter(|name| stream != REPLAY_STREAM || name.starts_with("lane"))
         .map(|name| format!("{stream}.{name}"))
         .collect()
 }
 
 async fn served_by_sidecars(world: &World) -> Vec<String> {
-    [vec![format!("{ORDERS}.{BILLING}")], consumers_of(world, LANES).await].concat()
+    [vec![format!("{ORDERS}.{BILLING}")], consumers_of(world, REPLAY_STREAM).await].concat()
 }
 
 /// Waits until nothing is left to deliver, and redrive has stopped writing.
@@ -33,20 +33,21 @@ pub async fn wait(world: &World) {
     // On a loaded machine a backlog takes long, so it is stuck only when nothing moves.
     let mut moved = began;
     while calm.elapsed().as_secs() < 2
-        && moved.elapsed().as_secs() < PATIENCE
-        && began.elapsed().as_secs() < 5 * PATIENCE
+        && moved.elapsed().as_secs() < TIMEOUT_SECONDS
+        && began.elapsed().as_secs() < 5 * TIMEOUT_SECONDS
     {
         left.clear();
         let (served, early) = (served_by_sidecars(world).await, began.elapsed().as_secs() < 10);
         let others = [vec![format!("{NATIVE}.{WORKER}")], consumers_of(world, "REDRIVE_ADVISORIES").await].concat();
         for consumer in served.iter().chain(&others) {
-            let info = world.cluster.any().led(&format!("CONSUMER.INFO.{consumer}")).await.unwrap_or_default().1;
-            let (in_hand, pending) = (&info["num_ack_pending"], &info["num_pending"]);
+            let info =
+                world.cluster.any().leader_info(&format!("CONSUMER.INFO.{consumer}")).await.unwrap_or_default().1;
+            let (unacked, pending) = (&info["num_ack_pending"], &info["num_pending"]);
             // Some servers miscount what is pending after a crash, so `check` asks for that instead.
-            if in_hand != 0 || (pending != 0 && early) {
+            if unacked != 0 || (pending != 0 && early) {
                 left.push((
                     served.contains(consumer),
-                    format!("{consumer}: {in_hand} unacknowledged, {pending} pending"),
+                    format!("{consumer}: {unacked} unacknowledged, {pending} pending"),
                 ));
             }
         }

@@ -7,20 +7,20 @@ use crate::format::Entry;
 use crate::message::{self, Kind};
 use crate::native::Verdict;
 use crate::process::lock;
-use crate::world::{DLQ, LANES, NATIVE, ORDERS, SIDECARS, World};
+use crate::world::{DLQ, NATIVE, ORDERS, REPLAY_STREAM, SIDECARS, World};
 
 /// The failures that docs/outages.md needs to see before it knows an outage from bad messages.
 const ENOUGH_TRAFFIC: u64 = 10;
 
-pub fn check(world: &World, dlq: &[Entry], lanes: &[Entry]) {
+pub fn check(world: &World, dlq: &[Entry], queued: &[Entry]) {
     let confirmed = lock(&world.confirmed).clone();
     let numbers = confirmed.iter().map(|&(number, sequence)| ((stream_of(number), sequence), number)).collect();
     for entries in lock(&world.deleted).iter().map(Vec::as_slice).chain([dlq]) {
         one_entry_per_death(world, entries);
-        entries.iter().for_each(|entry| deserved(world, entry, &numbers));
+        entries.iter().for_each(|entry| check_cause(world, entry, &numbers));
     }
-    let kept: HashSet<_> = dlq.iter().chain(lanes).filter_map(|entry| whole(world, entry)).collect();
-    let named: HashSet<_> = dlq.iter().chain(lanes).map(|entry| (entry.stream.as_str(), entry.sequence)).collect();
+    let kept: HashSet<_> = dlq.iter().chain(queued).filter_map(|entry| whole(world, entry)).collect();
+    let named: HashSet<_> = dlq.iter().chain(queued).map(|entry| (entry.stream.as_str(), entry.sequence)).collect();
     let (accepted, verdicts, forfeited) = (accepted(world), lock(&world.verdicts), lock(&world.forfeited).clone());
     world.count("messages", confirmed.len() as u64);
     world.count("entries", dlq.len() as u64);
@@ -28,7 +28,7 @@ pub fn check(world: &World, dlq: &[Entry], lanes: &[Entry]) {
     world.count("entries_replayed", dlq.iter().filter(|entry| entry.get("Replays") != "0").count() as u64);
     let (uncopied, trespasses) = {
         let mut tap = lock(&world.tap);
-        for (stream, entries) in [(DLQ, dlq), (LANES, lanes)] {
+        for (stream, entries) in [(DLQ, dlq), (REPLAY_STREAM, queued)] {
             entries.iter().for_each(|entry| tap.copies.shown("checker", (stream.into(), entry.number), &entry.subject));
         }
         world.count("numbers_given_twice", tap.copies.contradicted.len() as u64);
@@ -152,7 +152,7 @@ fn one_entry_per_death(world: &World, entries: &[Entry]) {
     }
 }
 
-fn deserved(world: &World, entry: &Entry, numbers: &HashMap<(&str, u64), u64>) {
+fn check_cause(world: &World, entry: &Entry, numbers: &HashMap<(&str, u64), u64>) {
     let copied = entry.message.as_ref().and_then(|copy| message::number_of(&copy.body));
     let Some(number) = copied.or(numbers.get(&(entry.stream.as_str(), entry.sequence)).copied()) else { return };
     let kind = message::kind(world.settings.seed, number);

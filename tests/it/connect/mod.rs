@@ -66,9 +66,9 @@ async fn works(rig: &Rig, settings: Settings<'_>) {
     expect_main_job(rig, settings).await;
     sidecar.stop().await;
     assert!(rig.app.requests().iter().all(|request| request.header("redrive-attempt") == "1"));
-    let is_trouble =
+    let is_warning =
         |log: &Value| (log["level"] == "WARN" || log["level"] == "ERROR") && log["message"] != "dead letter";
-    assert!(!sidecar.logs().iter().any(is_trouble));
+    assert!(!sidecar.logs().iter().any(is_warning));
     let config = with(rig.redrive(&["config"]), settings).exits(0).await;
     assert_no_secret(&(sidecar.stderr() + &config.stdout() + &config.stderr()));
 }

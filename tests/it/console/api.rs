@@ -6,7 +6,7 @@ use crate::support::*;
 #[tokio::test]
 async fn pages_hold_every_entry_once_even_if_some_are_deleted_between_them() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(101).await;
+    let _sidecar = rig.dead_letter_orders(101).await;
     let console = Console::of(&rig, &[]).await;
     let page = async |query: &str| {
         let page = console.get(&format!("entries?{query}")).await;
@@ -33,7 +33,7 @@ async fn a_filter_that_cannot_be_obeyed_is_refused_rather_than_ignored() {
 #[tokio::test]
 async fn actions_do_what_was_planned_once_and_are_logged_without_bodies() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(4).await;
+    let _sidecar = rig.dead_letter_orders(4).await;
     let console = Console::of(&rig, &[]).await;
     let (replay, delete) = (console.post("replay?limit=2").await, console.post("delete?entries=2,3").await);
     assert_eq!(rig.dead_letters().await.len(), 4, "planning changes nothing");
@@ -63,7 +63,7 @@ async fn actions_do_what_was_planned_once_and_are_logged_without_bodies() {
 #[tokio::test]
 async fn a_republish_names_who_else_will_see_the_message_before_it_is_sent() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(1).await;
+    let _sidecar = rig.dead_letter_orders(1).await;
     rig.js.add_consumer(STREAM, "shipping", json!({})).await;
     let console = Console::of(&rig, &[]).await;
     let plan = console.post("replay?entries=1&republish=true").await;

@@ -21,7 +21,7 @@ async fn triage_leads_from_the_overview_to_an_entry_and_a_group_is_replayed() {
     rig.js.publish("orders.eu", &[("Trace", "t-17")], r#"{"in":"CHF"}"#).await;
     rig.js.publish("orders.us", &[], "CHF again").await;
     rig.js.publish("orders.us", &[], &b"\x00\xffbinary"[..]).await;
-    let _sidecar = rig.bury_published().await;
+    let _sidecar = rig.dead_letter_published().await;
     let (console, page) = visit(&rig, &[], "").await;
     page.sees(&["ORDERS/billing", "1 healthy 3"]).await;
     assert_eq!(page.eval("location.hash").await, "#/", "the token stays in the address");
@@ -62,7 +62,7 @@ async fn triage_leads_from_the_overview_to_an_entry_and_a_group_is_replayed() {
 #[ignore = "needs Chromium; make test-browser"]
 async fn a_running_replay_outlives_a_reload_and_stop_ends_it_with_nothing_lost() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(60).await;
+    let _sidecar = rig.dead_letter_orders(60).await;
     let gate = Gate::default();
     let held = Reply::ok().when(&gate);
     rig.app.answer(move |request| if request.text() == "order 0" { Reply::ok() } else { held.clone() });
@@ -78,9 +78,9 @@ async fn a_running_replay_outlives_a_reload_and_stop_ends_it_with_nothing_lost()
     assert_contains(&page.text().await, &["Replaying…", "Stop"]);
     page.reload().await;
     page.click("Stop").await;
-    page.sees(&["Stopped.", "wait in the lane", "Close"]).await;
+    page.sees(&["Stopped.", "wait in the replay queue", "Close"]).await;
     gate.open();
-    rig.wait_for_empty_lanes().await;
+    rig.wait_for_empty_replay_queues().await;
     let left = rig.dead_letters().await.len();
     assert!(left > 0 && left + rig.replayed().len() == 60, "{left} are left after {:?}", rig.replayed());
     assert_eq!(console.process.logged("console: stop").len(), 1);
@@ -94,7 +94,7 @@ async fn a_body_is_edited_and_replayed_and_a_selection_is_exported_and_deleted()
     let rig = Rig::new().await;
     rig.publish(BODY).await;
     rig.publish("one\r\ntwo").await;
-    let _sidecar = rig.bury(3).await;
+    let _sidecar = rig.dead_letter_orders(3).await;
     let (console, page) = visit(&rig, &[], "").await;
     for (number, before, after) in [(1, BODY, r#"{"in":"€"}"#), (2, "one\ntwo", "one\nthree")] {
         page.go(&console.url(&format!("entry?number={number}"))).await;
@@ -128,7 +128,7 @@ async fn a_body_is_edited_and_replayed_and_a_selection_is_exported_and_deleted()
 #[ignore = "needs Chromium; make test-browser"]
 async fn the_keyboard_alone_reaches_an_entry_backs_out_and_deletes_it() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(1).await;
+    let _sidecar = rig.dead_letter_orders(1).await;
     let (_console, page) = visit(&rig, &[], "").await;
     let choose = async |name: &str| {
         page.tab_to(name).await;
@@ -157,7 +157,7 @@ async fn the_keyboard_alone_reaches_an_entry_backs_out_and_deletes_it() {
 #[ignore = "needs Chromium; make test-browser"]
 async fn a_read_only_console_asks_for_its_token_offers_no_change_and_says_when_nats_is_away() {
     let mut rig = Rig::new().await;
-    let _sidecar = rig.bury(1).await;
+    let _sidecar = rig.dead_letter_orders(1).await;
     let command = rig.redrive(&["console", "--read-only"]).env("REDRIVE_CONSOLE_TOKEN", "open-sesame");
     let console = Console::start(command).await;
     let page = Browser::open(&console.url("entry?number=1")).await;
@@ -219,7 +219,7 @@ async fn markup_in_any_field_is_shown_as_text() {
 #[ignore = "needs Chromium; make test-browser"]
 async fn a_correction_that_fails_stays_in_the_editor() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(1).await;
+    let _sidecar = rig.dead_letter_orders(1).await;
     rig.app.answer(|request| if request.text() == "second try" { Reply::ok() } else { Reply::status(422).body("no") });
     let (_console, page) = visit(&rig, &[], "entry?number=1").await;
     page.click("Edit").await;
@@ -250,7 +250,7 @@ async fn advice_shows_commands_as_code_and_a_message_keeps_its_backticks() {
 
     rig.app.answer(|_| Reply::status(422).body("missing field `id`"));
     rig.publish("a `body`").await;
-    let _sidecar = rig.bury_published().await;
+    let _sidecar = rig.dead_letter_published().await;
     page.go(&console.url("entry?number=1")).await;
     page.sees(&["missing field `id`", "a `body`"]).await;
     page.expect_no_errors().await;
@@ -260,7 +260,7 @@ async fn advice_shows_commands_as_code_and_a_message_keeps_its_backticks() {
 #[ignore = "needs Chromium; make test-browser"]
 async fn a_link_that_leads_nowhere_offers_a_way_on_and_no_action() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(1).await;
+    let _sidecar = rig.dead_letter_orders(1).await;
     let (console, page) = visit(&rig, &[], "consumer?stream=ORDERS").await;
     page.sees(&["The link names no consumer"]).await;
     assert_eq!(page.eval("document.querySelectorAll('button').length").await, 0);
@@ -295,7 +295,7 @@ async fn every_view_fits_a_narrow_window() {
     let rejection = Reply::status(422).body(long.clone());
     rig.app.answer(move |_| rejection.clone());
     rig.js.publish(&format!("orders.{long}"), &[(&long, &long)], long.clone()).await;
-    let _sidecar = rig.bury_published().await;
+    let _sidecar = rig.dead_letter_published().await;
     let (_console, page) = visit(&rig, &[], "").await;
     page.emulate(360, "light").await;
     assert_eq!(page.eval("innerWidth").await, 360);
@@ -326,7 +326,7 @@ async fn every_view_follows_the_system_into_light_and_dark_and_stays_legible() {
         return [behind(document.body) < 0.5, faint.map((one) => one.textContent)];
     })()";
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(1).await;
+    let _sidecar = rig.dead_letter_orders(1).await;
     let (_console, page) = visit(&rig, &[], "").await;
     for (control, shown) in TOUR {
         page.click(control).await;

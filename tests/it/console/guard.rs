@@ -105,7 +105,7 @@ async fn it_warns_only_when_it_listens_beyond_loopback() {
 #[tokio::test]
 async fn read_only_refuses_every_change_and_still_exports() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(2).await;
+    let _sidecar = rig.dead_letter_orders(2).await;
     let console = Console::of(&rig, &["--read-only"]).await;
     for call in CHANGES {
         assert_contains(&console.call(&format!("POST /api/{call}")).await.json(403).to_string(), &["read-only"]);
@@ -118,7 +118,7 @@ async fn read_only_refuses_every_change_and_still_exports() {
 #[tokio::test]
 async fn a_console_for_one_stream_shows_and_changes_nothing_else() {
     let rig = Rig::new().await;
-    let _sidecar = rig.bury(1).await;
+    let _sidecar = rig.dead_letter_orders(1).await;
     rig.app.answer(|_| Reply::status(422));
     rig.js.add_stream("USERS", "users.>", json!({})).await;
     rig.js.add_consumer("USERS", "audit", json!({})).await;

@@ -23,7 +23,7 @@ async fn doctor_pulls_nothing_and_changes_nothing() {
     assert_eq!(rig.deliveries().await, 0);
 }
 
-/// A window for each would run far past the harness's patience.
+/// A window for each would run far past the harness's timeout.
 #[tokio::test]
 async fn a_thousand_consumers_share_one_window() {
     let rig = Rig::with(json!({"storage": "memory", "max_consumers": 2000}), json!({})).await;

@@ -8,7 +8,7 @@ async fn a_healthy_consumer_raises_no_alarm() {
     let _traffic = (rig.publisher(SUBJECT, 50), rig.workers().taking(5).start(16));
     rig.wait_for_more_deliveries(10).await;
     let found = diagnose(&rig).await;
-    found.expect_calm();
+    found.expect_no_alarm();
     found.expect_rate("arrivals", 50.0);
     found.expect_rate("acks", 50.0);
     assert_fields(&found.0, json!({"stream": STREAM, "consumer": CONSUMER, "skipped": []}));
@@ -19,7 +19,7 @@ async fn a_healthy_consumer_raises_no_alarm() {
 async fn an_idle_consumer_raises_no_alarm() {
     let rig = Rig::new().await;
     let found = diagnose(&rig).await;
-    found.expect_calm();
+    found.expect_no_alarm();
     assert_fields(&found.0["rates"], json!({"arrivals": 0.0, "acks": 0.0, "redeliveries": 0.0}));
 }
 
@@ -29,7 +29,7 @@ async fn a_narrow_filter_on_a_busy_stream_raises_no_alarm() {
     let _traffic = (rig.publisher(SUBJECT, 300), rig.publisher("orders.rare", 1), rig.workers().start(1));
     rig.wait_for_more_deliveries(1).await;
     let found = diagnose(&rig).await;
-    found.expect_calm();
+    found.expect_no_alarm();
     assert!(found.number("/rates/arrivals") < 3.0);
 }
 
@@ -40,7 +40,7 @@ async fn draining_a_burst_raises_no_alarm() {
     let _traffic = (rig.publisher(SUBJECT, 2), rig.workers().taking(50).start(4));
     rig.wait_for_more_deliveries(10).await;
     let found = diagnose(&rig).await;
-    found.expect_calm();
+    found.expect_no_alarm();
     assert!(found.number("/backlog/pending") > 0.0 && found.number("/rates/growth_per_minute") < 0.0);
     let drain = found.number("/backlog/pending") / (found.number("/rates/acks") - 2.0);
     assert!((0.8 * drain..1.25 * drain).contains(&found.number("/rates/drain_seconds")));
@@ -54,7 +54,7 @@ async fn a_full_stream_that_was_already_read_raises_no_alarm() {
     rig.wait_until_drained().await;
     let _publisher = rig.publisher(SUBJECT, 50);
     let found = diagnose(&rig).await;
-    found.expect_calm();
+    found.expect_no_alarm();
     found.expect_rate("arrivals", 50.0);
     found.expect_rate("acks", 50.0);
 }

@@ -1,4 +1,4 @@
-//! The findings that no setting of the consumer cures.
+//! The findings that no setting of the consumer fixes.
 
 use async_nats::ConnectOptions;
 
@@ -130,7 +130,7 @@ async fn no_dlq_is_only_a_note_while_nothing_fails() {
     let rig = Rig::with_consumer(json!({"max_deliver": 5})).await;
     let found = diagnose(&rig).await;
     found.expect("no-dlq", "info");
-    found.expect_calm();
+    found.expect_no_alarm();
 }
 
 #[tokio::test]

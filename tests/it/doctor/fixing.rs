@@ -17,7 +17,7 @@ async fn fix_changes_only_the_named_field_and_prints_an_undo_that_works() {
     }))
     .await;
     rig.js.add_consumer(STREAM, "bystander", json!({"filter_subject": "orders.none", "max_ack_pending": 3})).await;
-    let _workers = jam(&rig).await;
+    let _workers = fill_max_ack_pending(&rig).await;
     let before = configs(&rig).await;
     let stderr = doctor(&rig).args(&["--fix", "--yes"]).exits(3).await.stderr();
     let mut after = configs(&rig).await;
@@ -34,7 +34,7 @@ async fn fix_changes_only_the_named_field_and_prints_an_undo_that_works() {
 #[tokio::test]
 async fn fix_without_a_terminal_needs_yes() {
     let rig = Rig::with_consumer(json!({"max_ack_pending": 3})).await;
-    let _workers = jam(&rig).await;
+    let _workers = fill_max_ack_pending(&rig).await;
     assert_contains(&doctor(&rig).args(&["--fix"]).exits(2).await.stderr(), &["--yes"]);
     assert_eq!(rig.consumer().await["config"]["max_ack_pending"], 3);
 }

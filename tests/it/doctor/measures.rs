@@ -11,7 +11,7 @@ async fn a_stuck_message_pins_the_ack_floor_but_not_the_ack_rate() {
     let found = diagnose(&rig).await;
     assert_eq!(found.0["backlog"]["ack_floor"], 0);
     found.expect_rate("acks", 50.0);
-    found.expect_calm();
+    found.expect_no_alarm();
 }
 
 /// One message in six is the consumer's.
@@ -92,7 +92,7 @@ async fn handler_times_come_from_a_sidecar() {
     rig.app.wait_for_requests(2).await;
     let found = diagnose(&rig).await;
     expect_times(&found, "sidecars");
-    found.expect_calm();
+    found.expect_no_alarm();
 }
 
 #[tokio::test]

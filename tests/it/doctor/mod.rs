@@ -3,10 +3,10 @@
 
 mod access;
 mod alarms;
+mod commands;
 mod findings;
 mod fixing;
 mod measures;
-mod prescriptions;
 
 use std::process::{Command, Stdio};
 
@@ -81,7 +81,7 @@ impl Diagnosis {
     }
 
     #[track_caller]
-    fn expect_calm(&self) {
+    fn expect_no_alarm(&self) {
         assert_eq!(self.alarms(), [""; 0]);
     }
 
@@ -121,7 +121,7 @@ async fn poison(rig: &Rig, subject: &str) -> Traffic {
 }
 
 /// Fills a `max_ack_pending` of 3 with messages that nobody answers, ahead of others.
-async fn jam(rig: &Rig) -> Traffic {
+async fn fill_max_ack_pending(rig: &Rig) -> Traffic {
     rig.publish_many("stuck", 3).await;
     rig.js.pull_many(STREAM, CONSUMER, 3).await;
     rig.publish_many("order", 20).await;

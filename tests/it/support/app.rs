@@ -49,7 +49,7 @@ impl Request {
 pub struct Counts {
     pub connections: usize,
     pub in_flight: usize,
-    pub most_in_flight: usize,
+    pub max_in_flight: usize,
     /// How much of the endless replies the peer let through.
     pub endless_bytes: usize,
 }
@@ -201,7 +201,7 @@ async fn record(request: hyper::Request<Incoming>, shared: Shared) -> hyper::Res
     state.requests.push(request);
     let counts = &mut state.counts;
     counts.in_flight += 1;
-    counts.most_in_flight = counts.most_in_flight.max(counts.in_flight);
+    counts.max_in_flight = counts.max_in_flight.max(counts.in_flight);
     Ok((reply, InFlight(shared.clone())))
 }
 

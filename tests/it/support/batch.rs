@@ -28,8 +28,8 @@ impl App {
 }
 
 impl Rig {
-    pub fn batching(&self, most: usize) -> Redrive {
-        self.sidecar().env("REDRIVE_BATCH", most.to_string())
+    pub fn batching(&self, max: usize) -> Redrive {
+        self.sidecar().env("REDRIVE_BATCH", max.to_string())
     }
 }
 

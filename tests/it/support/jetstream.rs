@@ -131,9 +131,9 @@ impl JetStream {
     }
 
     /// Sends `+ACK`, `-NAK` or the like for a pulled message, and waits for the server.
-    pub async fn respond(&self, message: &Message, verdict: &'static str) {
-        let request = self.client.request(message.reply.clone().unwrap(), verdict.into());
-        within(verdict, request).await.unwrap();
+    pub async fn respond(&self, message: &Message, ack: &'static str) {
+        let request = self.client.request(message.reply.clone().unwrap(), ack.into());
+        within(ack, request).await.unwrap();
     }
 
     /// Fails the next message of a consumer whose `max_deliver` is 1, as a native worker

@@ -34,7 +34,7 @@ pub use cluster::Cluster;
 pub use http::{Answer, http};
 pub use jetstream::{JetStream, nanos};
 pub use nix::sys::signal::Signal;
-pub use operator::{LANES, column, orders};
+pub use operator::{REPLAY_STREAM, column, orders};
 pub use port::Port;
 pub use process::Process;
 pub use raw::RawClient;

@@ -5,18 +5,18 @@ use serde_json::{Value, json};
 use super::process::Process;
 use super::{DLQ, Redrive, Reply, Rig, eventually};
 
-pub const LANES: &str = "REDRIVE_REPLAY";
+pub const REPLAY_STREAM: &str = "REDRIVE_REPLAY";
 
 impl Rig {
     /// Has `order 0`, `order 1` and so on rejected, and returns the sidecar, whose app now accepts everything.
-    pub async fn bury(&self, count: usize) -> Process {
+    pub async fn dead_letter_orders(&self, count: usize) -> Process {
         self.app.answer(|_| Reply::status(422).body("old bug"));
         self.publish_many("order", count).await;
-        self.bury_published().await
+        self.dead_letter_published().await
     }
 
-    /// As [`Self::bury`], for what the test has published, with the answers that it has set.
-    pub async fn bury_published(&self) -> Process {
+    /// As [`Self::dead_letter_orders`], for what the test has published, with the answers that it has set.
+    pub async fn dead_letter_published(&self) -> Process {
         // One at a time, so that entry numbers follow the order of publishing.
         let mut first = self.sidecar().env("REDRIVE_CONCURRENCY", "1").env("REDRIVE_MAX_ATTEMPTS", "1").start().await;
         self.wait_until_drained().await;
@@ -47,13 +47,13 @@ impl Rig {
         eventually(&format!("{count} replays"), async || self.replayed().len() >= count).await;
     }
 
-    pub async fn wait_for_empty_lanes(&self) {
-        eventually("the lanes to empty", async || self.js.message_count(LANES).await == 0).await;
+    pub async fn wait_for_empty_replay_queues(&self) {
+        eventually("the replay queues to empty", async || self.js.message_count(REPLAY_STREAM).await == 0).await;
     }
 
     /// Checks that neither an entry nor a part is left anywhere.
     pub async fn expect_nothing_stored(&self) {
-        self.wait_for_empty_lanes().await;
+        self.wait_for_empty_replay_queues().await;
         assert_eq!(self.js.message_count(DLQ).await, 0, "{:#?}", self.dead_letters().await);
     }
 }
@@ -76,7 +76,7 @@ impl Process {
     }
 }
 
-/// The bodies of [`Rig::bury`], in the order of [`Rig::replayed`].
+/// The bodies of [`Rig::dead_letter_orders`], in the order of [`Rig::replayed`].
 pub fn orders(count: usize) -> Vec<String> {
     let mut bodies: Vec<_> = (0..count).map(|number| format!("order {number}")).collect();
     bodies.sort();

@@ -30,10 +30,10 @@ impl RawClient {
     }
 
     /// Takes the next message, as a native worker would, and answers `+ACK`, `+TERM` or the like.
-    pub async fn work(&mut self, stream: &str, consumer: &str, verdict: &str) {
+    pub async fn work(&mut self, stream: &str, consumer: &str, ack: &str) {
         let pull = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}");
         let (reply, _) = self.request(pull.as_bytes(), b"", b"1").await;
-        self.request(reply.as_bytes(), b"", verdict.as_bytes()).await;
+        self.request(reply.as_bytes(), b"", ack.as_bytes()).await;
     }
 
     /// The answer's reply subject, if it has one, and its body.

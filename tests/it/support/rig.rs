@@ -1,4 +1,4 @@
-//! The usual cast: a server, a stream, a consumer and an app.
+//! The usual setup: a server, a stream, a consumer and an app.
 
 use async_nats::ConnectOptions;
 use bytes::Bytes;

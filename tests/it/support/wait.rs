@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 /// Far above what any wait needs, so that a busy machine fails no test.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(20);
 
 /// Awaits `future`, and fails the test if it takes absurdly long.
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future)
+    tokio::time::timeout(TIMEOUT, future)
         .await
-        .unwrap_or_else(|_| panic!("gave up after {PATIENCE:?} waiting for {what}"))
+        .unwrap_or_else(|_| panic!("gave up after {TIMEOUT:?} waiting for {what}"))
 }
 
 /// Polls until `check` is true.

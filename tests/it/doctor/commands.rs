@@ -1,8 +1,8 @@
-//! The findings that a setting cures: the printed command, run by the real CLI, clears each.
+//! The findings that a setting fixes: the printed command, run by the real CLI, clears each.
 
 use super::*;
 
-async fn follow(rig: &Rig, finding: &Value) {
+async fn apply_fix(rig: &Rig, finding: &Value) {
     assert_contains(text(finding, "fix"), &[text(finding, "command")]);
     run_printed(rig, text(finding, "command")).await;
 }
@@ -14,11 +14,11 @@ async fn wait_for_redeliveries_to_end(rig: &Rig) {
 #[tokio::test]
 async fn a_higher_cap_clears_a_stall() {
     let rig = Rig::with_consumer(json!({"max_ack_pending": 3, "ack_wait": nanos(600_000)})).await;
-    let _workers = jam(&rig).await;
-    follow(&rig, diagnose(&rig).await.expect("stalled", "critical")).await;
+    let _workers = fill_max_ack_pending(&rig).await;
+    apply_fix(&rig, diagnose(&rig).await.expect("stalled", "critical")).await;
     let _publisher = rig.publisher(SUBJECT, 20);
     rig.wait_for_more_deliveries(20).await;
-    diagnose(&rig).await.expect_calm();
+    diagnose(&rig).await.expect_no_alarm();
 }
 
 #[tokio::test]
@@ -27,8 +27,8 @@ async fn a_higher_cap_clears_too_slow_when_the_cap_holds_workers_back() {
     rig.publish_many("order", 5).await;
     let _traffic = (rig.publisher(SUBJECT, 40), rig.workers().taking(250).start(40));
     rig.wait_for_more_deliveries(4).await;
-    follow(&rig, diagnose(&rig).await.expect("too-slow", "warning")).await;
-    diagnose(&rig).await.expect_calm();
+    apply_fix(&rig, diagnose(&rig).await.expect("too-slow", "warning")).await;
+    diagnose(&rig).await.expect_no_alarm();
 }
 
 /// Handlers take four times as long as the consumer waits for them.
@@ -39,12 +39,12 @@ async fn clears_a_short_wait(consumer: Value) {
     let found = diagnose(&rig).await;
     found.expect_no("over-fetching");
     found.expect_no("endless-retry");
-    follow(&rig, found.expect("ack-wait-too-short", "warning")).await;
+    apply_fix(&rig, found.expect("ack-wait-too-short", "warning")).await;
     let config = rig.consumer().await["config"].take();
     assert!(config["ack_wait"].as_f64().unwrap() > 1.6e9 && config["backoff"].is_null(), "{config}");
     wait_for_redeliveries_to_end(&rig).await;
     rig.wait_for_more_deliveries(5).await;
-    diagnose(&rig).await.expect_calm();
+    diagnose(&rig).await.expect_no_alarm();
 }
 
 #[tokio::test]
@@ -63,7 +63,7 @@ async fn a_lower_cap_and_fetch_size_clear_over_fetching() {
     rig.publish_many("order", 1000).await;
     let greedy = rig.workers().fetching(200).taking(30).start(1);
     eventually("redeliveries", async || rig.consumer().await["ack_floor"]["stream_seq"].as_u64() > Some(35)).await;
-    follow(&rig, diagnose(&rig).await.expect("over-fetching", "warning")).await;
+    apply_fix(&rig, diagnose(&rig).await.expect("over-fetching", "warning")).await;
     greedy.stop().await;
     let cap = rig.consumer().await["config"]["max_ack_pending"].as_u64().unwrap();
     assert!((1..33).contains(&cap), "{cap} cannot be cleared in one ack_wait");
@@ -71,7 +71,7 @@ async fn a_lower_cap_and_fetch_size_clear_over_fetching() {
     let _modest = rig.workers().fetching(cap as usize).taking(30).start(1);
     eventually("the surplus to clear", async || rig.consumer().await["num_ack_pending"].as_u64() <= Some(cap)).await;
     wait_for_redeliveries_to_end(&rig).await;
-    diagnose(&rig).await.expect_calm();
+    diagnose(&rig).await.expect_no_alarm();
 }
 
 #[tokio::test]
@@ -82,9 +82,9 @@ async fn a_delivery_limit_ends_an_endless_retry() {
     let found = diagnose(&rig).await;
     assert_eq!(found.alarms(), ["endless-retry"]);
     let _watcher = rig.watcher().start().await;
-    follow(&rig, found.expect("endless-retry", "warning")).await;
+    apply_fix(&rig, found.expect("endless-retry", "warning")).await;
     let found = diagnose(&rig).await;
-    found.expect_calm();
+    found.expect_no_alarm();
     assert!(found.number("/rates/redeliveries") < 1.0);
 }
 
@@ -92,14 +92,14 @@ async fn a_delivery_limit_ends_an_endless_retry() {
 async fn lifting_max_deliver_makes_a_sidecar_on_an_interest_stream_safe() {
     let rig = Rig::with(json!({"retention": "interest"}), json!({"max_deliver": 3})).await;
     let _sidecar = rig.sidecar().start().await;
-    follow(&rig, diagnose(&rig).await.expect("unsafe-config", "warning")).await;
+    apply_fix(&rig, diagnose(&rig).await.expect("unsafe-config", "warning")).await;
     diagnose(&rig).await.expect_no("unsafe-config");
 }
 
 #[tokio::test]
 async fn an_inactive_threshold_can_be_removed() {
     let rig = Rig::with_consumer(json!({"inactive_threshold": nanos(600_000)})).await;
-    follow(&rig, diagnose(&rig).await.expect("unsafe-config", "info")).await;
+    apply_fix(&rig, diagnose(&rig).await.expect("unsafe-config", "info")).await;
     diagnose(&rig).await.expect_no("unsafe-config");
 }
 
@@ -114,9 +114,9 @@ async fn resuming_clears_paused() {
         rig.publish_many("order", 5).await;
         let found = diagnose(&rig).await;
         assert_eq!(found.alarms(), ["paused"]);
-        follow(&rig, found.expect("paused", "warning")).await;
+        apply_fix(&rig, found.expect("paused", "warning")).await;
     }
     let _workers = rig.workers().start(1);
     rig.wait_until_drained().await;
-    diagnose(&rig).await.expect_calm();
+    diagnose(&rig).await.expect_no_alarm();
 }
