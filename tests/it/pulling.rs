@@ -75,10 +75,10 @@ async fn a_message_larger_than_redrive_memory_still_gets_through() {
 #[tokio::test]
 async fn the_rate_holds_from_the_first_second() {
     let rig = Rig::new().await;
-    publish_distinct(&rig, 40, 10).await;
-    // Timed from before the start, so that a slow machine can only add to it.
-    let start = std::time::Instant::now();
     let _sidecar = rig.sidecar().env("REDRIVE_RATE", "20/s").start().await;
+    // Timed from before the first publish: a slow machine can only add to it, and a slow start does not use it up.
+    let start = std::time::Instant::now();
+    publish_distinct(&rig, 40, 10).await;
     expect_each_delivered_once(&rig, 40).await;
     let requests = rig.app.requests();
     let early = requests.iter().filter(|request| request.at - start < Duration::from_secs(1));
@@ -86,38 +86,71 @@ async fn the_rate_holds_from_the_first_second() {
     assert!(early <= 22, "{early} requests in the first second");
 }
 
-async fn work_flows_within(limits: Value) {
-    let rig = Rig::with_consumer(limits).await;
-    publish_distinct(&rig, 30, 300).await;
+/// Works off a backlog and then a trickle, with no pull refused and no warning. Returns the pull requests.
+async fn pulls_of_a_sidecar(rig: &Rig) -> Vec<Value> {
+    publish_distinct(rig, 30, 300).await;
+    let mut pulls = rig.js.tap(&format!("$JS.API.CONSUMER.MSG.NEXT.{STREAM}.{CONSUMER}")).await;
+    let mut replies = rig.js.tap("_INBOX.>").await;
     let sidecar = rig.sidecar().start().await;
-    expect_each_delivered_once(&rig, 30).await;
+    rig.wait_until_drained().await;
+    // Each of these frees a slot while the pull that brought it is still open, which calls for a second pull.
+    for number in 0..6 {
+        rig.publish(format!("trickle {number}")).await;
+        rig.wait_until_drained().await;
+    }
+    expect_each_delivered_once(rig, 36).await;
+
+    let statuses = replies.drain(&rig.js).await.into_iter().filter_map(|reply| reply.description);
+    let refusals: Vec<_> = statuses.filter(|status| status.starts_with("Exceeded")).collect();
+    assert_eq!(refusals, [""; 0]);
     let logs = sidecar.logs();
     assert!(logs.iter().all(|log| log["level"] == "INFO"), "{logs:#?}");
+    pulls.drain(&rig.js).await.iter().map(|pull| serde_json::from_slice(&pull.payload).unwrap()).collect()
+}
+
+/// Under this limit of the consumer, `field` of the pull requests reaches `max`, and is never above it or unset.
+async fn pulls_stop_at(limit: &str, field: &str, max: u64) {
+    let rig = Rig::with_consumer(json!({limit: max})).await;
+    let asked = column(&pulls_of_a_sidecar(&rig).await, field);
+    assert!(asked.contains(&max) && asked.iter().all(|value| (1..=max).contains(value)), "{field}: {asked:?}");
 }
 
 #[tokio::test]
 async fn the_consumers_max_batch_is_respected() {
-    work_flows_within(json!({"max_batch": 2})).await;
+    pulls_stop_at("max_batch", "batch", 2).await;
 }
 
 #[tokio::test]
 async fn the_consumers_max_expires_is_respected() {
-    work_flows_within(json!({"max_expires": nanos(200)})).await;
+    pulls_stop_at("max_expires", "expires", nanos(200) as u64).await;
 }
 
+/// The server lets a pull that sets no `max_bytes` take any amount, so only the requests can show this.
 #[tokio::test]
 async fn the_consumers_max_bytes_is_respected() {
-    work_flows_within(json!({"max_bytes": 1024})).await;
+    pulls_stop_at("max_bytes", "max_bytes", 1024).await;
 }
 
 #[tokio::test]
 async fn the_consumers_max_waiting_is_respected() {
-    work_flows_within(json!({"max_waiting": 1})).await;
+    pulls_of_a_sidecar(&Rig::with_consumer(json!({"max_waiting": 1})).await).await;
 }
 
+/// The server enforces the limit. The sidecar's part is to keep a failing message pending through its retries, and
+/// then not to wait for a later message to show that the app works, since none can be delivered.
 #[tokio::test]
-async fn the_consumers_max_ack_pending_is_respected() {
-    work_flows_within(json!({"max_ack_pending": 1})).await;
+async fn max_ack_pending_1_keeps_the_order_through_retries_and_a_dead_letter() {
+    pulls_of_a_sidecar(&Rig::with_consumer(json!({"max_ack_pending": 1})).await).await;
+
+    let rig = Rig::with_consumer(json!({"max_ack_pending": 1})).await;
+    rig.app.answer(|request| Reply::status(if request.body == "bad" { 500 } else { 200 }));
+    for body in ["first", "bad", "last"] {
+        rig.publish(body).await;
+    }
+    let _sidecar = rig.sidecar().env("REDRIVE_MAX_ATTEMPTS", "3").env("REDRIVE_OUTAGE_GRACE", "1h").start().await;
+    assert_fields(&rig.only_dead_letter().await, json!({"sequence": 2, "reason": "failed", "attempts": 3}));
+    let requests = rig.app.requests();
+    assert_eq!(Vec::from_iter(requests.iter().map(|request| request.text())), ["first", "bad", "bad", "bad", "last"]);
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_nats::{Client, ConnectOptions, HeaderMap, Message, Subscriber};
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 
 use super::wait::{eventually, within};
@@ -180,6 +180,13 @@ pub struct Tap(Subscriber);
 impl Tap {
     pub async fn next(&mut self) -> Message {
         within("a message on a tap", self.0.next()).await.unwrap()
+    }
+
+    /// Takes everything that the server has sent to it so far. `js` is the client that made it.
+    pub async fn drain(&mut self, js: &JetStream) -> Vec<Message> {
+        js.api("INFO", Value::Null).await;
+        // Within a task's budget, tokio would call a long queue empty part of the way through.
+        std::iter::from_fn(|| tokio::task::unconstrained(self.0.next()).now_or_never()?).collect()
     }
 }
 
