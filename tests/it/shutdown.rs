@@ -9,8 +9,7 @@ fn no_redelivery() -> Value {
     json!({"ack_wait": nanos(3_600_000)})
 }
 
-#[tokio::test]
-async fn running_requests_finish_and_nothing_more_is_pulled() {
+async fn shuts_down_gracefully_on(signal: Signal) {
     let rig = Rig::with_consumer(no_redelivery()).await;
     let gate = Gate::default();
     let held = gate.clone();
@@ -21,7 +20,7 @@ async fn running_requests_finish_and_nothing_more_is_pulled() {
     let mut sidecar = rig.sidecar().env("REDRIVE_CONCURRENCY", "2").start().await;
     rig.app.wait_for_requests(2).await;
     let lines = sidecar.logs().len();
-    sidecar.signal(Signal::SIGTERM);
+    sidecar.signal(signal);
     eventually("the shutdown to be logged", async || sidecar.logs().len() > lines).await;
     gate.open();
     sidecar.expect_exit(0).await;
@@ -29,6 +28,11 @@ async fn running_requests_finish_and_nothing_more_is_pulled() {
     assert_fields(&rig.consumer().await, json!({"num_ack_pending": 0, "num_pending": 2}));
     assert_eq!(rig.dead_letters().await.len(), 1);
     assert_eq!(rig.app.requests().len(), 2);
+}
+
+#[tokio::test]
+async fn running_requests_finish_and_nothing_more_is_pulled() {
+    shuts_down_gracefully_on(Signal::SIGTERM).await;
 }
 
 #[tokio::test]
@@ -89,14 +93,17 @@ async fn ctrl_c_is_a_shutdown_too() {
     let mut sidecar = rig.sidecar().start().await;
     sidecar.signal(Signal::SIGINT);
     sidecar.expect_exit(0).await;
+
+    shuts_down_gracefully_on(Signal::SIGINT).await;
 }
 
 #[tokio::test]
 async fn it_does_not_wait_for_a_server_that_is_away() {
     let mut rig = Rig::new().await;
-    let mut bound = rig.sidecar().start().await;
+    // Waiting out the default grace would fit within the harness's timeout.
+    let mut bound = rig.sidecar().env("REDRIVE_SHUTDOWN_GRACE", "1h").start().await;
     rig.server.stop().await;
-    let mut unbound = rig.sidecar().spawn();
+    let mut unbound = rig.sidecar().env("REDRIVE_SHUTDOWN_GRACE", "1h").spawn();
     for sidecar in [&mut bound, &mut unbound] {
         sidecar.wait_for_log("WARN").await;
         sidecar.stop().await;
