@@ -55,6 +55,14 @@ async fn a_lone_message_does_not_wait_for_a_full_batch() {
         rig.app.wait_for_requests(count).await;
     }
     assert_eq!(rig.app.batch_sizes(), [1, 1, 1]);
+
+    // A busy machine delays some of these. A wait for the batch to fill would delay them all.
+    eventually("a lone message to reach the app within 50 ms", async || {
+        let (count, sent) = (rig.app.requests().len(), Instant::now());
+        rig.publish("alone").await;
+        rig.app.wait_for_requests(count + 1).await[count].at - sent < Duration::from_millis(50)
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -78,6 +86,7 @@ async fn a_batch_stays_near_one_mebibyte_when_json_escapes_its_bodies() {
     rig.expect_all_processed().await;
     let largest = rig.app.requests().iter().map(|request| request.body.len()).max().unwrap();
     assert!(largest <= 3 << 19, "a batch of {largest} bytes");
+    assert!(largest > 1 << 19, "the largest batch, of {largest} bytes, came nowhere near the limit");
 }
 
 #[tokio::test]
@@ -150,10 +159,10 @@ async fn a_207_that_is_not_understood_acknowledges_nothing() {
 #[tokio::test]
 async fn the_rate_counts_messages() {
     let rig = Rig::new().await;
-    rig.publish_many("order", 40).await;
-    // Timed from before the start, so that a slow machine can only add to it.
-    let start = Instant::now();
     let _sidecar = rig.batching(16).env("REDRIVE_RATE", "20/s").start().await;
+    // Timed from before the first publish: a slow machine can only add to it, and a slow start does not use it up.
+    let start = Instant::now();
+    rig.publish_many("order", 40).await;
     rig.expect_all_processed().await;
     let early = rig.app.requests().into_iter().filter(|request| request.at - start < Duration::from_secs(1));
     let early: usize = early.map(|request| request.items().len()).sum();

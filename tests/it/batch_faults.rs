@@ -17,7 +17,7 @@ fn messages_seen(app: &App, skipped: usize) -> usize {
 }
 
 async fn the_culprit_dies_alone(reply: Reply, reason: &str) {
-    join_all([-1, 1].map(async |max_deliver| {
+    let was_in_a_batch = join_all([-1, 1].map(async |max_deliver| {
         let rig = work_queue(max_deliver).await;
         let reply = reply.clone();
         rig.app.answer(move |request| if request.holds("poison") { reply.clone() } else { Reply::ok() });
@@ -40,8 +40,11 @@ async fn the_culprit_dies_alone(reply: Reply, reason: &str) {
         assert_eq!(column(&accepted, "attempt"), [1; 41], "max_deliver {max_deliver}");
         assert_eq!(column(&alone, "attempt"), Vec::from_iter(1..=attempts), "max_deliver {max_deliver}");
         eventually("the queue to empty", async || rig.js.message_count(STREAM).await == 0).await;
+        rig.app.requests().iter().any(|request| request.holds("poison") && request.items().len() > 1)
     }))
     .await;
+    // A batch takes what has arrived, so by chance the culprit may come alone in one of the runs.
+    assert!(was_in_a_batch.contains(&true), "no batch was split");
 }
 
 #[tokio::test]
