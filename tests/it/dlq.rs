@@ -26,6 +26,7 @@ async fn ls_and_show_give_back_the_message_and_its_cause() {
     let time = |field: &str| entry[field].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     assert!(time("died") >= time("published"));
     assert!(entry["group"].is_string());
+    assert_eq!(entry["group"], "0520194e", "a cause keeps its group's name from release to release");
 
     let shown = rig.show(&entry).await;
     assert_fields(&shown, entry);

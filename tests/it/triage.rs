@@ -52,6 +52,23 @@ async fn stats_counts_by_consumer_and_cause() {
 }
 
 #[tokio::test]
+async fn a_group_is_one_status_and_one_error_whatever_ids_it_holds() {
+    let rig = Rig::new().await;
+    rig.app.answer(|request| {
+        let (status, error) = request.text().split_once(' ').unwrap();
+        Reply::status(status.parse().unwrap()).body(error.to_owned())
+    });
+    for body in ["422 no customer 17", "422 no customer 90210", "400 no customer 17", "422 no product 17"] {
+        rig.publish(body).await;
+    }
+    let _sidecar = rig.dead_letter_published().await;
+    let mut dead = rig.wait_for_dead_letters(4).await;
+    dead.sort_by_key(|entry| entry["sequence"].as_u64());
+    let with_the_first = Vec::from_iter(dead.iter().map(|entry| entry["group"] == dead[0]["group"]));
+    assert_eq!(with_the_first, [true, true, false, false], "{dead:#?}");
+}
+
+#[tokio::test]
 async fn every_selection_flag_means_the_same_to_every_command() {
     let rig = mixed().await;
     let dead = rig.dead_letters().await;
@@ -150,6 +167,8 @@ async fn no_command_prints_a_messages_control_characters() {
         let process = rig.redrive(&["dlq"]).args(command).exits(code).await;
         let output = process.stdout() + &process.stderr();
         assert!(!output.is_empty() && !output.contains(|c: char| c.is_control() && c != '\n'), "{output:?}");
+        // `rm` only counts. The others must have had the text to print.
+        assert!(command[0] == "rm" || output.contains("broken"), "{command:?}: {output:?}");
     }
 }
 
