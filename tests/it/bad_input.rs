@@ -145,8 +145,13 @@ async fn foreign_messages_among_the_parts_are_reported_and_left_alone() {
     let rig = Rig::new().await;
     rig.redrive(&["setup"]).exits(0).await;
     rig.js.publish("redrive.parts.dlq.stray", &[], "foreign").await;
+    // The warning comes before any deletion. Once this orphan part is gone, the deleting has been done.
+    rig.js.publish("redrive.parts.dlq.zz.billing.1.0.1-old.0", &[], "orphan").await;
     let mut sidecar = rig.sidecar().start().await;
     assert_contains(&sidecar.wait_for_log("left alone").await, &[DLQ, "redrive.parts.dlq.stray"]);
+    eventually("the orphan part to go", async || rig.js.message_count(DLQ).await < 2).await;
+    let left = rig.js.api(&format!("STREAM.MSG.GET.{DLQ}"), json!({"seq": 1})).await;
+    assert_eq!(left["message"]["subject"], "redrive.parts.dlq.stray");
     assert_eq!(rig.js.message_count(DLQ).await, 1);
 }
 

@@ -1,6 +1,7 @@
 //! Exhausted messages that stay behind in a work queue, and `watch --clear-source`.
 
 use crate::support::*;
+use crate::watch::wait_until_read;
 
 async fn work_queue() -> Rig {
     Rig::with(json!({"retention": "workqueue"}), json!({"max_deliver": 1, "ack_wait": nanos(600_000)})).await
@@ -108,6 +109,8 @@ async fn clear_source_leaves_a_limits_stream_alone() {
 
     eventually("the work queue to be cleared", async || rig.js.message_count("JOBS").await == 0).await;
     rig.wait_for_dead_letters(2).await;
+    // A deletion would come after the copy, and before the ack of the advisory.
+    wait_until_read(&rig.js, "REDRIVE_ADVISORIES", 1).await;
     watcher.stop().await;
     assert_eq!(rig.js.message_count(STREAM).await, 2);
 }

@@ -22,7 +22,7 @@ async fn publish_and_exhaust(rig: &Rig, body: &'static str) {
 }
 
 /// Waits until `count` advisories are stored and every reader is done with them, so that no entry is still to come.
-async fn wait_until_read(js: &JetStream, stream: &str, count: u64) {
+pub async fn wait_until_read(js: &JetStream, stream: &str, count: u64) {
     eventually("the advisories to be stored", async || js.message_count(stream).await >= count).await;
     for name in js.api(&format!("CONSUMER.NAMES.{stream}"), Value::Null).await["consumers"].as_array().unwrap() {
         js.wait_until_drained(stream, name.as_str().unwrap()).await;

@@ -61,6 +61,20 @@ async fn actions_do_what_was_planned_once_and_are_logged_without_bodies() {
 }
 
 #[tokio::test]
+async fn deleting_everything_spares_what_died_after_the_plan_was_made() {
+    let rig = Rig::new().await;
+    let _sidecar = rig.dead_letter_orders(2).await;
+    let console = Console::of(&rig, &[]).await;
+    let plan = console.post("delete").await;
+    rig.app.answer(|_| Reply::status(422));
+    let late = rig.publish("late").await;
+    rig.wait_for_dead_letters(3).await;
+
+    assert_fields(&console.carry_out(&plan).await["progress"], json!({"deleted": 2, "remaining": 0}));
+    assert_eq!(rig.only_dead_letter().await["sequence"], late);
+}
+
+#[tokio::test]
 async fn a_republish_names_who_else_will_see_the_message_before_it_is_sent() {
     let rig = Rig::new().await;
     let _sidecar = rig.dead_letter_orders(1).await;
