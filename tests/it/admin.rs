@@ -73,7 +73,7 @@ async fn an_outage_of_the_app_shows_in_the_status_and_fails_no_check() {
     rig.app.stop().await;
     rig.publish("an order").await;
     eventually("the app to be down", async || admin.status().await["state"] == "down").await;
-    assert!(admin.status().await["cause"].is_string());
+    assert_contains(admin.status().await["cause"].as_str().expect("a cause"), &["cannot connect", "app.sock"]);
     assert_eq!((admin.get("/healthz").await.0, admin.get("/readyz").await.0), (200, 200));
     assert_contains(&admin.get("/metrics").await.1, &["redrive_app_state{state=\"down\"} 1"]);
 
@@ -114,9 +114,14 @@ async fn probe_fails_when_there_is_nothing_to_ask() {
 #[tokio::test]
 async fn probe_asks_loopback_for_a_port_that_is_open_to_all() {
     let (rig, admin) = (Rig::new().await, Admin::new());
-    let _watcher = admin.on(rig.watcher()).start().await;
+    let mut watcher = admin.on(rig.watcher()).start().await;
     let everywhere = format!("0.0.0.0:{}", admin.0.address.port());
     Redrive::new(&["probe", "--ready", "--admin-addr", &everywhere]).exits(0).await;
+
+    // Linux takes 0.0.0.0 for loopback by itself, so only a failure shows which address was asked.
+    watcher.stop().await;
+    let failed = Redrive::new(&["probe", "--admin-addr", &everywhere]).exits(1).await;
+    assert_contains(&failed.stderr(), &[&format!("nothing answers on {}", admin.0.address)]);
 }
 
 #[tokio::test]

@@ -25,6 +25,7 @@ async fn one_line_says_what_is_bound_and_the_consumer_is_not_edited() {
     let mut running = running[0].clone();
     running["timestamp"].take();
     assert_contains(&running.to_string(), &[STREAM, CONSUMER, "app.sock", "17"]);
+    assert_fields(&running, json!({"stream": STREAM, "consumer": CONSUMER, "concurrency": 17, "max_attempts": 3}));
 }
 
 #[tokio::test]

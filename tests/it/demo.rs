@@ -64,6 +64,7 @@ async fn it_finds_a_server_on_the_path_and_cleans_up_when_interrupted() {
     eventually("the demo to start its server", async || dirs.server().is_some()).await;
     demo.signal(Signal::SIGINT);
     demo.wait().await;
+    assert!(!demo.stdout().contains("2 selected: 2 processed"), "it ran to its end");
     dirs.assert_clean();
 }
 

@@ -108,6 +108,7 @@ async fn the_nack_resources_describe_the_streams_that_setup_creates() {
     let items = list["items"].as_array().unwrap();
     assert_eq!(items.len(), created["streams"].as_array().unwrap().len());
     assert_eq!(items[0]["metadata"]["name"], "my-dlq-dlq");
+    assert_eq!(yaml.matches("---\n").count(), items.len(), "{yaml}");
 
     for (item, document) in items.iter().zip(yaml.split("---\n").skip(1)) {
         let spec = &item["spec"];

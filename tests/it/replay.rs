@@ -198,7 +198,7 @@ async fn data_sends_a_corrected_body_for_one_entry() {
     let _sidecar = rig.dead_letter_orders(2).await;
     let file = file_with("corrected");
     let data = ["--data", file.path().to_str().unwrap()];
-    rig.replay(&["--all"]).args(&data).exits(2).await;
+    assert_contains(&rig.replay(&["--all"]).args(&data).exits(2).await.stderr(), &["--data", "exactly one entry"]);
 
     assert_eq!(rig.replay(&["1"]).args(&data).exits(0).await.totals()["processed"], 1);
     assert_eq!(rig.replayed(), ["corrected"]);

@@ -86,7 +86,7 @@ async fn work_queue_with_unlimited_max_deliver() {
 async fn a_pairing_that_can_lose_messages_is_warned_about() {
     let rig = Rig::with(json!({"retention": "workqueue"}), json!({"max_deliver": 3})).await;
     let mut sidecar = rig.sidecar().start().await;
-    assert_contains(&sidecar.wait_for_log("WARN").await, &["max_deliver", "-1"]);
+    assert_contains(&sidecar.wait_for_log("WARN").await, &["max_deliver is 3", "ORDERS billing --max-deliver=-1"]);
 }
 
 #[tokio::test]
