@@ -4,9 +4,9 @@
 //! deliveries: what was handed out and is no longer pending was acknowledged, and what was handed out
 //! or joined the backlog had arrived. The ack floor is never used, since one stuck message pins it.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::chart::{Acks, Chart};
+use super::consumer_samples::{Acks, ConsumerSamples};
 use crate::message::subject;
 use crate::nats::info::{ConsumerInfo, Retention, StreamInfo};
 use crate::telemetry::{Quantiles, Status};
@@ -57,7 +57,30 @@ pub struct Times {
 pub struct Timed {
     #[serde(flatten)]
     pub quantiles: Quantiles,
-    pub source: &'static str,
+    pub source: TimeSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeSource {
+    Sidecars,
+    AckSamples,
+    Acks,
+}
+
+impl TimeSource {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sidecars => "sidecars",
+            Self::AckSamples => "ack samples",
+            Self::Acks => "acks",
+        }
+    }
+}
+
+impl Serialize for TimeSource {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -73,74 +96,74 @@ pub struct Measures {
     /// Unread messages that retention removed.
     pub discarded: f64,
     /// The mean number of unacknowledged messages.
-    pub in_hand: f64,
+    pub mean_ack_pending: f64,
     /// The backlog rose all through the window, as it would not for one burst.
     pub rising: bool,
     /// There was a backlog all through the window's second half.
     pub backlogged: bool,
     /// It takes every message of its stream.
     pub unfiltered: bool,
-    /// The acks that were heard, if they can be believed to be all.
-    pub heard: Option<Acks>,
+    /// The acks that were seen, unless some seem to have been missed.
+    pub acks: Option<Acks>,
 }
 
 impl Measures {
     /// `None` with fewer than two samples.
-    pub fn of(chart: &Chart) -> Option<Self> {
-        let [(began, first), .., (ended, last)] = &chart.samples[..] else { return None };
-        let infos = || chart.samples.iter().map(|(_, info)| info);
+    pub fn of(samples: &ConsumerSamples) -> Option<Self> {
+        let [(began, first), .., (ended, last)] = &samples.infos[..] else { return None };
+        let infos = || samples.infos.iter().map(|(_, info)| info);
         let change = |count: fn(&ConsumerInfo) -> u64| count(last) as f64 - count(first) as f64;
-        let stream = chart.stream_samples.first().zip(chart.stream_samples.last()).map(|(a, b)| (&a.1, &b.1));
-        let unfiltered = takes_all(last, stream.map(|(_, stream)| stream));
-        let floor_moved = change(|info| info.ack_floor.consumer_seq) > 2.0 + chart.exhausted as f64;
+        let stream = samples.stream_infos.first().zip(samples.stream_infos.last()).map(|(a, b)| (&a.1, &b.1));
+        let unfiltered = is_unfiltered(last, stream.map(|(_, stream)| stream));
+        let floor_moved = change(|info| info.ack_floor.consumer_seq) > 2.0 + samples.exhausted as f64;
         let mut measures = Self {
             window: (ended - began).max(0.001),
             deliveries: change(|info| info.delivered.consumer_seq),
-            in_hand: infos().map(|info| info.num_ack_pending as f64).sum::<f64>() / chart.samples.len() as f64,
-            backlogged: infos().skip(chart.samples.len() / 2).all(|info| info.num_pending > 0),
+            mean_ack_pending: infos().map(|info| info.num_ack_pending as f64).sum::<f64>() / samples.infos.len() as f64,
+            backlogged: infos().skip(samples.infos.len() / 2).all(|info| info.num_pending > 0),
             rising: is_rising(&infos().map(|info| info.num_pending + info.num_ack_pending).collect::<Vec<_>>()),
-            heard: chart
+            acks: samples
                 .acks
                 .clone()
-                .filter(|acks| acks.done + acks.terms + acks.naks > 0 || !floor_moved || chart.exhausted > 0),
+                .filter(|acks| acks.acked + acks.terms + acks.naks > 0 || !floor_moved || samples.exhausted > 0),
             unfiltered,
-            times: times(chart),
+            times: times(samples),
             backlog: last.into(),
             ..Self::default()
         };
 
-        let (passed, held_more) =
+        let (passed, ack_pending_change) =
             (change(|info| info.delivered.stream_seq).max(0.0), change(|info| info.num_ack_pending));
-        let given_up = (chart.exhausted + measures.heard.as_ref().map_or(0, |acks| acks.terms)) as f64;
+        let given_up = (samples.exhausted + measures.acks.as_ref().map_or(0, |acks| acks.terms)) as f64;
         let repeats =
-            infos().any(|info| info.num_redelivered > 0) || measures.heard.as_ref().is_some_and(|acks| acks.naks > 0);
+            infos().any(|info| info.num_redelivered > 0) || measures.acks.as_ref().is_some_and(|acks| acks.naks > 0);
         let overtaken =
             |(info, stream): (&ConsumerInfo, &StreamInfo)| info.delivered.stream_seq + 1 < stream.state.first_seq;
-        let max = measures.deliveries.min(passed);
-        let firsts = match &measures.heard {
+        let max_first = measures.deliveries.min(passed);
+        let first_deliveries = match &measures.acks {
             Some(acks) if repeats && last.config.ack_policy == "explicit" => {
-                (acks.done as f64 + given_up + held_more).clamp(0.0, max)
+                (acks.acked as f64 + given_up + ack_pending_change).clamp(0.0, max_first)
             }
-            _ => max,
+            _ => max_first,
         };
-        // Without gaps, the sequences are exact, where the acks heard may be off at the window's edges.
+        // Without gaps, the sequences are exact, where the acks seen may be off at the window's edges.
         let gapless = unfiltered
             && stream.is_none_or(|(before, after)| {
                 before.state.first_seq == after.state.first_seq || after.config.retention != Retention::Limits
             });
-        let firsts = if gapless { max } else { firsts };
-        measures.redelivered = if repeats || gapless { measures.deliveries - firsts } else { 0.0 };
-        measures.acked = (firsts - held_more - given_up).max(0.0);
-        if let Some(acks) = measures.heard.as_ref().filter(|_| last.config.ack_policy == "explicit") {
+        let first_deliveries = if gapless { max_first } else { first_deliveries };
+        measures.redelivered = if repeats || gapless { measures.deliveries - first_deliveries } else { 0.0 };
+        measures.acked = (first_deliveries - ack_pending_change - given_up).max(0.0);
+        if let Some(acks) = measures.acks.as_ref().filter(|_| last.config.ack_policy == "explicit") {
             // Retention, too, takes messages off the pending list.
-            measures.acked = measures.acked.min(1.2 * acks.done as f64);
+            measures.acked = measures.acked.min(1.2 * acks.acked as f64);
         }
 
-        let mut arrived = (firsts + change(|info| info.num_pending)).max(0.0);
-        if let Some((before, after)) = stream.filter(|(before, after)| trims_its_front(before, after)) {
+        let mut arrived = (first_deliveries + change(|info| info.num_pending)).max(0.0);
+        if let Some((before, after)) = stream.filter(|(before, after)| discards_oldest(before, after)) {
             let published = after.state.last_seq.saturating_sub(before.state.last_seq) as f64;
             let at_the_front = last.delivered.stream_seq < after.state.first_seq + after.state.messages / 10;
-            let reached = infos().zip(chart.stream_samples.iter().map(|(_, stream)| stream)).any(overtaken);
+            let reached = infos().zip(samples.stream_infos.iter().map(|(_, stream)| stream)).any(overtaken);
             if measures.backlogged && (reached || (at_the_front && unfiltered && passed > 1.05 * measures.deliveries)) {
                 let share = if unfiltered {
                     1.0
@@ -173,8 +196,8 @@ impl Measures {
             && (self.rising || self.discarded > 0.0)
     }
 
-    /// Ends a sentence that starts with the consumer's name.
-    pub fn in_good_health(&self) -> String {
+    /// For a consumer with no finding above info. Ends a sentence that starts with the consumer's name.
+    pub fn healthy_headline(&self) -> String {
         let (Rates { arrivals, acks, drain_seconds, .. }, pending) = (self.rates, self.backlog.pending);
         match drain_seconds {
             _ if arrivals + acks == 0.0 && pending + self.backlog.unacknowledged == 0 => {
@@ -196,7 +219,7 @@ impl Measures {
     }
 }
 
-fn takes_all(consumer: &ConsumerInfo, stream: Option<&StreamInfo>) -> bool {
+fn is_unfiltered(consumer: &ConsumerInfo, stream: Option<&StreamInfo>) -> bool {
     let filters = consumer.config.filters();
     let covered = |taken: &String| filters.iter().any(|filter| subject::covers(filter, taken.as_bytes()));
     filters == [">"]
@@ -213,7 +236,7 @@ pub fn only_replaces(StreamInfo { config, state, .. }: &StreamInfo) -> bool {
         && !near(state.bytes, config.max_bytes)
 }
 
-fn trims_its_front(before: &StreamInfo, after: &StreamInfo) -> bool {
+fn discards_oldest(before: &StreamInfo, after: &StreamInfo) -> bool {
     let config = &after.config;
     let has_limit = !config.max_age.is_zero() || (config.discard != "new" && config.max_msgs.max(config.max_bytes) > 0);
     has_limit && !only_replaces(after) && after.state.first_seq > before.state.first_seq
@@ -228,14 +251,14 @@ fn is_rising(backlog: &[u64]) -> bool {
     means.is_sorted_by(|a, b| a < b) && (backlog.len() < 4 || (0..3).all(|thirds| point(thirds) < point(thirds + 1)))
 }
 
-fn times(chart: &Chart) -> Times {
+fn times(samples: &ConsumerSamples) -> Times {
     let timed = |source| move |quantiles| Timed { quantiles, source };
     let slowest = |pick: fn(&Status) -> Option<Quantiles>| {
-        chart.sidecars.iter().filter_map(pick).max_by(|a, b| a.p99.total_cmp(&b.p99)).map(timed("sidecars"))
+        samples.sidecars.iter().filter_map(pick).max_by(|a, b| a.p99.total_cmp(&b.p99)).map(timed(TimeSource::Sidecars))
     };
-    let heard = chart.acks.as_ref().and_then(|acks| acks.publish_to_ack);
+    let from_acks = samples.acks.as_ref().and_then(|acks| acks.publish_to_ack);
     Times {
-        handler: slowest(|status| status.handler).or(chart.sampled.map(timed("ack samples"))),
-        publish_to_ack: slowest(|status| status.publish_to_ack).or(heard.map(timed("acks"))),
+        handler: slowest(|status| status.handler).or(samples.ack_samples.map(timed(TimeSource::AckSamples))),
+        publish_to_ack: slowest(|status| status.publish_to_ack).or(from_acks.map(timed(TimeSource::Acks))),
     }
 }

@@ -9,10 +9,11 @@ use futures_util::{StreamExt, stream};
 use serde_json::Value;
 use url::Url;
 
-use super::chart::{Chart, Load, Server};
-use super::tap::Tap;
-use super::ward::Ward;
-use super::{Diagnosis, diagnose, monitor};
+use super::ack_listener::AckListener;
+use super::consumer_samples::{ConsumerSamples, Load, Server};
+use super::diagnosis::{Diagnosis, diagnose};
+use super::monitor;
+use super::stream_samples::{ConsumerInfos, StreamSamples};
 use crate::config::{Namespace, Scope};
 use crate::message::{Time, subject};
 use crate::nats::info::{AccountInfo, limit};
@@ -21,10 +22,10 @@ use crate::telemetry::{Role, Status, service};
 use crate::util::text;
 
 /// Samples after the first. Many consumers get fewer, to spare the server.
-const ROUNDS: u32 = 12;
-const FEW_ROUNDS: u32 = 6;
+const SAMPLES: u32 = 12;
+const FEW_SAMPLES: u32 = 6;
 const MANY_CONSUMERS: usize = 200;
-const STREAMS_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_STREAMS: usize = 16;
 
 pub struct Doctor<'a> {
     pub js: &'a JetStream,
@@ -37,12 +38,12 @@ pub struct Doctor<'a> {
 /// The samples that [`Doctor::diagnose_recent`] keeps between calls.
 pub struct RecentSamples {
     start: Instant,
-    wards: BTreeMap<String, Ward>,
+    streams: BTreeMap<String, StreamSamples>,
 }
 
 impl Default for RecentSamples {
     fn default() -> Self {
-        Self { start: Instant::now(), wards: BTreeMap::new() }
+        Self { start: Instant::now(), streams: BTreeMap::new() }
     }
 }
 
@@ -50,21 +51,21 @@ impl Doctor<'_> {
     /// Takes the whole window. The worst consumer comes first.
     pub async fn run(&self) -> anyhow::Result<Vec<Diagnosis>> {
         let (client, mut skipped) = (&self.js.client, Vec::new());
-        let mut wards = self.admit().await?;
+        let mut streams = self.list_streams().await?;
         let load_before = match self.monitor {
             Some(url) => Some(monitor::read(url).await?),
             None => None,
         };
         let start = Instant::now();
-        let mut tap = Tap::open(client, self.scope, start);
-        let (before, sampled) =
-            tokio::join!(service::gather(client, Role::Run), self.sample(&mut wards, start, &mut tap));
-        let mut server = sampled?;
+        let mut listener = AckListener::start(client, self.scope, start);
+        let (before, server) =
+            tokio::join!(service::gather(client, Role::Run), self.sample_window(&mut streams, start, &mut listener));
+        let mut server = server?;
         let (sidecars, watchers) =
             tokio::join!(service::gather(client, Role::Run), service::gather(client, Role::Watch));
         let running = sidecars.and_then(|sidecars| Ok((sidecars, watchers?)));
         let running = running.map_err(|error| skipped.push(format!("running sidecars and watchers: {error}"))).ok();
-        let theirs = self.other_capture().await;
+        let captured_elsewhere = self.subjects_captured_elsewhere().await;
         if let Some((url, before)) = self.monitor.zip(load_before) {
             match monitor::read(url).await {
                 Ok(after) => {
@@ -80,12 +81,12 @@ impl Doctor<'_> {
         }
 
         let (server, before) = (Arc::new(server), before.unwrap_or_default());
-        Ok(self.conclude(&wards, |chart| {
-            chart.server = server.clone();
-            chart.skipped.extend(skipped.iter().cloned());
-            tap.fill_in(chart);
+        Ok(self.diagnose_all(&streams, |samples| {
+            samples.server = server.clone();
+            samples.skipped.extend(skipped.iter().cloned());
+            listener.fill_in(samples);
             if let Some((sidecars, watchers)) = &running {
-                attend(chart, &before, sidecars, watchers, &theirs);
+                add_sidecars(samples, &before, sidecars, watchers, &captured_elsewhere);
             }
         }))
     }
@@ -94,56 +95,65 @@ impl Doctor<'_> {
     /// because it does not listen to acks, and for that reason it is less sure than [`Self::run`].
     pub async fn diagnose_recent(
         &self,
-        rounds: &mut RecentSamples,
+        recent: &mut RecentSamples,
         sidecars: &[Status],
     ) -> anyhow::Result<Vec<Diagnosis>> {
-        let mut known = std::mem::replace(&mut rounds.wards, self.admit().await?);
-        let since = rounds.start.elapsed().saturating_sub(self.window).as_secs_f64();
-        for (name, ward) in &mut rounds.wards {
-            *ward = known.remove(name).unwrap_or_default();
-            ward.samples.retain(|(at, _)| *at >= since);
-            ward.consumers.values_mut().for_each(|(samples, _)| samples.retain(|(at, _)| *at >= since));
+        let mut known = std::mem::replace(&mut recent.streams, self.list_streams().await?);
+        let since = recent.start.elapsed().saturating_sub(self.window).as_secs_f64();
+        for (name, sampled) in &mut recent.streams {
+            *sampled = known.remove(name).unwrap_or_default();
+            sampled.trim(since);
         }
-        self.visit_all(&mut rounds.wards, rounds.start).await?;
-        Ok(self.conclude(&rounds.wards, |chart| {
-            attend(chart, sidecars, sidecars, &[], &[]);
-            chart.captured = None;
+        self.sample_streams(&mut recent.streams, recent.start).await?;
+        Ok(self.diagnose_all(&recent.streams, |samples| {
+            add_sidecars(samples, sidecars, sidecars, &[], &[]);
+            samples.captured = None;
         }))
     }
 
-    fn conclude(&self, wards: &BTreeMap<String, Ward>, complete: impl Fn(&mut Chart)) -> Vec<Diagnosis> {
+    /// `complete` adds what is known besides stream and consumer info.
+    fn diagnose_all(
+        &self,
+        streams: &BTreeMap<String, StreamSamples>,
+        complete: impl Fn(&mut ConsumerSamples),
+    ) -> Vec<Diagnosis> {
         let mut diagnoses = Vec::new();
-        for (stream, ward) in wards {
-            let stream_samples = Arc::new(ward.samples.clone());
-            let chart = |(consumer, (samples, silent)): (&String, &(Vec<_>, bool))| {
-                let mut chart = Chart {
+        for (stream, sampled) in streams {
+            let stream_infos = Arc::new(sampled.infos.clone());
+            let samples_of = |(consumer, ConsumerInfos { infos, answered }): (&String, &ConsumerInfos)| {
+                let mut samples = ConsumerSamples {
                     stream: stream.clone(),
                     consumer: consumer.clone(),
-                    samples: samples.clone(),
-                    stream_samples: stream_samples.clone(),
-                    silent: *silent || ward.silent,
+                    infos: infos.clone(),
+                    stream_infos: stream_infos.clone(),
+                    unresponsive: !answered || sampled.unresponsive,
                     ended: Time::now(),
-                    skipped: ward.skipped.clone(),
-                    ..Chart::default()
+                    skipped: sampled.skipped.clone(),
+                    ..ConsumerSamples::default()
                 };
-                complete(&mut chart);
-                chart
+                complete(&mut samples);
+                samples
             };
-            diagnoses.extend(diagnose(&ward.consumers.iter().map(chart).collect::<Vec<_>>()));
+            diagnoses.extend(diagnose(&sampled.consumers.iter().map(samples_of).collect::<Vec<_>>()));
         }
         diagnoses.retain(|diagnosis| self.scope.includes(&diagnosis.stream, &diagnosis.consumer));
         diagnoses.sort_by_key(|diagnosis| std::cmp::Reverse((diagnosis.severity(), diagnosis.backlog.pending)));
         diagnoses
     }
 
-    async fn visit_all(&self, wards: &mut BTreeMap<String, Ward>, start: Instant) -> anyhow::Result<()> {
-        let visits: Vec<_> =
-            wards.iter_mut().map(|(stream, ward)| ward.visit(self.js, self.scope, stream, start)).collect();
-        let visits: Vec<_> = stream::iter(visits).buffer_unordered(STREAMS_AT_ONCE).collect().await;
-        visits.into_iter().collect::<Result<(), Error>>().context("cannot list the consumers")
+    async fn sample_streams(
+        &self,
+        streams: &mut BTreeMap<String, StreamSamples>,
+        start: Instant,
+    ) -> anyhow::Result<()> {
+        let requests: Vec<_> =
+            streams.iter_mut().map(|(stream, sampled)| sampled.sample(self.js, self.scope, stream, start)).collect();
+        let results: Vec<_> = stream::iter(requests).buffer_unordered(MAX_CONCURRENT_STREAMS).collect().await;
+        results.into_iter().collect::<Result<(), Error>>().context("cannot list the consumers")
     }
 
-    async fn admit(&self) -> anyhow::Result<BTreeMap<String, Ward>> {
+    /// The streams in scope, with no samples yet.
+    async fn list_streams(&self) -> anyhow::Result<BTreeMap<String, StreamSamples>> {
         let names = match (self.js.stream_names(None).await, &self.scope.stream) {
             (Ok(names), Some(stream)) if !names.contains(stream) => {
                 bail!("there is no stream {stream}; {}. Check its name", text::existing(Some(names)))
@@ -155,14 +165,14 @@ impl Doctor<'_> {
                 .filter(|name| !self.namespace.owns(name))
                 .collect(),
         };
-        Ok(names.into_iter().map(|name| (name, Ward::default())).collect())
+        Ok(names.into_iter().map(|name| (name, StreamSamples::default())).collect())
     }
 
-    async fn sample(
+    async fn sample_window(
         &self,
-        wards: &mut BTreeMap<String, Ward>,
+        streams: &mut BTreeMap<String, StreamSamples>,
         start: Instant,
-        tap: &mut Tap,
+        listener: &mut AckListener,
     ) -> anyhow::Result<Server> {
         let (mut latencies, mut account) = (Vec::new(), AccountInfo::default());
         let mut due = Duration::ZERO;
@@ -170,9 +180,9 @@ impl Doctor<'_> {
             tokio::time::sleep_until((start + due).into()).await;
             let last = due >= self.window;
             if last {
-                tap.close();
+                listener.stop();
             }
-            self.visit_all(wards, start).await?;
+            self.sample_streams(streams, start).await?;
             let asked = Instant::now();
             match self.js.call("INFO", &Value::Null).await {
                 Ok(info) => {
@@ -180,16 +190,16 @@ impl Doctor<'_> {
                     account = info;
                 }
                 Err(error) => {
-                    for ward in wards.values_mut() {
-                        ward.skip("API latency and storage limits", &error);
+                    for sampled in streams.values_mut() {
+                        sampled.skip("API latency and storage limits", &error);
                     }
                 }
             }
-            let consumers: usize = wards.values().map(|ward| ward.consumers.len()).sum();
-            if last || (due.is_zero() && !self.finds_any(wards)?) {
+            let consumers: usize = streams.values().map(|sampled| sampled.consumers.len()).sum();
+            if last || (due.is_zero() && !self.has_consumers(streams)?) {
                 break;
             }
-            let step = self.window / if consumers > MANY_CONSUMERS { FEW_ROUNDS } else { ROUNDS };
+            let step = self.window / if consumers > MANY_CONSUMERS { FEW_SAMPLES } else { SAMPLES };
             due = (due + step).max(start.elapsed());
             if due + step / 2 > self.window {
                 due = due.max(self.window);
@@ -207,8 +217,8 @@ impl Doctor<'_> {
         })
     }
 
-    fn finds_any(&self, wards: &BTreeMap<String, Ward>) -> anyhow::Result<bool> {
-        let names = || wards.values().flat_map(|ward| ward.consumers.keys());
+    fn has_consumers(&self, streams: &BTreeMap<String, StreamSamples>) -> anyhow::Result<bool> {
+        let names = || streams.values().flat_map(|sampled| sampled.consumers.keys());
         match &self.scope.consumer {
             Some(name) if !names().any(|found| found == name) => {
                 bail!(
@@ -222,7 +232,7 @@ impl Doctor<'_> {
     }
 
     /// The subjects of streams, other than redrive's, that capture max-deliveries advisories.
-    async fn other_capture(&self) -> Vec<String> {
+    async fn subjects_captured_elsewhere(&self) -> Vec<String> {
         let mut subjects = Vec::new();
         for stream in self
             .js
@@ -240,18 +250,24 @@ impl Doctor<'_> {
     }
 }
 
-/// Notes who serves and who watches a consumer.
-fn attend(chart: &mut Chart, before: &[Status], sidecars: &[Status], watchers: &[Status], theirs: &[String]) {
-    let covers = |status: &&Status| status.scope().includes(&chart.stream, &chart.consumer);
+/// Adds a consumer's sidecars, and whether anything captures its exhausted messages.
+fn add_sidecars(
+    samples: &mut ConsumerSamples,
+    before: &[Status],
+    sidecars: &[Status],
+    watchers: &[Status],
+    captured_elsewhere: &[String],
+) {
+    let covers = |status: &&Status| status.scope().includes(&samples.stream, &samples.consumer);
     let own: Vec<Status> = sidecars.iter().filter(covers).cloned().collect();
-    let advisory = ConsumerEvent::MaxDeliveries.subject(&Scope::one(&chart.stream, &chart.consumer));
-    chart.captured = Some(
+    let advisory = ConsumerEvent::MaxDeliveries.subject(&Scope::one(&samples.stream, &samples.consumer));
+    samples.captured = Some(
         !own.is_empty()
             || watchers.iter().any(|watcher| covers(&watcher))
-            || theirs.iter().any(|pattern| subject::covers(pattern, advisory.as_bytes())),
+            || captured_elsewhere.iter().any(|pattern| subject::covers(pattern, advisory.as_bytes())),
     );
     let earlier =
         |status: &Status| before.iter().find(|other| other.id == status.id).map_or(0, |other| other.dead_letters);
-    chart.buried = own.iter().map(|status| status.dead_letters.saturating_sub(earlier(status))).sum();
-    chart.sidecars = own;
+    samples.dead_lettered = own.iter().map(|status| status.dead_letters.saturating_sub(earlier(status))).sum();
+    samples.sidecars = own;
 }

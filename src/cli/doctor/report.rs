@@ -5,37 +5,37 @@ use std::collections::BTreeSet;
 use console::{Term, style};
 
 use crate::cli::output::{self, Format, Output};
-use crate::doctor::{Diagnosis, Finding, Severity};
+use crate::doctor::{Diagnosis, Finding, Severity, VerifyResult};
 use crate::util::text::{self, harmless, number, seconds, shell_word};
 
 /// With more consumers than this, a healthy one gets a line.
-const FEW: usize = 3;
+const MAX_IN_FULL: usize = 3;
 const MAX_LINES: usize = 30;
-const WIDEST: usize = 110;
+const MAX_WIDTH: usize = 110;
 
 pub fn print(diagnoses: &[Diagnosis], format: Format) -> anyhow::Result<()> {
     let mut out = Output::new();
     if format.json {
         diagnoses.iter().try_for_each(|diagnosis| out.json(diagnosis))?;
     } else {
-        let troubled = diagnoses.iter().filter(|diagnosis| diagnosis.severity() > Severity::Info).count();
-        match (diagnoses.len(), troubled) {
+        let unhealthy = diagnoses.iter().filter(|diagnosis| diagnosis.severity() > Severity::Info).count();
+        match (diagnoses.len(), unhealthy) {
             (0 | 1, _) => {}
             (all, 0) => out.line(style(format!("None of the {all} consumers needs attention.\n")).bold())?,
             (all, _) => out.line(
                 style(format!(
-                    "{troubled} of {all} consumers {} attention.\n",
-                    if troubled == 1 { "needs" } else { "need" }
+                    "{unhealthy} of {all} consumers {} attention.\n",
+                    if unhealthy == 1 { "needs" } else { "need" }
                 ))
                 .bold(),
             )?,
         }
         let (full, brief): (Vec<_>, Vec<_>) = diagnoses
             .iter()
-            .partition(|one| diagnoses.len() <= FEW || one.severity() > Severity::Info || one.verify.is_some());
+            .partition(|one| diagnoses.len() <= MAX_IN_FULL || one.severity() > Severity::Info || one.verify.is_some());
         full.iter().try_for_each(|diagnosis| in_full(&mut out, diagnosis))?;
         for diagnosis in brief.iter().take(MAX_LINES) {
-            let notes: Vec<&str> = diagnosis.findings.iter().map(|finding| finding.id).collect();
+            let notes: Vec<&str> = diagnosis.findings.iter().map(|finding| finding.id.name()).collect();
             let notes = if notes.is_empty() { String::new() } else { format!(" (info: {})", notes.join(", ")) };
             out.line(harmless(&format!("{}{notes}", diagnosis.verdict)))?;
         }
@@ -52,9 +52,11 @@ pub fn print(diagnoses: &[Diagnosis], format: Format) -> anyhow::Result<()> {
 fn in_full(out: &mut Output, diagnosis: &Diagnosis) -> anyhow::Result<()> {
     let Diagnosis { stream, consumer, backlog, rates, times, .. } = diagnosis;
     if let Some(verify) = &diagnosis.verify {
-        let why =
-            if verify.verdict == "not proven" { ": traffic dipped, so verify again under the usual load" } else { "" };
-        out.line(style(harmless(&format!("The fix for {stream}/{consumer}: {}{why}.", verify.verdict))).bold())?;
+        let why = match verify.verdict {
+            VerifyResult::NotProven => ": traffic dipped, so verify again under the usual load",
+            VerifyResult::Proven | VerifyResult::NotFixed => "",
+        };
+        out.line(style(harmless(&format!("The fix for {stream}/{consumer}: {}{why}.", verify.verdict.name()))).bold())?;
         for check in &verify.checks {
             field(out, if check.passed { "yes" } else { "NO" }, &format!("{}: {}", check.name, check.evidence))?;
         }
@@ -103,7 +105,7 @@ fn in_full(out: &mut Output, diagnosis: &Diagnosis) -> anyhow::Result<()> {
                 "p50 {}, p99 {} (from {})",
                 seconds(timed.quantiles.p50),
                 seconds(timed.quantiles.p99),
-                timed.source
+                timed.source.name()
             )
         });
         field(out, name, &known.unwrap_or(unknown))?;
@@ -118,15 +120,15 @@ fn finding(out: &mut Output, finding: &Finding) -> anyhow::Result<()> {
         Severity::Warning => style("warning").yellow(),
         Severity::Critical => style("critical").red(),
     };
-    out.line(format!("\n  {severity}: {}", style(finding.id).bold()))?;
+    out.line(format!("\n  {severity}: {}", style(finding.id.name()).bold()))?;
     field(out, "Evidence", &finding.evidence)?;
-    field(out, "Fix", finding.advice())?;
+    field(out, "Fix", &finding.advice)?;
     // Never wrapped, so that it can be copied.
     finding.command.iter().try_for_each(|command| out.line(format!("  {:<9} {}", "Run", harmless(command))))
 }
 
 fn field(out: &mut Output, name: &str, text: &str) -> anyhow::Result<()> {
-    let width = Term::stdout().size_checked().map_or(usize::MAX, |(_, width)| usize::from(width).min(WIDEST));
+    let width = Term::stdout().size_checked().map_or(usize::MAX, |(_, width)| usize::from(width).min(MAX_WIDTH));
     let mut line = format!("  {name:<9}");
     let margin = line.len();
     for word in harmless(text).split(' ') {

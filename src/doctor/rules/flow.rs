@@ -1,23 +1,31 @@
 //! Whether work moves, and fast enough.
 
-use super::{Case, Finding, Severity, Treatment};
+use super::input::RuleInput;
+use crate::doctor::finding::{Finding, FindingId, Severity};
+use crate::doctor::patch::ConfigPatch;
+use crate::nats::info::ConsumerInfo;
 use crate::policy::State;
 use crate::util::text::{count, number, seconds};
 
 /// Capacity that only just meets arrivals never clears a backlog.
 const HEADROOM: f64 = 1.2;
 
-impl Case<'_> {
+impl RuleInput<'_> {
     pub fn paused(&self) -> Option<Finding> {
         let evidence =
             format!("The consumer is paused on the server, with {} waiting.", number(self.last.num_pending as f64));
-        let finding =
-            Finding::new("paused", Severity::Warning, "is paused", evidence, "Resume it, unless someone meant this.");
+        let finding = Finding::new(
+            FindingId::Paused,
+            Severity::Warning,
+            "is paused",
+            evidence,
+            "Resume it, unless someone meant this.",
+        );
         self.last.paused.then(|| finding.with_command(format!("nats consumer resume {}", self.names())))
     }
 
     pub fn stalled(&self) -> Option<Finding> {
-        let Case { measures, last, .. } = self;
+        let RuleInput { measures, last, .. } = self;
         let moved = measures.acked > 0.0 || last.delivered.stream_seq > self.first.delivered.stream_seq;
         if moved || !self.infos().all(|info| info.at_ack_cap()) {
             return None;
@@ -28,33 +36,33 @@ impl Case<'_> {
             seconds(measures.window),
             number(last.num_pending as f64),
         );
-        let cause = self.unwell_app().unwrap_or_else(|| {
+        let cause = self.unhealthy_app().unwrap_or_else(|| {
             format!(
                 "The workers hang, fail or never ack: look at their logs, and at what follows sequence {}.",
                 last.ack_floor.stream_seq
             )
         });
-        let finding = |fix: String| {
+        let finding = |advice: String| {
             Finding::new(
-                "stalled",
+                FindingId::Stalled,
                 Severity::Critical,
                 "is stalled: it is at max_ack_pending, and nothing is acknowledged",
                 evidence,
-                fix,
+                advice,
             )
         };
-        if self.config.max_ack_pending == 1 || self.unwell_app().is_some() {
+        if self.config.max_ack_pending == 1 || self.unhealthy_app().is_some() {
             return Some(finding(format!("{cause} A higher cap would not help, or would give up the order.")));
         }
-        let fix = format!("{cause} If only these messages are stuck, a higher cap lets the others pass.");
+        let advice = format!("{cause} If only these messages are stuck, a higher cap lets the others pass.");
         let cap = self.config.max_ack_pending.saturating_mul(10);
-        Some(self.treated(finding(fix), Treatment { max_ack_pending: Some(cap), ..Treatment::default() }))
+        Some(self.with_patch(finding(advice), ConfigPatch { max_ack_pending: Some(cap), ..ConfigPatch::default() }))
     }
 
     /// It takes messages and finishes none, so it will stall when it reaches the cap.
     pub fn failing(&self) -> Option<Finding> {
-        let Case { measures, last, .. } = self;
-        let failures = self.timeouts() + measures.heard.as_ref().map_or(0.0, |acks| acks.naks as f64);
+        let RuleInput { measures, last, .. } = self;
+        let failures = self.timeouts() + measures.acks.as_ref().map_or(0.0, |acks| acks.naks as f64);
         let piling_up = last.num_ack_pending >= self.first.num_ack_pending + 5;
         let evidence = format!(
             "None of {} deliveries was acknowledged in {}, {} failed or timed out, and {} are now unacknowledged.",
@@ -63,27 +71,33 @@ impl Case<'_> {
             number(failures),
             number(last.num_ack_pending as f64)
         );
-        let fix =
+        let advice =
             "No setting helps: the workers fail, hang or never ack. Look at their logs, and at what they depend on.";
         (measures.acked == 0.0 && piling_up && failures >= 5.0).then(|| {
-            Finding::new("stalled", Severity::Critical, "takes messages, but acknowledges none", evidence, fix)
+            Finding::new(
+                FindingId::Stalled,
+                Severity::Critical,
+                "takes messages, but acknowledges none",
+                evidence,
+                advice,
+            )
         })
     }
 
     pub fn no_workers(&self) -> Option<Finding> {
-        let Case { measures, last, .. } = self;
+        let RuleInput { measures, last, .. } = self;
         let backlog = number((last.num_pending + last.num_ack_pending) as f64);
-        let finding = |severity, evidence, fix: String| {
+        let finding = |severity, evidence, advice: String| {
             Finding::new(
-                "no-workers",
+                FindingId::NoWorkers,
                 severity,
                 format!("has a backlog of {backlog}, and nobody is working on it"),
                 evidence,
-                fix,
+                advice,
             )
         };
         if let Some(cause) =
-            self.unwell_app().filter(|_| measures.acked == 0.0 && last.num_pending + last.num_ack_pending > 0)
+            self.unhealthy_app().filter(|_| measures.acked == 0.0 && last.num_pending + last.num_ack_pending > 0)
         {
             let evidence =
                 format!("{backlog} messages wait, and its sidecars have stopped fetching. No attempt is being spent.");
@@ -95,11 +109,11 @@ impl Case<'_> {
         }
         let active = measures.deliveries + measures.acked > 0.0
             || self.infos().any(|info| info.num_waiting > 0 || info.push_bound)
-            || measures.heard.as_ref().is_some_and(|acks| acks.progress + acks.naks > 0)
-            || self.chart.sidecars.iter().any(|sidecar| sidecar.held > 0);
-        let quiet_for = last.delivered.last_active.map(|active| self.chart.ended.since(active).as_secs_f64());
+            || measures.acks.as_ref().is_some_and(|acks| acks.progress + acks.naks > 0)
+            || self.samples.sidecars.iter().any(|sidecar| sidecar.held > 0);
+        let quiet_for = last.delivered.last_active.map(|active| self.samples.ended.since(active).as_secs_f64());
         let may_be_working = last.num_ack_pending > 0 && quiet_for.is_some_and(|quiet| quiet < self.ack_wait());
-        let abandoned = last.num_ack_pending > 0 && !may_be_working && measures.heard.is_some();
+        let abandoned = last.num_ack_pending > 0 && !may_be_working && measures.acks.is_some();
         if active || !(measures.backlogged || abandoned) {
             return None;
         }
@@ -137,37 +151,39 @@ impl Case<'_> {
             number(rates.acks),
             number(rates.growth_per_minute.round()),
         );
-        let finding = |fix| {
+        let finding = |advice| {
             Finding::new(
-                "too-slow",
+                FindingId::TooSlow,
                 Severity::Warning,
                 format!("is too slow: it acknowledges {share}% of what arrives"),
                 evidence,
-                fix,
+                advice,
             )
         };
         let needed = HEADROOM * rates.arrivals / rates.acks;
-        let mostly = |holds: fn(&crate::nats::info::ConsumerInfo) -> bool| {
-            2 * self.infos().filter(|info| holds(info)).count() > self.chart.samples.len()
+        let mostly = |holds: fn(&ConsumerInfo) -> bool| {
+            2 * self.infos().filter(|info| holds(info)).count() > self.samples.infos.len()
         };
-        let has_room = self.chart.sidecars.iter().all(|sidecar| sidecar.in_flight < sidecar.concurrency);
+        let has_room = self.samples.sidecars.iter().all(|sidecar| sidecar.in_flight < sidecar.concurrency);
         if mostly(|info| info.at_ack_cap() && (info.num_waiting > 0 || info.push_bound))
             && measures.redelivered == 0.0
             && has_room
             && self.config.max_ack_pending > 1
         {
             let cap = (self.config.max_ack_pending as f64 * needed).ceil() as i64;
-            let fix = format!(
+            let advice = format!(
                 "Workers ask for more, but max_ack_pending ({}) holds them back. At this pace {cap} closes the gap, if they have the capacity.",
                 self.config.max_ack_pending
             );
-            return Some(self.treated(finding(fix), Treatment { max_ack_pending: Some(cap), ..Treatment::default() }));
+            return Some(
+                self.with_patch(finding(advice), ConfigPatch { max_ack_pending: Some(cap), ..ConfigPatch::default() }),
+            );
         }
         Some(finding(self.more_capacity(needed)))
     }
 
     fn more_capacity(&self, needed: f64) -> String {
-        let sidecars = &self.chart.sidecars;
+        let sidecars = &self.samples.sidecars;
         let more = |now: f64| ((now * needed).ceil() - now).max(1.0) as u64;
         let allowed: Option<f64> = sidecars.iter().map(|sidecar| sidecar.rate).sum();
         let how = match allowed {
@@ -187,7 +203,7 @@ impl Case<'_> {
                 "with max_ack_pending 1 only one worker is ever busy, so shard the subjects over more consumers".into()
             }
             _ => {
-                let busy = self.measures.in_hand.round().max(1.0);
+                let busy = self.measures.mean_ack_pending.round().max(1.0);
                 format!(
                     "about {busy} in hand at a time now, so {} if each holds one",
                     count(more(busy), "more worker", "more workers")
@@ -201,9 +217,13 @@ impl Case<'_> {
     }
 
     /// The cause, if no sidecar has a healthy app.
-    fn unwell_app(&self) -> Option<String> {
-        let sidecars = &self.chart.sidecars;
-        let unwell = sidecars.first().filter(|_| sidecars.iter().all(|sidecar| sidecar.state != State::Healthy))?;
-        Some(format!("The app is {} ({}).", unwell.state.name(), unwell.cause.as_deref().unwrap_or("no cause given")))
+    fn unhealthy_app(&self) -> Option<String> {
+        let sidecars = &self.samples.sidecars;
+        let unhealthy = sidecars.first().filter(|_| sidecars.iter().all(|sidecar| sidecar.state != State::Healthy))?;
+        Some(format!(
+            "The app is {} ({}).",
+            unhealthy.state.name(),
+            unhealthy.cause.as_deref().unwrap_or("no cause given")
+        ))
     }
 }

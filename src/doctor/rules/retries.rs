@@ -2,19 +2,21 @@
 
 use std::time::Duration;
 
-use super::{Case, Finding, Severity, Treatment};
+use super::input::RuleInput;
+use crate::doctor::finding::{Finding, FindingId, Severity};
+use crate::doctor::patch::ConfigPatch;
 use crate::nats::info::Retention;
-use crate::util::text::{count, number, seconds};
+use crate::util::text::{count, number, seconds, shell_word};
 
-/// Fewer messages in hand than this are being worked on, not queued in a client.
-const A_BUFFER: f64 = 10.0;
-const STEADY_DEATHS: u64 = 3;
-const OVER_AND_OVER: u64 = 10;
+/// Fewer unacknowledged messages than this are being worked on, not queued in a client.
+const MIN_PREFETCHED: f64 = 10.0;
+const MANY_DEAD_LETTERS: u64 = 3;
+const MANY_DELIVERIES: u64 = 10;
 
-impl Case<'_> {
+impl RuleInput<'_> {
     /// Redeliveries that no nak asked for.
     pub fn timeouts(&self) -> f64 {
-        let naks = self.measures.heard.as_ref().map_or(0, |acks| acks.naks);
+        let naks = self.measures.acks.as_ref().map_or(0, |acks| acks.naks);
         if self.infos().any(|info| info.num_redelivered > 0) {
             (self.measures.redelivered - naks as f64).max(0.0)
         } else {
@@ -22,35 +24,35 @@ impl Case<'_> {
         }
     }
 
-    /// By Little's law, how long a message is in a worker's hands.
-    fn mean_hold(&self) -> Option<f64> {
-        (self.measures.acked > 0.0).then(|| self.measures.in_hand / self.measures.rates.acks)
+    /// By Little's law, the mean time from a delivery to its ack.
+    fn mean_ack_delay(&self) -> Option<f64> {
+        (self.measures.acked > 0.0).then(|| self.measures.mean_ack_pending / self.measures.rates.acks)
     }
 
-    /// The longest that an acknowledged message is known to have been held, and the share that predate the window.
-    fn holds_heard(&self) -> Option<(f64, f64)> {
-        let some = &self.measures.heard.as_ref()?.some;
+    /// The longest known time from a delivery to its ack, and the share of acks for deliveries before the window.
+    fn observed_ack_delays(&self) -> Option<(f64, f64)> {
+        let sample = &self.measures.acks.as_ref()?.sample;
         let held = |(at, delivery): &(f64, u64)| {
-            self.chart
-                .samples
+            self.samples
+                .infos
                 .iter()
                 .find(|(_, info)| info.delivered.consumer_seq >= *delivery)
                 .map_or(0.0, |(seen, _)| at - seen)
         };
-        let old = some.iter().filter(|(_, delivery)| *delivery <= self.first.delivered.consumer_seq).count();
-        Some((some.iter().map(held).fold(0.0, f64::max), old as f64 / some.len().max(1) as f64))
+        let old = sample.iter().filter(|(_, delivery)| *delivery <= self.first.delivered.consumer_seq).count();
+        Some((sample.iter().map(held).fold(0.0, f64::max), old as f64 / sample.len().max(1) as f64))
     }
 
-    /// Progress acks hold the server's clock, so no wait is too short for such workers.
+    /// Progress acks restart the server's timer, so no ack_wait is too short for such workers.
     fn reports_progress(&self) -> bool {
-        self.has_sidecar() || self.measures.heard.as_ref().is_some_and(|acks| acks.progress as f64 > self.timeouts())
+        self.has_sidecar() || self.measures.acks.as_ref().is_some_and(|acks| acks.progress as f64 > self.timeouts())
     }
 
     pub fn ack_wait_too_short(&self) -> Option<Finding> {
-        let (wait, expired) = (self.ack_wait(), self.timeouts() + self.chart.exhausted as f64);
-        let repeated = self.measures.heard.as_ref().map_or(0, |acks| acks.repeated);
-        let outlasts = self.mean_hold().is_some_and(|hold| hold > wait);
-        let finished_late = match self.holds_heard() {
+        let (wait, expired) = (self.ack_wait(), self.timeouts() + self.samples.exhausted as f64);
+        let repeated = self.measures.acks.as_ref().map_or(0, |acks| acks.repeated);
+        let outlasts = self.mean_ack_delay().is_some_and(|delay| delay > wait);
+        let finished_late = match self.observed_ack_delays() {
             Some((longest, old)) => repeated > 0 || longest > wait || (outlasts && old >= 0.5),
             None => outlasts,
         };
@@ -61,11 +63,11 @@ impl Case<'_> {
             return None;
         }
         // The server's samples count from the latest delivery, so here they tell too little.
-        let step = self.measures.window / (self.chart.samples.len() - 1) as f64;
+        let step = self.measures.window / (self.samples.infos.len() - 1) as f64;
         let estimates = [
             self.measures.times.handler.map(|times| times.quantiles.p99),
-            self.mean_hold(),
-            self.holds_heard().map(|(longest, _)| longest + step),
+            self.mean_ack_delay(),
+            self.observed_ack_delays().map(|(longest, _)| longest + step),
         ];
         let slowest = estimates.into_iter().flatten().fold(wait, f64::max);
         let new = Duration::from_secs((3.0 * slowest).ceil().min(86_400.0) as u64);
@@ -82,68 +84,68 @@ impl Case<'_> {
             seconds(self.measures.window),
         );
         let drop_backoff = !self.config.backoff.is_empty();
-        let fix = format!(
+        let advice = format!(
             "Set ack_wait to three times that{}. The cost: a crashed worker's messages then wait {} to come again. Progress acks, which `redrive run` sends, avoid both.",
             if drop_backoff { ", and drop backoff, whose first step overrides it" } else { "" },
             seconds(new.as_secs_f64()),
         );
         let finding = Finding::new(
-            "ack-wait-too-short",
+            FindingId::AckWaitTooShort,
             Severity::Warning,
             "repeats work, because ack_wait runs out while it is being done",
             evidence,
-            fix,
+            advice,
         );
-        Some(self.treated(finding, Treatment { ack_wait: Some(new), drop_backoff, ..Treatment::default() }))
+        Some(self.with_patch(finding, ConfigPatch { ack_wait: Some(new), drop_backoff, ..ConfigPatch::default() }))
     }
 
     pub fn over_fetching(&self) -> Option<Finding> {
         let measures = self.measures;
-        let all_acks = measures.acked + measures.heard.as_ref().map_or(0.0, |acks| acks.repeated as f64);
+        let all_acks = measures.acked + measures.acks.as_ref().map_or(0.0, |acks| acks.repeated as f64);
         let cleared = all_acks / measures.window * self.ack_wait();
-        let (longest, old) = self.holds_heard().unwrap_or_default();
+        let (longest, old) = self.observed_ack_delays().unwrap_or_default();
         let expires = self.timeouts() > 0.0 || all_acks > measures.acked + 1.0 || longest > self.ack_wait();
         // A worker that fetches, drains and fetches again holds twice its mean at the peak.
-        let in_hand = if expires {
+        let ack_pending = if expires {
             self.infos().map(|info| info.num_ack_pending).max().unwrap_or(0) as f64
         } else {
-            measures.in_hand
+            measures.mean_ack_pending
         };
-        let queued = expires || (old >= 0.5 && all_acks >= A_BUFFER);
-        if in_hand < A_BUFFER.max(1.2 * cleared) || all_acks < 3.0 || !queued || self.reports_progress() {
+        let queued = expires || (old >= 0.5 && all_acks >= MIN_PREFETCHED);
+        if ack_pending < MIN_PREFETCHED.max(1.2 * cleared) || all_acks < 3.0 || !queued || self.reports_progress() {
             return None;
         }
         let cap = ((cleared / 2.0) as i64).max(1);
         let evidence = format!(
             "Workers hold about {} messages, but clear only {} in one ack_wait ({}), so the rest time out before they are done.",
-            number(in_hand.round()),
+            number(ack_pending.round()),
             number(cleared.round()),
             seconds(self.ack_wait()),
         );
-        let fix = format!(
+        let advice = format!(
             "If they fetch ahead, hand out half of what they clear: max_ack_pending {cap}, and a fetch size of {cap} divided by the number of workers. If they work on all at once, raise ack_wait instead."
         );
         let finding = Finding::new(
-            "over-fetching",
+            FindingId::OverFetching,
             Severity::Warning,
             "hands out more than its workers clear in one ack_wait",
             evidence,
-            fix,
+            advice,
         );
-        Some(self.treated(finding, Treatment { max_ack_pending: Some(cap), ..Treatment::default() }))
+        Some(self.with_patch(finding, ConfigPatch { max_ack_pending: Some(cap), ..ConfigPatch::default() }))
     }
 
     pub fn endless_retry(&self) -> Option<Finding> {
-        let Case { measures, last, first, .. } = self;
+        let RuleInput { measures, last, first, .. } = self;
         let limited = self.config.delivery_limit().is_some()
-            || self.chart.sidecars.iter().any(|sidecar| sidecar.max_attempts.is_some());
-        let highest = measures.heard.as_ref().map_or(0, |acks| acks.most_deliveries);
-        let pinned = last.ack_floor.stream_seq == first.ack_floor.stream_seq
+            || self.samples.sidecars.iter().any(|sidecar| sidecar.max_attempts.is_some());
+        let highest = measures.acks.as_ref().map_or(0, |acks| acks.max_deliveries);
+        let floor_is_stuck = last.ack_floor.stream_seq == first.ack_floor.stream_seq
             && self.infos().all(|info| info.num_redelivered > 0);
         let finished_late =
-            measures.heard.as_ref().is_some_and(|acks| acks.repeated > 0) || self.over_fetching().is_some();
-        let circling = pinned && measures.redelivered >= 2.0 * last.num_redelivered as f64 && !finished_late;
-        if limited || last.num_redelivered == 0 || !(circling || highest >= OVER_AND_OVER) {
+            measures.acks.as_ref().is_some_and(|acks| acks.repeated > 0) || self.over_fetching().is_some();
+        let looping = floor_is_stuck && measures.redelivered >= 2.0 * last.num_redelivered as f64 && !finished_late;
+        if limited || last.num_redelivered == 0 || !(looping || highest >= MANY_DELIVERIES) {
             return None;
         }
         let evidence = format!(
@@ -153,8 +155,14 @@ impl Case<'_> {
             seconds(measures.window),
             if highest > 0 { format!(", one of them for the {highest}th time") } else { String::new() },
         );
-        let finding = |fix: &str| {
-            Finding::new("endless-retry", Severity::Warning, "retries the same messages without end", evidence, fix)
+        let finding = |advice: &str| {
+            Finding::new(
+                FindingId::EndlessRetry,
+                Severity::Warning,
+                "retries the same messages without end",
+                evidence,
+                advice,
+            )
         };
         if self.has_sidecar() {
             return Some(finding("Set REDRIVE_MAX_ATTEMPTS, for example to 5, so that they become dead letters."));
@@ -164,48 +172,48 @@ impl Case<'_> {
                 "Put `redrive run` in front of the app: it limits the attempts and keeps the dead letters. A max_deliver could lose them, under interest retention.",
             ));
         }
-        let fix = "Start `redrive watch` to keep what is exhausted, then limit the deliveries. Up to server 2.12, those that are already past the limit stop with no advisory, and stay only in their stream; `redrive run` would keep them too.";
-        let max = OVER_AND_OVER.max(self.config.backoff.len() as u64 + 1) as i64;
-        Some(self.treated(finding(fix), Treatment { max_deliver: Some(max), ..Treatment::default() }))
+        let advice = "Start `redrive watch` to keep what is exhausted, then limit the deliveries. Up to server 2.12, those that are already past the limit stop with no advisory, and stay only in their stream; `redrive run` would keep them too.";
+        let max = MANY_DELIVERIES.max(self.config.backoff.len() as u64 + 1) as i64;
+        Some(self.with_patch(finding(advice), ConfigPatch { max_deliver: Some(max), ..ConfigPatch::default() }))
     }
 
     pub fn exhausting(&self) -> Option<Finding> {
-        let terminated = self.measures.heard.as_ref().map_or(0, |acks| acks.terms);
-        let deaths = (self.chart.exhausted + terminated).max(self.chart.buried);
-        let severity = if deaths >= STEADY_DEATHS { Severity::Warning } else { Severity::Info };
+        let terminated = self.measures.acks.as_ref().map_or(0, |acks| acks.terms);
+        let given_up = (self.samples.exhausted + terminated).max(self.samples.dead_lettered);
+        let severity = if given_up >= MANY_DEAD_LETTERS { Severity::Warning } else { Severity::Info };
         let evidence = format!(
             "{} reached max_deliver, a terminate or the DLQ in {}, against {} acknowledged.",
-            count(deaths, "message", "messages"),
+            count(given_up, "message", "messages"),
             seconds(self.measures.window),
-            number((self.measures.acked - self.chart.buried as f64).max(0.0)),
+            number((self.measures.acked - self.samples.dead_lettered as f64).max(0.0)),
         );
-        let fix = format!(
+        let advice = format!(
             "No setting helps: the handler or the messages are at fault. `redrive dlq stats {}` shows the causes; fix them, then replay.",
             self.scope_flags()
         );
-        (deaths > 0).then(|| Finding::new("exhausting", severity, "keeps giving up on messages", evidence, fix))
+        (given_up > 0)
+            .then(|| Finding::new(FindingId::Exhausting, severity, "keeps giving up on messages", evidence, advice))
     }
 
     pub fn no_dlq(&self) -> Option<Finding> {
         let limit = self
             .config
             .delivery_limit()
-            .filter(|_| self.chart.captured == Some(false) && self.config.ack_policy != "none")?;
-        let at_stake = self.last.num_redelivered.max(self.chart.exhausted);
-        let (severity, now) = match at_stake {
+            .filter(|_| self.samples.captured == Some(false) && self.config.ack_policy != "none")?;
+        let at_risk = self.last.num_redelivered.max(self.samples.exhausted);
+        let (severity, now) = match at_risk {
             0 => (Severity::Info, "None is failing now.".into()),
-            _ => (Severity::Warning, format!("{} failing or exhausted now.", count(at_stake, "is", "are"))),
+            _ => (Severity::Warning, format!("{} failing or exhausted now.", count(at_risk, "is", "are"))),
         };
         let evidence = format!(
             "After {} a message just stops coming, and nothing captures it. {now}",
             count(limit.into(), "delivery", "deliveries")
         );
-        let fix = format!("Keep `redrive watch {}` running; the app stays as it is.", self.scope_flags());
-        Some(Finding::new("no-dlq", severity, "has nothing to keep its exhausted messages", evidence, fix))
+        let advice = format!("Keep `redrive watch {}` running; the app stays as it is.", self.scope_flags());
+        Some(Finding::new(FindingId::NoDlq, severity, "has nothing to keep its exhausted messages", evidence, advice))
     }
 
     fn scope_flags(&self) -> String {
-        use crate::util::text::shell_word;
-        format!("--stream {} --consumer {}", shell_word(&self.chart.stream), shell_word(&self.chart.consumer))
+        format!("--stream {} --consumer {}", shell_word(&self.samples.stream), shell_word(&self.samples.consumer))
     }
 }

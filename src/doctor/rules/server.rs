@@ -1,18 +1,20 @@
-//! Trouble that is the server's, which no setting of a consumer cures.
+//! Problems of the server, which no setting of a consumer fixes.
 
 use bytesize::ByteSize;
 
-use super::{Chart, Finding, Severity};
+use crate::doctor::consumer_samples::ConsumerSamples;
+use crate::doctor::finding::{Finding, FindingId, Severity};
 use crate::nats::info::Cluster;
 use crate::util::text::seconds;
 
+/// In seconds.
 const SLOW_API: f64 = 0.5;
 const NEARLY_FULL: f64 = 0.9;
 /// Under load a replica is often a moment behind, so it must be so this many samples running.
-const LASTING: usize = 3;
+const LAG_SAMPLES: usize = 3;
 
-pub fn server_bound(chart: &Chart, all_lag: Option<usize>) -> Option<Finding> {
-    let server = &chart.server;
+pub fn server_bound(samples: &ConsumerSamples, all_lag: Option<usize>) -> Option<Finding> {
+    let server = &samples.server;
     let mut signs: Vec<String> =
         all_lag.map(|all| format!("All {all} consumers of the stream fall behind together.")).into_iter().collect();
     if server.latency > SLOW_API {
@@ -23,8 +25,8 @@ pub fn server_bound(chart: &Chart, all_lag: Option<usize>) -> Option<Finding> {
     {
         signs.push(format!("{} of {} are used in {name}.", ByteSize(*used), ByteSize(*max)));
     }
-    let strained = server.load.is_some_and(|load| load.cpu >= NEARLY_FULL || load.slow_consumers > 0);
-    let severity = if strained || !signs.is_empty() { Severity::Warning } else { Severity::Info };
+    let overloaded = server.load.is_some_and(|load| load.cpu >= NEARLY_FULL || load.slow_consumers > 0);
+    let severity = if overloaded || !signs.is_empty() { Severity::Warning } else { Severity::Info };
     signs.extend(server.load.map(|load| {
         format!(
             "The server uses {:.0}% of its cores and {}, and cut off {} slow clients.",
@@ -33,47 +35,54 @@ pub fn server_bound(chart: &Chart, all_lag: Option<usize>) -> Option<Finding> {
             load.slow_consumers
         )
     }));
-    let fix = format!(
+    let advice = format!(
         "No consumer setting helps. Look at the server's disk, CPU and network{}, and at anything that the workers share, such as a database. \
          What can help: faster or larger storage, more cores, or sharding the subjects over more streams.",
         if server.load.is_none() { " (--monitor-url shows some)" } else { "" }
     );
     (severity > Severity::Info).then(|| {
         Finding::new(
-            "server-bound",
+            FindingId::ServerBound,
             severity,
             "is held back by the server, or by something that all its consumers share",
             signs.join(" "),
-            fix,
+            advice,
         )
     })
 }
 
-pub fn replica_lag(chart: &Chart) -> Option<Finding> {
+pub fn replica_lag(samples: &ConsumerSamples) -> Option<Finding> {
     let of_stream: Vec<_> =
-        chart.stream_samples.iter().rev().take(LASTING).filter_map(|(_, info)| info.cluster.as_ref()).collect();
+        samples.stream_infos.iter().rev().take(LAG_SAMPLES).filter_map(|(_, info)| info.cluster.as_ref()).collect();
     let of_consumer: Vec<_> =
-        chart.samples.iter().rev().take(LASTING).filter_map(|(_, info)| info.cluster.as_ref()).collect();
-    let leaderless =
-        |views: &[&Cluster]| views.first().is_some_and(|view| view.leader.is_empty() && !view.replicas.is_empty());
-    if chart.silent || leaderless(&of_stream) || leaderless(&of_consumer) {
+        samples.infos.iter().rev().take(LAG_SAMPLES).filter_map(|(_, info)| info.cluster.as_ref()).collect();
+    let leaderless = |clusters: &[&Cluster]| {
+        clusters.first().is_some_and(|cluster| cluster.leader.is_empty() && !cluster.replicas.is_empty())
+    };
+    if samples.unresponsive || leaderless(&of_stream) || leaderless(&of_consumer) {
         let evidence = "The consumer or its stream has no leader, or does not answer, so nothing is delivered.".into();
-        let fix = "No setting helps. Bring back a majority of its servers; `nats server report jetstream` shows which are missing.";
-        return Some(Finding::new("replica-lag", Severity::Critical, "has no leader", evidence, fix));
+        let advice = "No setting helps. Bring back a majority of its servers; `nats server report jetstream` shows which are missing.";
+        return Some(Finding::new(FindingId::ReplicaLag, Severity::Critical, "has no leader", evidence, advice));
     }
     let signs = [lagging("stream", &of_stream), lagging("consumer", &of_consumer)].concat();
-    let fix = "No setting helps. Restart that server, or look at its disk and network: until it is current, one more failure stops the stream.";
+    let advice = "No setting helps. Restart that server, or look at its disk and network: until it is current, one more failure stops the stream.";
     (!signs.is_empty()).then(|| {
-        Finding::new("replica-lag", Severity::Warning, "has a replica that is not current", signs.join(" "), fix)
+        Finding::new(
+            FindingId::ReplicaLag,
+            Severity::Warning,
+            "has a replica that is not current",
+            signs.join(" "),
+            advice,
+        )
     })
 }
 
-/// `views` are newest first.
-fn lagging(of: &str, views: &[&Cluster]) -> Vec<String> {
+/// `clusters` are newest first.
+fn lagging(of: &str, clusters: &[&Cluster]) -> Vec<String> {
     let stays_behind = |name: &str| {
-        views.iter().all(|view| view.replicas.iter().any(|replica| replica.name == name && !replica.current))
+        clusters.iter().all(|cluster| cluster.replicas.iter().any(|replica| replica.name == name && !replica.current))
     };
-    let replicas = views.first().into_iter().flat_map(|view| &view.replicas);
+    let replicas = clusters.first().into_iter().flat_map(|cluster| &cluster.replicas);
     let behind = replicas.filter(|replica| replica.offline || stays_behind(&replica.name));
     behind
         .map(|replica| match replica.offline {

@@ -1,18 +1,20 @@
 //! Settings that lose messages, or surprise.
 
-use super::{Case, Finding, Severity, Treatment};
+use super::input::RuleInput;
+use crate::doctor::finding::{Finding, FindingId, Severity};
+use crate::doctor::patch::ConfigPatch;
 use crate::nats::info::Retention;
 use crate::util::text::{self, seconds};
 
-impl Case<'_> {
+impl RuleInput<'_> {
     pub fn unsafe_config(&self) -> Vec<Finding> {
         let config = self.config;
         // Ordered consumers and key-value watchers are ephemeral, and do without acks by design.
         if config.durable_name.is_empty() {
             return Vec::new();
         }
-        let finding = |severity, evidence: String, fix: &str| {
-            Finding::new("unsafe-config", severity, "has a setting that can lose messages", evidence, fix)
+        let finding = |severity, evidence: String, advice: &str| {
+            Finding::new(FindingId::UnsafeConfig, severity, "has a setting that can lose messages", evidence, advice)
         };
         let explicit = "The policy cannot be edited. If every message matters, create a consumer with explicit acks.";
         let mut found = Vec::new();
@@ -38,8 +40,8 @@ impl Case<'_> {
                 false => (Severity::Info, "an exhausted message stays in the queue for ever"),
             };
             let evidence = format!("With max_deliver {limit} and {retention} retention, {result}.");
-            found.push(match self.chart.sidecars.iter().any(|sidecar| sidecar.max_attempts.is_some()) {
-                true => self.treated(finding(severity, evidence, "Let redrive count the attempts (REDRIVE_MAX_ATTEMPTS)."), Treatment { max_deliver: Some(-1), ..Treatment::default() }),
+            found.push(match self.samples.sidecars.iter().any(|sidecar| sidecar.max_attempts.is_some()) {
+                true => self.with_patch(finding(severity, evidence, "Let redrive count the attempts (REDRIVE_MAX_ATTEMPTS)."), ConfigPatch { max_deliver: Some(-1), ..ConfigPatch::default() }),
                 false => finding(severity, evidence, "Put `redrive run` in front of the app and set max_deliver to -1; redrive then counts the attempts."),
             });
         }

@@ -7,43 +7,43 @@ use crate::nats::info::{ConsumerInfo, StreamInfo};
 use crate::telemetry::{Quantiles, Status};
 
 #[derive(Clone, Default)]
-pub struct Chart {
+pub struct ConsumerSamples {
     pub stream: String,
     pub consumer: String,
-    pub samples: Vec<(f64, ConsumerInfo)>,
+    pub infos: Vec<(f64, ConsumerInfo)>,
     /// Empty if the stream may not be looked at.
-    pub stream_samples: Arc<Vec<(f64, StreamInfo)>>,
+    pub stream_infos: Arc<Vec<(f64, StreamInfo)>>,
     /// The consumer exists, but it or its stream did not answer at the end.
-    pub silent: bool,
+    pub unresponsive: bool,
     pub ended: Time,
     /// `None` if acks may not be listened to.
     pub acks: Option<Acks>,
     /// From the server's ack samples.
-    pub sampled: Option<Quantiles>,
+    pub ack_samples: Option<Quantiles>,
     /// Max-deliveries advisories in the window.
     pub exhausted: u64,
     pub sidecars: Vec<Status>,
     /// What its sidecars dead-lettered in the window.
-    pub buried: u64,
+    pub dead_lettered: u64,
     /// Whether something keeps its exhausted messages; `None` if that is unknown.
     pub captured: Option<bool>,
     pub server: Arc<Server>,
     pub skipped: Vec<String>,
 }
 
-/// What its workers told the server.
+/// What a consumer's workers told the server.
 #[derive(Clone, Debug, Default)]
 pub struct Acks {
     /// Different messages acknowledged, and acks for one that had been acknowledged before.
-    pub done: u64,
+    pub acked: u64,
     pub repeated: u64,
     pub naks: u64,
     pub terms: u64,
     pub progress: u64,
     /// The highest delivery count of a nak or a progress ack.
-    pub most_deliveries: u64,
-    /// A random choice of acks: when each came, and its delivery's consumer sequence.
-    pub some: Vec<(f64, u64)>,
+    pub max_deliveries: u64,
+    /// A random sample of acks: when each came, and its delivery's consumer sequence.
+    pub sample: Vec<(f64, u64)>,
     pub publish_to_ack: Option<Quantiles>,
 }
 

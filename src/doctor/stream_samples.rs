@@ -1,0 +1,87 @@
+//! The samples of one stream and its consumers.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use crate::config::Scope;
+use crate::nats::info::{ConsumerInfo, StreamInfo};
+use crate::nats::{Error, JetStream};
+
+#[derive(Default)]
+pub struct StreamSamples {
+    pub infos: Vec<(f64, StreamInfo)>,
+    /// The stream did not answer the last time.
+    pub unresponsive: bool,
+    pub consumers: BTreeMap<String, ConsumerInfos>,
+    /// Checks that could not be made, and why.
+    pub skipped: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct ConsumerInfos {
+    pub infos: Vec<(f64, ConsumerInfo)>,
+    /// The consumer answered the last time.
+    pub answered: bool,
+}
+
+impl StreamSamples {
+    /// Takes one more sample of the stream and of each of its consumers.
+    pub async fn sample(&mut self, js: &JetStream, scope: &Scope, stream: &str, start: Instant) -> Result<(), Error> {
+        let at = start.elapsed().as_secs_f64();
+        let (info, listed) = tokio::join!(js.stream(stream), js.consumers(stream));
+        self.unresponsive = info.as_ref().is_err_and(Error::is_transient);
+        match info {
+            Ok(info) => self.infos.extend(info.map(|info| (at, info))),
+            Err(error) => {
+                self.skip("retention and the stream's replicas", &error);
+            }
+        }
+        let listed = match (listed, &scope.consumer) {
+            (Err(error @ Error::Denied { .. }), Some(name)) => {
+                self.skip("the stream's other consumers", &error);
+                js.consumer(stream, name).await?.into_iter().collect()
+            }
+            (Err(error @ Error::Denied { .. }), None) if scope.stream.is_some() => return Err(error),
+            (Err(error @ Error::Denied { .. }), None) => {
+                if self.skip("its consumers", &error) {
+                    tracing::warn!("the stream {stream} is skipped: {error}");
+                }
+                return Ok(());
+            }
+            (listed, _) => listed.unwrap_or_default(),
+        };
+        self.consumers.values_mut().for_each(|consumer| consumer.answered = false);
+        for info in listed {
+            let ConsumerInfos { infos, answered } = self.consumers.entry(info.name.clone()).or_default();
+            // A consumer whose deliveries start again is a new one.
+            infos.retain(|(_, earlier)| earlier.delivered.consumer_seq <= info.delivered.consumer_seq);
+            infos.push((at, info));
+            *answered = true;
+        }
+        // One that was not listed is either deleted or without a leader. The names tell which.
+        if !js.capabilities().clustered && !self.unresponsive {
+            self.consumers.retain(|_, consumer| consumer.answered);
+        } else if let Ok(names) = js.consumer_names(stream).await {
+            let mut known = std::mem::take(&mut self.consumers);
+            self.consumers = names
+                .into_iter()
+                .map(|name| known.remove_entry(&name).unwrap_or((name, ConsumerInfos::default())))
+                .collect();
+        }
+        Ok(())
+    }
+
+    /// Forgets the samples from before `since`.
+    pub fn trim(&mut self, since: f64) {
+        self.infos.retain(|(at, _)| *at >= since);
+        self.consumers.values_mut().for_each(|consumer| consumer.infos.retain(|(at, _)| *at >= since));
+    }
+
+    /// Notes a check that cannot be made, and tells whether the note is new.
+    pub fn skip(&mut self, check: &str, error: &Error) -> bool {
+        let note = format!("{check}: {error}");
+        let is_new = !error.is_transient() && !self.skipped.contains(&note);
+        self.skipped.extend(is_new.then_some(note));
+        is_new
+    }
+}
