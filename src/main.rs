@@ -15,6 +15,7 @@ mod message;
 mod nats;
 mod policy;
 mod replay;
+mod setup;
 mod sidecar;
 mod store;
 mod telemetry;

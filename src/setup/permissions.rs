@@ -1,29 +1,48 @@
 //! The least that each role must be allowed, once `redrive setup` has made the streams.
 
-use clap::ValueEnum;
-use serde_json::{Value, json};
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::json;
 
 use crate::config::Config;
 use crate::store::replay_queue;
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// A sidecar
+    /// A sidecar.
     Run,
     Watch,
-    /// The dlq commands, and status
+    /// The `dlq` commands, and `status`.
     Operator,
     Doctor,
 }
 
+/// Serialized or displayed, it is a user's `permissions` in the server's configuration.
+#[derive(Serialize)]
+pub struct Permissions {
+    pub publish: Allowed,
+    pub subscribe: Allowed,
+    pub allow_responses: bool,
+    /// What else the role may need.
+    #[serde(skip)]
+    pub note: String,
+}
+
+#[derive(Serialize)]
+pub struct Allowed {
+    pub allow: Vec<String>,
+}
+
 /// `{API}` and the like are filled in from the settings, and `{A,B}` stands for each of the two.
-struct Rights {
+struct Template {
     publish: Vec<&'static str>,
     subscribe: Vec<&'static str>,
     note: &'static str,
 }
 
-const CATCH_PUBLISH: [&str; 8] = [
+/// What capturing dead letters from advisories takes, in a sidecar or a watcher.
+const CAPTURE_PUBLISH: [&str; 8] = [
     "{API}.STREAM.NAMES",
     "{API}.STREAM.INFO.{{S},{DLQ},{ADVISORIES}}",
     "{API}.STREAM.MSG.GET.{{S},{DLQ}}",
@@ -35,20 +54,20 @@ const CATCH_PUBLISH: [&str; 8] = [
 ];
 const ADVISORIES: &str = "$JS.EVENT.ADVISORY.CONSUMER.{MAX_DELIVERIES,MSG_TERMINATED}.{S}.{C}";
 
-fn rights(role: Role, config: &Config) -> Rights {
+fn template(role: Role, config: &Config) -> Template {
     let only_if = |condition: bool, subject| if condition { vec![subject] } else { Vec::new() };
     match role {
-        Role::Run => Rights {
+        Role::Run => Template {
             publish: [
                 vec![
                     "{API}.CONSUMER.{INFO,MSG.NEXT}.{S}.{C}",
-                    "$JS.ACK.{,*.*.}{{S}.{C},{REPLAY}.{LANE}}.>",
+                    "$JS.ACK.{,*.*.}{{S}.{C},{REPLAY}.{QUEUE}}.>",
                     "{API}.STREAM.{INFO,MSG.GET,MSG.DELETE}.{REPLAY}",
-                    "{API}.CONSUMER.{INFO,CREATE,MSG.NEXT}.{REPLAY}.{LANE}",
+                    "{API}.CONSUMER.{INFO,CREATE,MSG.NEXT}.{REPLAY}.{QUEUE}",
                     "{NS}.{,parts.}replay.{S}.{C}.>",
                     "{NS}.outcome.{S}.{C}",
                 ],
-                CATCH_PUBLISH.into(),
+                CAPTURE_PUBLISH.into(),
                 only_if(config.sidecar.create_consumer, "{API}.CONSUMER.CREATE.{S}.{C}"),
             ]
             .concat(),
@@ -61,10 +80,10 @@ fn rights(role: Role, config: &Config) -> Rights {
             note: "If the sidecar is to create its consumer, print this with --create-consumer.\n\
                    # allow_responses slows server 2.9 down; there, allow publishing to the operators' inboxes instead.",
         },
-        Role::Watch => Rights {
+        Role::Watch => Template {
             publish: [
-                vec!["{API}.CONSUMER.LIST.{S}", "{API}.CONSUMER.INFO.{{S}.{C},{ADVISORIES}.*,{REPLAY}.{LANE}}"],
-                CATCH_PUBLISH.into(),
+                vec!["{API}.CONSUMER.LIST.{S}", "{API}.CONSUMER.INFO.{{S}.{C},{ADVISORIES}.*,{REPLAY}.{QUEUE}}"],
+                CAPTURE_PUBLISH.into(),
                 only_if(config.scope.stream.is_none(), "{API}.STREAM.LIST"),
                 only_if(config.clear_source, "{API}.STREAM.MSG.DELETE.{S}"),
             ]
@@ -72,12 +91,12 @@ fn rights(role: Role, config: &Config) -> Rights {
             subscribe: vec![ADVISORIES, "$SRV.*{,.redrive-watch,.redrive-watch.*}"],
             note: "If the watcher is to clear work queues, print this with --clear-source.",
         },
-        Role::Operator => Rights {
+        Role::Operator => Template {
             publish: vec![
                 "{API}.STREAM.{INFO,MSG.GET,MSG.DELETE}.{{DLQ},{REPLAY}}",
                 "{API}.STREAM.INFO.{S}",
                 "{API}.CONSUMER.{CREATE,MSG.NEXT,DELETE}.{DLQ}.*",
-                "{API}.CONSUMER.INFO.{REPLAY}.{LANE}",
+                "{API}.CONSUMER.INFO.{REPLAY}.{QUEUE}",
                 "{NS}.{,parts.}{dlq,replay}.{S}.{C}.>",
                 "{NS}.{sidecar,outcome}.{S}.{C}",
                 "$SRV.STATS.{redrive,redrive-watch}",
@@ -85,7 +104,7 @@ fn rights(role: Role, config: &Config) -> Rights {
             subscribe: vec!["{NS}.outcome.*.*"],
             note: "--republish and --to also need their subjects, {API}.STREAM.LIST, {API}.CONSUMER.LIST.* and {API}.STREAM.MSG.GET on the target stream.",
         },
-        Role::Doctor => Rights {
+        Role::Doctor => Template {
             publish: vec![
                 "{API}.STREAM.NAMES",
                 "{API}.STREAM.INFO.{S}",
@@ -101,48 +120,56 @@ fn rights(role: Role, config: &Config) -> Rights {
     }
 }
 
-/// As an object, and as a block of the server's configuration.
-pub fn print(role: Role, config: &Config) -> (Value, String) {
-    let (scope, namespace) = (&config.scope, &config.streams.namespace);
-    let names = [
-        ("{API}", config.nats.api_prefix()),
-        ("{INBOX}", config.nats.inbox_prefix.clone()),
-        ("{NS}", namespace.as_str().to_owned()),
-        ("{DLQ}", namespace.dlq_stream()),
-        ("{REPLAY}", namespace.replay_stream()),
-        ("{ADVISORIES}", namespace.advisory_stream()),
-        (
-            "{LANE}",
-            if scope.stream.is_some() && scope.consumer.is_some() {
-                replay_queue::consumer_name(scope)
-            } else {
-                "*".into()
-            },
-        ),
-        ("{S}", scope.stream.clone().unwrap_or("*".into())),
-        ("{C}", scope.consumer.clone().unwrap_or("*".into())),
-    ];
-    let fill = |text: &str| names.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value));
-    let subjects = |first, rest: &[&str]| {
-        let mut all: Vec<String> =
-            [first].iter().chain(rest).flat_map(|pattern| expand(pattern)).map(|subject| fill(&subject)).collect();
-        all.sort();
-        all.dedup();
-        all
-    };
-    let rights = rights(role, config);
-    let (publish, subscribe) = (subjects("{API}.INFO", &rights.publish), subjects("{INBOX}.>", &rights.subscribe));
-    // Answering `status` and a replay's roll call.
-    let answers = matches!(role, Role::Run | Role::Watch);
-    let list =
-        |subjects: &[String]| subjects.iter().map(|subject| format!("      {}\n", json!(subject))).collect::<String>();
-    let text = format!(
-        "# {}\npermissions: {{\n  publish: {{\n    allow: [\n{}    ]\n  }}\n  subscribe: {{\n    allow: [\n{}    ]\n  }}\n  allow_responses: {answers}\n}}",
-        fill(rights.note),
-        list(&publish),
-        list(&subscribe),
-    );
-    (json!({ "publish": { "allow": publish }, "subscribe": { "allow": subscribe }, "allow_responses": answers }), text)
+impl Permissions {
+    pub fn of(role: Role, config: &Config) -> Self {
+        let (scope, namespace) = (&config.scope, &config.streams.namespace);
+        let names = [
+            ("{API}", config.nats.api_prefix()),
+            ("{INBOX}", config.nats.inbox_prefix.clone()),
+            ("{NS}", namespace.as_str().to_owned()),
+            ("{DLQ}", namespace.dlq_stream()),
+            ("{REPLAY}", namespace.replay_stream()),
+            ("{ADVISORIES}", namespace.advisory_stream()),
+            (
+                "{QUEUE}",
+                if scope.stream.is_some() && scope.consumer.is_some() {
+                    replay_queue::consumer_name(scope)
+                } else {
+                    "*".into()
+                },
+            ),
+            ("{S}", scope.stream.clone().unwrap_or("*".into())),
+            ("{C}", scope.consumer.clone().unwrap_or("*".into())),
+        ];
+        let fill = |text: &str| names.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value));
+        let subjects = |first, rest: &[&str]| {
+            let mut all: Vec<String> =
+                [first].iter().chain(rest).flat_map(|pattern| expand(pattern)).map(|subject| fill(&subject)).collect();
+            all.sort();
+            all.dedup();
+            Allowed { allow: all }
+        };
+        let template = template(role, config);
+        Self {
+            publish: subjects("{API}.INFO", &template.publish),
+            subscribe: subjects("{INBOX}.>", &template.subscribe),
+            // To answer `status`, and a replay that asks whether a sidecar is running.
+            allow_responses: matches!(role, Role::Run | Role::Watch),
+            note: fill(template.note),
+        }
+    }
+}
+
+impl fmt::Display for Permissions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "# {}\npermissions: {{", self.note)?;
+        for (verb, allowed) in [("publish", &self.publish), ("subscribe", &self.subscribe)] {
+            writeln!(f, "  {verb}: {{\n    allow: [")?;
+            allowed.allow.iter().try_for_each(|subject| writeln!(f, "      {}", json!(subject)))?;
+            writeln!(f, "    ]\n  }}")?;
+        }
+        writeln!(f, "  allow_responses: {}\n}}", self.allow_responses)
+    }
 }
 
 /// Expands the braces that hold a comma. Those inside them hold none.

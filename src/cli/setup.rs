@@ -1,0 +1,92 @@
+//! `redrive setup`: what an administrator does ahead of time.
+
+use std::fmt::Display;
+
+use clap::ValueEnum;
+use serde::Serialize;
+use serde_json::json;
+
+use super::connect::connect;
+use super::output::{Format, Output};
+use super::verdict::Verdict;
+use crate::config::{Config, Invalid};
+use crate::setup::{self, Permissions, StreamReport, StreamState, nack};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print this instead, without connecting
+    #[arg(long, value_name = "WHAT")]
+    print: Option<Printable>,
+    /// Whose permissions to print; --stream and --consumer narrow them
+    #[arg(long, requires = "print")]
+    role: Option<Role>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Printable {
+    /// The least that a role needs, for a user in the server's configuration
+    Permissions,
+    /// The streams, as resources for the NATS Kubernetes controller
+    Nack,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Role {
+    /// A sidecar
+    Run,
+    Watch,
+    /// The dlq commands, and status
+    Operator,
+    Doctor,
+}
+
+impl From<Role> for setup::Role {
+    fn from(role: Role) -> Self {
+        match role {
+            Role::Run => Self::Run,
+            Role::Watch => Self::Watch,
+            Role::Operator => Self::Operator,
+            Role::Doctor => Self::Doctor,
+        }
+    }
+}
+
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+    match (args.print, args.role) {
+        (None, _) => {
+            let streams = setup::create_streams(&connect(config).await?, &config.streams, &config.scope).await?;
+            let text = describe(&streams, &config.streams.namespace.advisory_stream());
+            Output::report(args.format, &json!({ "streams": streams }), text)?;
+        }
+        (Some(Printable::Nack), None) => print(&nack::Resources::new(&config.streams), args.format)?,
+        (Some(Printable::Nack), Some(_)) => Err(Invalid::one("--role goes with --print permissions; leave it out"))?,
+        (Some(Printable::Permissions), Some(role)) => print(&Permissions::of(role.into(), config), args.format)?,
+        (Some(Printable::Permissions), None) => {
+            Err(Invalid::one("say whose permissions: --role run, watch, operator or doctor"))?
+        }
+    }
+    Ok(Verdict::Fine)
+}
+
+fn print(document: &(impl Serialize + Display), format: Format) -> anyhow::Result<()> {
+    Output::report(format, document, document.to_string().trim_end().to_owned())
+}
+
+/// A line for each stream. `own` is the name of redrive's stream of advisories.
+fn describe(streams: &[StreamReport], own: &str) -> String {
+    let how = if streams.iter().any(|stream| stream.name == own) { "as well as" } else { "in place of" };
+    let line = |StreamReport { name, state }: &StreamReport| match state {
+        StreamState::Created => format!("{name}: created"),
+        StreamState::Existed => format!("{name}: exists, and keeps its limits"),
+        StreamState::SharedAdvisories => {
+            format!("{name}: captures advisories already, so redrive will read it; grant rights on it {how} {own}")
+        }
+        StreamState::UnreadableAdvisories => format!(
+            "{name}: captures advisories already, but redrive cannot read it, and will miss those sent while it is \
+             not running; give it limits retention"
+        ),
+    };
+    streams.iter().map(line).collect::<Vec<_>>().join("\n")
+}

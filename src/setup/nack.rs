@@ -1,0 +1,74 @@
+//! redrive's streams as resources for NACK, the NATS Kubernetes controller.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, json};
+
+use crate::advisories::{self, AdvisoryKind};
+use crate::config::{self, Scope};
+use crate::store::{Dlq, ReplayStream};
+
+const API_VERSION: &str = "jetstream.nats.io/v1beta2";
+
+/// Serialized, it is a Kubernetes `List`. Displayed, it is YAML documents.
+pub struct Resources(Vec<StreamResource>);
+
+struct StreamResource {
+    name: String,
+    spec: Map<String, Value>,
+}
+
+impl Resources {
+    pub fn new(settings: &config::Streams) -> Self {
+        let advisories =
+            advisories::stream_config(settings, &AdvisoryKind::ALL.map(|kind| kind.subject(&Scope::default())));
+        let streams = [Dlq::stream_config(settings), ReplayStream::stream_config(settings), advisories];
+        Self(streams.iter().map(|stream| StreamResource::new(stream, settings)).collect())
+    }
+}
+
+impl StreamResource {
+    /// `stream` is its configuration, as the JetStream API takes it.
+    fn new(stream: &Value, settings: &config::Streams) -> Self {
+        let mut spec = Map::new();
+        for field in ["name", "description", "subjects", "storage", "retention", "discard"] {
+            spec.insert(field.into(), stream[field].clone());
+        }
+        spec.insert("replicas".into(), settings.replicas.unwrap_or(3).into());
+        if let Some(bytes) = stream["max_bytes"].as_u64() {
+            spec.insert("maxBytes".into(), bytes.into());
+        }
+        if let Some(nanos) = stream["max_age"].as_u64().filter(|nanos| *nanos > 0) {
+            spec.insert("maxAge".into(), format!("{}s", nanos as f64 / 1e9).into());
+        }
+        // Deleting the resource must not take the dead letters with it.
+        spec.insert("preventDelete".into(), true.into());
+        let name = stream["name"].as_str().unwrap_or_default().to_lowercase().replace('_', "-");
+        // Kubernetes wants a letter or a digit first.
+        Self { name: name.trim_start_matches('-').to_owned(), spec }
+    }
+
+    fn to_json(&self) -> Value {
+        json!({ "apiVersion": API_VERSION, "kind": "Stream", "metadata": { "name": self.name }, "spec": self.spec })
+    }
+}
+
+impl Serialize for Resources {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let items: Vec<Value> = self.0.iter().map(StreamResource::to_json).collect();
+        json!({ "apiVersion": "v1", "kind": "List", "items": items }).serialize(serializer)
+    }
+}
+
+impl fmt::Display for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "# On a single server, print this with --dlq-replicas 1.")?;
+        writeln!(f, "# Leave out the last one if another stream captures those advisories.")?;
+        for StreamResource { name, spec } in &self.0 {
+            writeln!(f, "---\napiVersion: {API_VERSION}\nkind: Stream\nmetadata:\n  name: {name}\nspec:")?;
+            spec.iter().try_for_each(|(field, value)| writeln!(f, "  {field}: {value}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! Creates redrive's streams, and reports on those that were there.
+
+use serde::ser::SerializeStruct;
+use serde::{Serialize, Serializer};
+
+use crate::advisories::{self, AdvisoryKind};
+use crate::config::{self, Scope};
+use crate::nats::info::Retention;
+use crate::nats::{BRIEFLY, JetStream, retry};
+use crate::store::{Dlq, ReplayStream};
+
+/// A stream that redrive will use, or that takes advisories which it needs.
+pub struct StreamReport {
+    pub name: String,
+    pub state: StreamState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StreamState {
+    Created,
+    /// One of redrive's own, left as it was.
+    Existed,
+    /// Someone else's stream captures the advisories, and redrive reads them there.
+    SharedAdvisories,
+    /// Someone else's stream captures the advisories, under a retention that reading would disturb.
+    UnreadableAdvisories,
+}
+
+impl Serialize for StreamReport {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_struct("StreamReport", 2)?;
+        object.serialize_field("name", &self.name)?;
+        object.serialize_field("created", &(self.state == StreamState::Created))?;
+        object.end()
+    }
+}
+
+/// The DLQ comes first, then the replay stream, then those that capture the scope's advisories.
+pub async fn create_streams(
+    js: &JetStream,
+    settings: &config::Streams,
+    scope: &Scope,
+) -> anyhow::Result<Vec<StreamReport>> {
+    let before = retry(BRIEFLY, || js.stream_names(None)).await?;
+    let (dlq, replays) = (Dlq::new(js, settings), ReplayStream::new(js, settings));
+    retry(BRIEFLY, || dlq.ensure()).await?;
+    retry(BRIEFLY, || replays.ensure()).await?;
+    retry(BRIEFLY, || advisories::ensure_captured(js, settings, scope)).await?;
+    let mut names: Vec<String> = vec![dlq.stream.clone(), replays.stream.clone()];
+    for kind in AdvisoryKind::ALL {
+        let capturing = js.stream_names(Some(&kind.subject(scope))).await?;
+        names.extend(capturing.into_iter().filter(|name| !names.contains(name)).collect::<Vec<_>>());
+    }
+    let mut reports = Vec::new();
+    for name in names {
+        let state = if !before.contains(&name) {
+            StreamState::Created
+        } else if settings.namespace.owns(&name) {
+            StreamState::Existed
+        } else if js.stream(&name).await?.is_some_and(|info| info.config.retention != Retention::Limits) {
+            StreamState::UnreadableAdvisories
+        } else {
+            StreamState::SharedAdvisories
+        };
+        reports.push(StreamReport { name, state });
+    }
+    Ok(reports)
+}
