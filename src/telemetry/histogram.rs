@@ -28,7 +28,7 @@ impl Histogram {
     }
 
     pub fn record(&mut self, now: Instant, duration: Duration) {
-        self.age(now);
+        self.rotate(now);
         let micros = u64::try_from(duration.as_micros()).unwrap_or(u64::MAX);
         let shift = (micros | 8).ilog2() - 3;
         let bucket = (8 * shift as usize + (micros >> shift) as usize).min(BUCKETS - 1);
@@ -38,8 +38,8 @@ impl Histogram {
     }
 
     /// `None` if nothing was recorded in the last minute or two.
-    pub fn lately(&mut self, now: Instant) -> Option<Quantiles> {
-        self.age(now);
+    pub fn recent_quantiles(&mut self, now: Instant) -> Option<Quantiles> {
+        self.rotate(now);
         self.quantiles()
     }
 
@@ -60,7 +60,7 @@ impl Histogram {
         Some(Quantiles { p50: quantile(0.5)?, p99: quantile(0.99)? })
     }
 
-    fn age(&mut self, now: Instant) {
+    fn rotate(&mut self, now: Instant) {
         let age = now.saturating_duration_since(self.began);
         if age >= GENERATION {
             let last = std::mem::take(&mut self.generations[0]);
@@ -79,8 +79,8 @@ mod tests {
         let now = Instant::now();
         let mut histogram = Histogram::new(now);
         (1..=1000).for_each(|millis| histogram.record(now, Duration::from_millis(millis)));
-        let Quantiles { p50, p99 } = histogram.lately(now + GENERATION).unwrap();
+        let Quantiles { p50, p99 } = histogram.recent_quantiles(now + GENERATION).unwrap();
         assert!((p50 / 0.5 - 1.0).abs() < 0.07 && (p99 / 0.99 - 1.0).abs() < 0.07, "{p50} {p99}");
-        assert_eq!(histogram.lately(now + 2 * GENERATION), None);
+        assert_eq!(histogram.recent_quantiles(now + 2 * GENERATION), None);
     }
 }

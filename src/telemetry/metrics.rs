@@ -2,7 +2,7 @@
 
 use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 
-use super::{Role, Status};
+use super::status::{Role, Status};
 use crate::message::Time;
 use crate::nats::info::{StreamInfo, limit};
 use crate::policy::{Outcome, Reason, State};
