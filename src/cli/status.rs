@@ -2,10 +2,10 @@
 
 use indicatif::HumanCount;
 
-use super::Verdict;
-use super::dlq::list::age;
+use super::dlq::listing::age;
 use super::output::{self, Format, Output};
 use super::table::{Column, Table};
+use super::verdict::Verdict;
 use crate::config::{Config, Scope};
 use crate::nats::IfUnreachable;
 use crate::nats::wire::Client;

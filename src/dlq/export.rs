@@ -2,7 +2,8 @@
 
 use futures_util::future::try_join_all;
 
-use super::{Entries, Selection};
+use super::entries::Entries;
+use super::selection::Selection;
 use crate::message::Message;
 use crate::nats::{BRIEFLY, retry};
 use crate::store::{Entry, EntryStore};

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::{Entries, Selection};
+use super::entries::Entries;
+use super::selection::Selection;
 use crate::message::Time;
 use crate::policy::Reason;
 use crate::store::{Dlq, Entry, ReplayStream};
@@ -32,7 +33,7 @@ pub struct Group {
 }
 
 #[derive(Default)]
-struct Tally(FxHashMap<(Arc<str>, Arc<str>, String), Group>);
+struct GroupCounts(FxHashMap<(Arc<str>, Arc<str>, String), Group>);
 
 /// The largest group comes first. `seen` is shown each entry of the DLQ.
 pub async fn count(
@@ -41,11 +42,11 @@ pub async fn count(
     selection: &Selection,
     mut seen: impl FnMut(&Entry),
 ) -> anyhow::Result<Vec<Group>> {
-    let mut tally = Tally::default();
+    let mut counts = GroupCounts::default();
     let mut entries = Entries::open(dlq, selection, false).await?;
     while let Some(entry) = entries.next().await? {
         seen(&entry);
-        let group = tally.group_of(&entry);
+        let group = counts.group_of(&entry);
         group.count += 1;
         group.example.get_or_insert(entry.number);
     }
@@ -53,15 +54,15 @@ pub async fn count(
     if selection.entries.is_empty() {
         let mut entries = Entries::open(replays, selection, false).await?;
         while let Some(entry) = entries.next().await? {
-            tally.group_of(&entry).queued += 1;
+            counts.group_of(&entry).queued += 1;
         }
     }
-    let mut groups: Vec<Group> = tally.0.into_values().collect();
+    let mut groups: Vec<Group> = counts.0.into_values().collect();
     groups.sort_by_key(|group| (std::cmp::Reverse(group.count + group.queued), group.first_seen));
     Ok(groups)
 }
 
-impl Tally {
+impl GroupCounts {
     fn group_of(&mut self, entry: &Entry) -> &mut Group {
         let record = &entry.head.record;
         let mut key = (record.origin.stream.clone(), record.origin.consumer.clone(), entry.head.group.clone());

@@ -1,17 +1,18 @@
 //! The entries that a command will change, fixed before it changes any.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use futures_util::{StreamExt, stream};
 
-use super::{Entries, Selection};
+use super::entries::Entries;
+use super::selection::Selection;
 use crate::config::Scope;
 use crate::message::{Message, Time};
 use crate::nats::{BRIEFLY, Lookup, retry};
 use crate::store::{Entry, EntryStore};
 
 /// Messages that are read at once are kept within this. Reading one takes about four times its size.
-const MEMORY: usize = 6 << 20;
+const MAX_BYTES_AT_ONCE: usize = 6 << 20;
 const MAX_AT_ONCE: usize = 256;
 
 /// An entry, in few enough bytes to hold a million.
@@ -20,7 +21,7 @@ pub struct PlannedEntry {
     pub number: u64,
     /// Numbers start again if the stream is re-created.
     pub stored: Time,
-    /// Its place in [`Plan::consumers`].
+    /// Its index in [`Plan::consumers`].
     pub consumer: u32,
     pub size: u32,
 }
@@ -40,13 +41,13 @@ impl Plan {
         mut take: impl FnMut(&Entry) -> bool,
     ) -> anyhow::Result<Self> {
         let mut selected = Entries::open(store, selection, false).await?;
-        let (mut plan, mut places) = (Self::default(), HashMap::new());
+        let (mut plan, mut indexes) = (Self::default(), HashMap::new());
         while let Some(entry) = selected.next().await? {
             if !take(&entry) {
                 continue;
             }
             let origin = entry.head.record.origin;
-            let consumer = *places.entry((origin.stream, origin.consumer)).or_insert_with_key(|(stream, consumer)| {
+            let consumer = *indexes.entry((origin.stream, origin.consumer)).or_insert_with_key(|(stream, consumer)| {
                 plan.consumers.push((Scope::one(stream, consumer), 0));
                 plan.consumers.len() - 1
             });
@@ -66,10 +67,19 @@ impl Plan {
         self.entries.len() as u64
     }
 
+    /// The entry numbers that `selection` names, and that are not in the plan.
+    pub fn not_found(&self, selection: &Selection) -> BTreeSet<u64> {
+        let mut numbers = selection.entries.clone();
+        for planned in &self.entries {
+            numbers.remove(&planned.number);
+        }
+        numbers
+    }
+
     /// How many of its messages may be in memory at once.
     pub fn at_once(&self) -> usize {
         let largest = self.entries.iter().map(|planned| planned.size as usize).max().unwrap_or(0);
-        (MEMORY / largest.max(1)).clamp(1, MAX_AT_ONCE)
+        (MAX_BYTES_AT_ONCE / largest.max(1)).clamp(1, MAX_AT_ONCE)
     }
 
     /// Deletes the entries that are still there. `deleted` is told of each. After `stop`, no more are begun.

@@ -92,13 +92,13 @@ impl<'a> Whole<'a> {
 
 /// Escaped, a text can be six times as long, and so too long for an import.
 fn data(body: &[u8]) -> Data<'_> {
-    const LONGEST_TEXT: usize = 86 << 20;
+    const MAX_TEXT_SIZE: usize = 86 << 20;
     let escaped = |byte: &u8| match byte {
         b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
         ..b' ' => 6,
         _ => 1,
     };
-    if body.len() > LONGEST_TEXT / 6 && body.iter().map(escaped).sum::<usize>() > LONGEST_TEXT {
+    if body.len() > MAX_TEXT_SIZE / 6 && body.iter().map(escaped).sum::<usize>() > MAX_TEXT_SIZE {
         return Data::DataBase64(BASE64_STANDARD.encode(body));
     }
     body.into()

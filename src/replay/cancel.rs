@@ -6,9 +6,14 @@ use crate::dlq::{Plan, PlannedEntry};
 use crate::nats::{BRIEFLY, retry};
 use crate::policy::State;
 use crate::store::replay_queue::{ReplayOutcome, ReplayQueue, Sidecars};
-use crate::store::{Dlq, EntryKind, Record, ReplayStream};
+use crate::store::{Dlq, Entry, EntryKind, Record, ReplayStream};
 
-/// Returns the planned entries of the replay queues, except those that a working sidecar has in hand.
+/// A message that was requeued at a shutdown is live work, not a dead letter.
+pub fn is_cancellable(entry: &Entry) -> bool {
+    entry.head.record.kind != EntryKind::Requeued
+}
+
+/// Returns the planned entries of the replay queues, except those that were delivered to a healthy sidecar.
 /// `returned` is told how many.
 pub async fn cancel(
     dlq: &Dlq,
@@ -16,18 +21,18 @@ pub async fn cancel(
     plan: &Plan,
     mut returned: impl FnMut(u64),
 ) -> anyhow::Result<()> {
-    for (place, (scope, _)) in plan.consumers.iter().enumerate() {
+    for (index, (scope, _)) in plan.consumers.iter().enumerate() {
         let queue = ReplayQueue { store: replays.clone(), scope: scope.clone() };
         let served = retry(BRIEFLY, || queue.sidecars()).await? == Sidecars::Running(State::Healthy);
         let entries: Vec<PlannedEntry> =
-            plan.entries.iter().filter(|planned| planned.consumer as usize == place).copied().collect();
+            plan.entries.iter().filter(|planned| planned.consumer as usize == index).copied().collect();
         // Sidecars take from the front, so starting at the back meets them only once.
         for entries in entries.rchunks(plan.at_once()) {
             let consumer = retry(BRIEFLY, || queue.consumer()).await?.filter(|_| served);
-            let in_hand = consumer.map_or(0, |consumer| consumer.delivered.stream_seq);
+            let last_delivered = consumer.map_or(0, |consumer| consumer.delivered.stream_seq);
             let moves = entries
                 .iter()
-                .filter(|planned| planned.number > in_hand)
+                .filter(|planned| planned.number > last_delivered)
                 .map(|planned| return_to_dlq(dlq, &queue, *planned));
             // One that fails must not cut the others short.
             let moved = join_all(moves).await;
@@ -60,7 +65,7 @@ async fn return_to_dlq(dlq: &Dlq, queue: &ReplayQueue, planned: PlannedEntry) ->
         });
         return Ok(true);
     }
-    // A sidecar was quicker. The copy goes only if there is a newer death: a second cancel may be what took it.
+    // A sidecar was quicker. The copy goes only if there is a newer dead letter: a second cancel may be what took it.
     if dlq.find(&Record { replays: record.replays.saturating_add(1), ..record.clone() }).await?.is_some()
         && let Some(copy) = dlq.find(&record).await?
     {

@@ -1,4 +1,4 @@
-//! Moves an entry to its consumer's replay queue, and waits for a sidecar's word.
+//! Moves an entry to its consumer's replay queue, and waits for a sidecar to report the outcome.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use crate::nats::{BRIEFLY, Error, retry};
 use crate::store::replay_queue::{self, ReplayOutcome};
 use crate::store::{Dlq, Entry, EntryKind, Put, Record, ReplayStream};
 
-/// An outcome may be lost on the way, so the streams are asked too, ever less often.
-const FIRST_LOOK: Duration = Duration::from_secs(1);
-const LAST_LOOK: Duration = Duration::from_secs(8);
+/// An outcome may be lost on the way, so the streams are polled too, ever less often.
+const FIRST_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(8);
 
 type Listeners = Arc<Mutex<HashMap<String, oneshot::Sender<ReplayOutcome>>>>;
 
@@ -34,7 +34,7 @@ pub struct Enqueuer {
 pub struct Queued<'a> {
     enqueuer: &'a Enqueuer,
     record: Record,
-    told: oneshot::Receiver<ReplayOutcome>,
+    reported: oneshot::Receiver<ReplayOutcome>,
 }
 
 impl Enqueuer {
@@ -56,16 +56,16 @@ impl Enqueuer {
     pub async fn put(&self, entry: &Entry, message: &Message, edited: bool) -> anyhow::Result<Option<Queued<'_>>> {
         let record =
             Record { kind: if edited { EntryKind::Edited } else { EntryKind::Dead }, ..entry.head.record.clone() };
-        let (listener, told) = oneshot::channel();
+        let (listener, reported) = oneshot::channel();
         self.listeners.lock().insert(ReplayOutcome::name(&record), listener);
-        let queued = Queued { enqueuer: self, record, told };
+        let queued = Queued { enqueuer: self, record, reported };
 
         // A replay queue forgets what is processed, so only the id stops a slower operator from queueing it again.
-        let once = (!edited).then(|| format!("{}-{}", entry.number, entry.stored.nanos()));
+        let message_id = (!edited).then(|| format!("{}-{}", entry.number, entry.stored.nanos()));
         let tries = AtomicU32::new(0);
         let put = retry(BRIEFLY, || {
             tries.fetch_add(1, Relaxed);
-            self.put_once(&queued.record, message, once.as_deref())
+            self.put_once(&queued.record, message, message_id.as_deref())
         });
         let put = put.await.with_context(|| format!("cannot queue entry {}", entry.number))?;
         let tries = tries.into_inner();
@@ -82,8 +82,9 @@ impl Enqueuer {
         Ok((matches!(put, Put::Stored(_)) || tries > 1).then_some(queued))
     }
 
-    async fn put_once(&self, record: &Record, message: &Message, once: Option<&str>) -> anyhow::Result<Put> {
-        let put = match self.replays.put_unless(record, message, once, |other| record.is_same_death(other)).await {
+    async fn put_once(&self, record: &Record, message: &Message, message_id: Option<&str>) -> anyhow::Result<Put> {
+        let put = match self.replays.put_unless(record, message, message_id, |other| record.is_same_death(other)).await
+        {
             Err(error) if error.downcast_ref().is_some_and(Error::is_duplicate_in_progress) => Put::Repeated,
             put => put?,
         };
@@ -98,27 +99,27 @@ impl Enqueuer {
 }
 
 impl Queued<'_> {
-    /// Waits until it is known, or until `leaving` is set.
-    pub async fn outcome(mut self, mut leaving: watch::Receiver<bool>) -> ReplayResult {
-        let mut pause = FIRST_LOOK;
+    /// Waits until the outcome is known, or until `stop_waiting` is set.
+    pub async fn outcome(mut self, mut stop_waiting: watch::Receiver<bool>) -> ReplayResult {
+        let mut pause = FIRST_POLL_INTERVAL;
         loop {
-            let left = tokio::select! {
+            let stopped = tokio::select! {
                 biased;
-                Ok(outcome) = &mut self.told, if !self.told.is_terminated() => return match outcome.cancelled {
-                    Some(_) => ReplayResult::Returned,
+                Ok(outcome) = &mut self.reported, if !self.reported.is_terminated() => return match outcome.cancelled {
+                    Some(_) => ReplayResult::Cancelled,
                     None => outcome.failure.map_or(ReplayResult::Processed, ReplayResult::Failed),
                 },
-                _ = leaving.wait_for(|leaving| *leaving) => true,
+                _ = stop_waiting.wait_for(|stop| *stop) => true,
                 () = tokio::time::sleep(pause) => false,
             };
-            match self.look().await.unwrap_or(ReplayResult::Queued) {
-                ReplayResult::Queued if !left => pause = (pause * 2).min(LAST_LOOK),
+            match self.poll_streams().await.unwrap_or(ReplayResult::Queued) {
+                ReplayResult::Queued if !stopped => pause = (pause * 2).min(MAX_POLL_INTERVAL),
                 result => return result,
             }
         }
     }
 
-    async fn look(&self) -> Result<ReplayResult, Error> {
+    async fn poll_streams(&self) -> Result<ReplayResult, Error> {
         let (Enqueuer { dlq, replays, .. }, record) = (self.enqueuer, &self.record);
         if replays.find(record).await?.is_some() {
             return Ok(ReplayResult::Queued);
@@ -129,7 +130,7 @@ impl Queued<'_> {
             (_, Some(_)) if record.kind == EntryKind::Edited => {
                 ReplayResult::Failed("the corrected body failed".into())
             }
-            (_, Some(_)) => ReplayResult::Returned,
+            (_, Some(_)) => ReplayResult::Cancelled,
             (None, None) => ReplayResult::Processed,
         })
     }

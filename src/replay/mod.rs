@@ -24,17 +24,17 @@ use crate::nats::{BRIEFLY, retry};
 use crate::policy::{Rate, State};
 use crate::store::replay_queue::{ReplayQueue, Sidecars};
 use crate::store::{Dlq, Entry, ReplayStream};
-pub use cancel::cancel;
+pub use cancel::{cancel, is_cancellable};
 use enqueue::Enqueuer;
 use republish::Publisher;
 use totals::ReplayResult;
 pub use totals::{StopReason, Totals};
 
-const FIRST_WINDOW: usize = 16;
-const WINDOW: usize = 1024;
+const INITIAL_WINDOW: usize = 16;
+const MAX_WINDOW: usize = 1024;
 const CHECK_SIDECARS_EVERY: Duration = Duration::from_secs(1);
 /// A sidecar may be away this long, as in a restart, before the replay stops waiting.
-const ABSENCE: Duration = Duration::from_secs(10);
+const MAX_SIDECAR_ABSENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Destination {
@@ -71,7 +71,7 @@ pub struct Replay {
     route: Route,
     options: Options,
     /// Set when nobody waits for outcomes any more.
-    leaving: watch::Sender<bool>,
+    stop_waiting: watch::Sender<bool>,
 }
 
 impl Replay {
@@ -91,16 +91,22 @@ impl Replay {
                 Sidecars::Stopped | Sidecars::Never => unserved.push(queue.scope),
             }
         }
-        let leaving = watch::Sender::new(options.no_wait);
-        Ok(Self { plan, unserved, stopped, dlq: dlq.clone(), served, route, options, leaving })
+        let stop_waiting = watch::Sender::new(options.no_wait);
+        Ok(Self { plan, unserved, stopped, dlq: dlq.clone(), served, route, options, stop_waiting })
     }
 
-    /// Runs until every entry has a fate, or it is halted. `report` sees the totals as they change.
+    /// No entry would be sent, because no sidecar serves any of their consumers.
+    pub fn all_unserved(&self) -> bool {
+        !self.unserved.is_empty() && self.unserved.len() == self.plan.consumers.len()
+    }
+
+    /// Runs until every entry has a result, or it is stopped. `report` sees the totals as they change.
     pub async fn run(&self, stop: impl Future<Output = ()>, mut report: impl FnMut(&Totals)) -> Totals {
         let mut totals = Totals::new(self.plan.len());
-        let moves: Vec<bool> = self.plan.consumers.iter().map(|(scope, _)| !self.unserved.contains(scope)).collect();
+        let is_served: Vec<bool> =
+            self.plan.consumers.iter().map(|(scope, _)| !self.unserved.contains(scope)).collect();
         let entries = &self.plan.entries;
-        let mut places = (0..entries.len()).filter(|place| moves[entries[*place].consumer as usize]).peekable();
+        let mut indexes = (0..entries.len()).filter(|index| is_served[entries[*index].consumer as usize]).peekable();
         let mut rate = self.options.rate.and_then(|gap| Rate::new(Instant::now(), gap));
         let memory = Semaphore::new(self.plan.at_once());
         // Loads are taken in order, so that the messages are sent in the order in which they died.
@@ -108,17 +114,17 @@ impl Replay {
         let (mut stop, mut check_sidecars) = (pin!(stop), Box::pin(self.check_sidecars()));
         let mut all_present = Instant::now();
         loop {
-            let window = WINDOW.min(FIRST_WINDOW + totals.earned(self.options.keep_going));
+            let window = MAX_WINDOW.min(INITIAL_WINDOW + totals.window_growth(self.options.keep_going));
             let mut wake = None;
             while totals.stop_reason.is_none()
                 && loading.len() + moving.len() < window
-                && let Some(planned) = places.peek().map(|place| entries[*place])
+                && let Some(planned) = indexes.peek().map(|index| entries[*index])
             {
                 wake = rate.as_mut().and_then(|rate| rate.take(Instant::now()).err());
                 if wake.is_some() {
                     break;
                 }
-                places.next();
+                indexes.next();
                 let memory = &memory;
                 loading.push_back(async move { (memory.acquire().await.ok(), planned.load(&self.dlq).await) });
             }
@@ -129,15 +135,15 @@ impl Replay {
                 biased;
                 () = &mut stop, if totals.stop_reason != Some(StopReason::Interrupted) => {
                     totals.stop_reason = Some(StopReason::Interrupted);
-                    self.leaving.send_replace(true);
+                    self.stop_waiting.send_replace(true);
                 }
                 worst = &mut check_sidecars => {
                     check_sidecars.set(self.check_sidecars());
                     totals.waiting_on = worst;
                     match &totals.waiting_on {
-                        Some((scope, None)) if all_present.elapsed() > ABSENCE => {
+                        Some((scope, None)) if all_present.elapsed() > MAX_SIDECAR_ABSENCE => {
                             totals.stop_reason.get_or_insert(StopReason::NoSidecar(scope.clone()));
-                            self.leaving.send_replace(true);
+                            self.stop_waiting.send_replace(true);
                         }
                         Some((_, None)) => {}
                         _ => all_present = Instant::now(),
@@ -163,7 +169,7 @@ impl Replay {
         permit: Option<SemaphorePermit<'_>>,
     ) -> anyhow::Result<ReplayResult> {
         if entry.head.record.missing.is_some() {
-            return Ok(ReplayResult::Missing);
+            return Ok(ReplayResult::PayloadMissing);
         }
         if let Some(data) = &self.options.data {
             message.body = data.clone();
@@ -177,11 +183,11 @@ impl Replay {
         Ok(match queued {
             None => ReplayResult::Skipped,
             Some(_) if self.options.no_wait => ReplayResult::Queued,
-            Some(queued) => queued.outcome(self.leaving.subscribe()).await,
+            Some(queued) => queued.outcome(self.stop_waiting.subscribe()).await,
         })
     }
 
-    /// After a pause, the replay queue that is worst off: its sidecars' state, or `None` if it has none.
+    /// After a pause, the replay queue that is worst off, with its app's state, or `None` if it has no sidecar.
     async fn check_sidecars(&self) -> Option<(Scope, Option<State>)> {
         tokio::time::sleep(CHECK_SIDECARS_EVERY).await;
         let mut worst = None;

@@ -1,6 +1,10 @@
 //! Replay without a replay queue: publishing on the original subject, or on another.
 
-use std::collections::{BTreeSet, HashMap};
+mod audience;
+#[cfg(test)]
+mod fuzz;
+
+use std::collections::HashMap;
 
 use anyhow::{bail, ensure};
 use bytes::Bytes;
@@ -9,11 +13,9 @@ use sha2::{Digest, Sha256};
 use super::totals::ReplayResult;
 use crate::message::{Headers, Message, json, subject};
 use crate::nats::info::{Retention, StreamConfig};
-use crate::nats::{BRIEFLY, Error, JetStream, Lookup, retry};
+use crate::nats::{BRIEFLY, Error, Lookup, retry};
 use crate::store::{Dlq, Entry};
-
-/// Past this many different subjects, every consumer of their streams is named.
-const MAX_SUBJECTS: usize = 10_000;
+pub use audience::Audience;
 
 pub struct Publisher {
     dlq: Dlq,
@@ -126,42 +128,3 @@ fn without_control_headers(headers: &Headers, id: Option<&str>) -> Headers {
     });
     Headers::from_fields(id.map(|id| (b"Nats-Msg-Id".to_vec(), id.as_bytes().to_vec())).into_iter().chain(fields))
 }
-
-/// Who would see the messages.
-#[derive(Default)]
-pub struct Audience {
-    subjects: BTreeSet<Bytes>,
-    whole_streams: BTreeSet<String>,
-}
-
-impl Audience {
-    pub fn add(&mut self, subject: &Bytes, stream: &str) {
-        if self.subjects.len() < MAX_SUBJECTS {
-            self.subjects.insert(subject.clone());
-        } else if !self.subjects.contains(subject) {
-            self.whole_streams.insert(stream.to_owned());
-        }
-    }
-
-    /// Each consumer as `stream/name`.
-    pub async fn consumers(&self, js: &JetStream) -> Result<Vec<String>, Error> {
-        let mut names = Vec::new();
-        for stream in js.streams(None).await?.iter().map(|info| &info.config) {
-            let subjects: Vec<&Bytes> = self.subjects.iter().filter(|subject| stream.takes(subject)).collect();
-            let all = self.whole_streams.contains(&stream.name);
-            if subjects.is_empty() && !all {
-                continue;
-            }
-            for consumer in js.consumers(&stream.name).await? {
-                let sees = |filter: &&str| subjects.iter().any(|subject| subject::covers(filter, subject));
-                if all || consumer.config.filters().iter().any(sees) {
-                    names.push(format!("{}/{}", stream.name, consumer.name));
-                }
-            }
-        }
-        Ok(names)
-    }
-}
-
-#[cfg(test)]
-mod fuzz;

@@ -8,9 +8,9 @@ use crate::config::Scope;
 use crate::policy::{Reason, State};
 use crate::store::fingerprint;
 
-/// "Most are failing" is judged on the latest outcomes, once there are enough.
-const ENOUGH: usize = 20;
-const LATEST: usize = 100;
+/// "Most are failing" is decided from the latest outcomes, once there are enough.
+const MIN_OUTCOMES: usize = 20;
+const MAX_OUTCOMES: usize = 100;
 const MAX_CAUSES: usize = 5;
 
 pub enum ReplayResult {
@@ -19,8 +19,8 @@ pub enum ReplayResult {
     /// It is in the replay queue, and nobody waits for it.
     Queued,
     /// Someone cancelled it, and it is back in the DLQ.
-    Returned,
-    Missing,
+    Cancelled,
+    PayloadMissing,
     /// Someone else had replayed or deleted it.
     Skipped,
 }
@@ -42,11 +42,11 @@ pub struct Totals {
     pub processed: u64,
     pub failed: u64,
     pub remaining: u64,
-    /// Two parts of `remaining`: left in a replay queue, and not sent for want of a message.
+    /// Two parts of `remaining`: left in a replay queue, and not sent because the payload is missing.
     pub queued: u64,
     pub payload_missing: u64,
     pub skipped: u64,
-    /// The first few causes of failure: each one's shape, an example and a count.
+    /// The first few causes of failure: each one's fingerprint, an example and a count.
     #[serde(skip)]
     pub causes: BTreeMap<String, (String, u64)>,
     #[serde(skip)]
@@ -55,7 +55,7 @@ pub struct Totals {
     #[serde(skip)]
     pub waiting_on: Option<(Scope, Option<State>)>,
     #[serde(skip)]
-    latest: VecDeque<bool>,
+    latest_failed: VecDeque<bool>,
 }
 
 impl Totals {
@@ -69,7 +69,7 @@ impl Totals {
     }
 
     /// How much wider the window may be than at the start.
-    pub(super) fn earned(&self, keep_going: bool) -> usize {
+    pub(super) fn window_growth(&self, keep_going: bool) -> usize {
         (self.processed + self.queued + self.skipped + if keep_going { self.failed } else { 0 }) as usize
     }
 
@@ -77,30 +77,34 @@ impl Totals {
         match result {
             Ok(ReplayResult::Processed) => {
                 self.processed += 1;
-                self.judge(false, keep_going);
+                self.note_outcome(false, keep_going);
             }
             Ok(ReplayResult::Failed(cause)) => {
                 self.failed += 1;
-                self.judge(true, keep_going);
-                let shape = fingerprint(Reason::Failed, None, &cause);
-                if self.causes.len() < MAX_CAUSES || self.causes.contains_key(&shape) {
-                    self.causes.entry(shape).or_insert((cause, 0)).1 += 1;
+                self.note_outcome(true, keep_going);
+                let group = fingerprint(Reason::Failed, None, &cause);
+                if self.causes.len() < MAX_CAUSES || self.causes.contains_key(&group) {
+                    self.causes.entry(group).or_insert((cause, 0)).1 += 1;
                 }
             }
             Ok(ReplayResult::Queued) => self.queued += 1,
-            Ok(ReplayResult::Returned) => drop(self.stop_reason.get_or_insert(StopReason::Cancelled)),
-            Ok(ReplayResult::Missing) => self.payload_missing += 1,
+            Ok(ReplayResult::Cancelled) => drop(self.stop_reason.get_or_insert(StopReason::Cancelled)),
+            Ok(ReplayResult::PayloadMissing) => self.payload_missing += 1,
             Ok(ReplayResult::Skipped) => (self.skipped, self.selected) = (self.skipped + 1, self.selected - 1),
             Err(error) => drop(self.stop_reason.get_or_insert(StopReason::Error(format!("{error:#}")))),
         }
         self.remaining = self.selected - self.processed - self.failed;
     }
 
-    fn judge(&mut self, failed: bool, keep_going: bool) {
-        self.latest.push_front(failed);
-        self.latest.truncate(LATEST);
-        let failures = || self.latest.iter().filter(|failed| **failed).count();
-        if failed && !keep_going && self.latest.len() >= ENOUGH && 2 * failures() > self.latest.len() {
+    fn note_outcome(&mut self, failed: bool, keep_going: bool) {
+        self.latest_failed.push_front(failed);
+        self.latest_failed.truncate(MAX_OUTCOMES);
+        let failures = || self.latest_failed.iter().filter(|failed| **failed).count();
+        if failed
+            && !keep_going
+            && self.latest_failed.len() >= MIN_OUTCOMES
+            && 2 * failures() > self.latest_failed.len()
+        {
             self.stop_reason.get_or_insert(StopReason::MostAreFailing);
         }
     }

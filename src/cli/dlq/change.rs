@@ -1,6 +1,6 @@
 //! What `replay` and `rm` have in common: a deliberate selection, stated before anything changes.
 
-use super::list::{Listing, say_none};
+use super::listing::{Listing, note_none_found};
 use crate::cli::confirm::Consent;
 use crate::cli::output::{self, Format};
 use crate::cli::progress::Progress;
@@ -43,7 +43,7 @@ impl Args {
         Ok(selection)
     }
 
-    /// Fixes the entries that `take` agrees to, lists them in a dry run, and says what they are.
+    /// Plans the entries that `take` accepts, lists them in a dry run, and says what they are.
     pub async fn plan(
         &self,
         store: &EntryStore,
@@ -66,10 +66,7 @@ impl Args {
         drop(progress);
         listed.and_then(|()| listing.flush())?;
 
-        let mut absent = selection.entries.clone();
-        for planned in &plan.entries {
-            absent.remove(&planned.number);
-        }
+        let absent = plan.not_found(selection);
         if !absent.is_empty() {
             let absent = absent.iter().map(u64::to_string).collect::<Vec<_>>().join(" ");
             anyhow::ensure!(
@@ -81,7 +78,7 @@ impl Args {
             output::note(format!("Not found, and left out: entry {absent}."));
         }
         if plan.len() == 0 {
-            say_none(store, selection).await;
+            note_none_found(store, selection).await;
             return Ok(plan);
         }
         output::note(format!(

@@ -1,9 +1,10 @@
 //! `redrive dlq export`.
 
-use super::list::say_none;
+use super::listing::note_none_found;
+use crate::cli::connect::connect;
 use crate::cli::output::{self, Output};
 use crate::cli::progress::Progress;
-use crate::cli::{Verdict, connect};
+use crate::cli::verdict::Verdict;
 use crate::config::Config;
 use crate::dlq::Export;
 use crate::dlq::view::Whole;
@@ -36,7 +37,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     out.flush()?;
     drop(progress);
     match count {
-        0 => say_none(&dlq, &selection).await,
+        0 => note_none_found(&dlq, &selection).await,
         _ => output::note(format!("Exported {} from {} for {selection}.", entries(count), dlq.stream)),
     }
     Ok(Verdict::Fine)

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, ensure};
 use indicatif::HumanCount;
 
+use crate::cli::connect::connect;
 use crate::cli::output::{Format, Output};
 use crate::cli::progress::Progress;
-use crate::cli::{Verdict, connect};
+use crate::cli::verdict::Verdict;
 use crate::config::Config;
 use crate::dlq::Import;
 use crate::nats::{BRIEFLY, retry};

@@ -4,13 +4,14 @@ mod change;
 mod export;
 mod import;
 pub mod list;
+pub mod listing;
 mod remove;
 pub mod replay;
 mod selection;
 mod show;
 pub mod stats;
 
-use super::Verdict;
+use super::verdict::Verdict;
 use crate::config::Config;
 
 #[derive(clap::Subcommand)]

@@ -4,9 +4,11 @@ use anyhow::Context;
 use serde_json::json;
 
 use super::change::Args;
+use crate::cli::connect::connect;
 use crate::cli::output::{self, Output};
 use crate::cli::progress::Progress;
-use crate::cli::{Verdict, connect, serve};
+use crate::cli::serve::stop_signal;
+use crate::cli::verdict::Verdict;
 use crate::config::Config;
 use crate::store::Dlq;
 use crate::util::text;
@@ -24,7 +26,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     }
     let (mut progress, mut deleted) = (Progress::new("Deleting", Some(plan.len())), 0);
     let mut interrupted = false;
-    let stop = futures_util::FutureExt::map(serve::stop_signal()?, |()| interrupted = true);
+    let stop = futures_util::FutureExt::map(stop_signal()?, |()| interrupted = true);
     let removal = plan.remove(&dlq, stop, || {
         deleted += 1;
         progress.set(deleted);

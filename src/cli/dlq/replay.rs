@@ -10,19 +10,21 @@ use indicatif::HumanCount;
 use serde_json::json;
 
 use super::change;
+use crate::cli::connect::connect;
 use crate::cli::output::{self, Format, Output};
 use crate::cli::progress::Progress;
-use crate::cli::{Verdict, connect, serve};
+use crate::cli::serve::stop_signal;
+use crate::cli::verdict::Verdict;
 use crate::config::{Config, Invalid, Scope, values};
 use crate::dlq::Selection;
 use crate::nats::{BRIEFLY, retry};
 use crate::replay::republish::Audience;
 use crate::replay::{self, Destination, Options, Replay, StopReason, Totals};
-use crate::store::{Dlq, EntryKind, ReplayStream};
+use crate::store::{Dlq, ReplayStream};
 use crate::util::text;
 
-/// The most that any server takes.
-const LARGEST_BODY: u64 = 64 << 20;
+/// The largest `max_payload` that a server allows.
+const MAX_BODY_SIZE: u64 = 64 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -91,19 +93,18 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Verdict> {
     replay.stopped.iter().for_each(|scope| {
         output::note(format!("No sidecar is running for {scope}; its replays will wait in the replay queue."))
     });
-    let stuck = !replay.unserved.is_empty() && replay.unserved.len() == replay.plan.consumers.len();
     match &replay.unserved[..] {
-        [scope] if stuck && !args.change.dry_run => bail!(no_sidecar(scope)),
+        [scope] if replay.all_unserved() && !args.change.dry_run => bail!(no_sidecar(scope)),
         all => all.iter().for_each(|scope| output::note(format!("Left in the DLQ: {}.", no_sidecar(scope)))),
     }
     if args.change.dry_run {
         output::note("Dry run: nothing was sent.");
         return Ok(Verdict::Fine);
     }
-    if replay.plan.len() > 0 && !stuck {
+    if replay.plan.len() > 0 && !replay.all_unserved() {
         args.change.consent.ask("Send them again?").await?;
     }
-    send(&replay, args.change.format, serve::stop_signal()?).await
+    send(&replay, args.change.format, stop_signal()?).await
 }
 
 fn no_sidecar(scope: &Scope) -> String {
@@ -115,12 +116,12 @@ fn no_sidecar(scope: &Scope) -> String {
 fn read_body(path: &Path) -> anyhow::Result<Bytes> {
     let mut body = Vec::new();
     let read = match path.to_str() {
-        Some("-") => std::io::stdin().take(LARGEST_BODY + 1).read_to_end(&mut body),
-        _ => std::fs::File::open(path).and_then(|file| file.take(LARGEST_BODY + 1).read_to_end(&mut body)),
+        Some("-") => std::io::stdin().take(MAX_BODY_SIZE + 1).read_to_end(&mut body),
+        _ => std::fs::File::open(path).and_then(|file| file.take(MAX_BODY_SIZE + 1).read_to_end(&mut body)),
     };
     let size = read.with_context(|| format!("cannot read {}; check --data", path.display()))?;
     anyhow::ensure!(
-        size as u64 <= LARGEST_BODY,
+        size as u64 <= MAX_BODY_SIZE,
         "{} is larger than 64 MiB, which no message is; check --data",
         path.display()
     );
@@ -188,8 +189,7 @@ async fn cancel(
     replays: &ReplayStream,
     selection: &Selection,
 ) -> anyhow::Result<Verdict> {
-    // A message that was requeued at a shutdown is live work, not a dead letter.
-    let plan = args.plan(replays, selection, |entry| entry.head.record.kind != EntryKind::Requeued).await?;
+    let plan = args.plan(replays, selection, replay::is_cancellable).await?;
     if args.dry_run {
         output::note("Dry run: nothing was returned.");
         return Ok(Verdict::Fine);

@@ -12,7 +12,7 @@ use crate::policy::Reason;
 #[command(next_help_heading = "Selection")]
 pub struct Args {
     /// Entry numbers, as `dlq ls` shows them
-    #[arg(value_name = "ENTRY", value_parser = from_one)]
+    #[arg(value_name = "ENTRY", value_parser = positive_number)]
     entries: Vec<u64>,
     /// The original subject, with NATS wildcards
     #[arg(long, value_parser = values::pattern)]
@@ -33,11 +33,11 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = Time::parse_loosely)]
     until: Option<Time>,
     /// At most this many, the oldest
-    #[arg(long, value_parser = from_one)]
+    #[arg(long, value_parser = positive_number)]
     limit: Option<u64>,
 }
 
-pub fn from_one(text: &str) -> Result<u64, &'static str> {
+pub fn positive_number(text: &str) -> Result<u64, &'static str> {
     text.parse().ok().filter(|number| *number > 0).ok_or("give a whole number, from 1")
 }
 

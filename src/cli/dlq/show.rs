@@ -5,9 +5,10 @@ use std::io::IsTerminal;
 use anyhow::{Context, bail};
 use console::style;
 
-use super::list::age;
+use super::listing::age;
+use crate::cli::connect::connect;
 use crate::cli::output::{Format, Output};
-use crate::cli::{Verdict, connect};
+use crate::cli::verdict::Verdict;
 use crate::config::Config;
 use crate::dlq::view::Whole;
 use crate::message::{Message, json};
@@ -18,7 +19,7 @@ use crate::util::text::{self, harmless};
 #[derive(clap::Args)]
 pub struct Args {
     /// The entry's number, as `dlq ls` shows it
-    #[arg(value_parser = super::selection::from_one)]
+    #[arg(value_parser = super::selection::positive_number)]
     entry: u64,
     /// Write the body alone, byte for byte
     #[arg(long, conflicts_with = "json")]

@@ -2,11 +2,12 @@
 
 use indicatif::HumanCount;
 
-use super::list::{age, say_none};
+use super::listing::{age, note_none_found};
+use crate::cli::connect::connect;
 use crate::cli::output::{self, Format, Output};
 use crate::cli::progress::Progress;
 use crate::cli::table::{Column, Table};
-use crate::cli::{Verdict, connect};
+use crate::cli::verdict::Verdict;
 use crate::config::Config;
 use crate::dlq::Selection;
 use crate::dlq::groups::{self, Group};
@@ -41,7 +42,7 @@ pub async fn print(dlq: &Dlq, replays: &ReplayStream, selection: &Selection, for
     drop(progress);
     let mut out = Output::new();
     if groups.is_empty() {
-        say_none(dlq, selection).await;
+        note_none_found(dlq, selection).await;
     } else if format.json {
         groups.iter().try_for_each(|group| out.json(group))?;
     } else {

@@ -1,4 +1,4 @@
-//! Writes an export into a DLQ: in order, and each death once.
+//! Writes an export into a DLQ: in order, and each dead letter once.
 
 #[cfg(test)]
 mod fuzz;
@@ -27,13 +27,14 @@ pub struct Import<'a> {
     pub totals: Totals,
 }
 
-/// What writing an entry will take.
-enum Way {
-    Needless,
+/// How an entry has to be written.
+enum WriteMode {
+    /// The DLQ has it already.
+    Skip,
     /// One publish, so the server stores it in the order in which it was sent.
-    Direct,
+    Pipelined,
     /// Several round trips, during which later entries would overtake it.
-    Alone,
+    Sequential,
 }
 
 impl<'a> Import<'a> {
@@ -59,26 +60,26 @@ impl<'a> Import<'a> {
     }
 
     async fn write(&mut self, batch: &[Item]) -> anyhow::Result<()> {
-        let ways = try_join_all(batch.iter().map(|item| way(self.dlq, item))).await?;
-        let mut together = Vec::new();
-        for (item, way) in batch.iter().zip(ways) {
-            match way {
-                Way::Needless => self.totals.already_there += 1,
-                Way::Direct => together.push(item),
-                Way::Alone => {
-                    self.put(&std::mem::take(&mut together)).await?;
+        let modes = try_join_all(batch.iter().map(|item| write_mode(self.dlq, item))).await?;
+        let mut pipelined = Vec::new();
+        for (item, mode) in batch.iter().zip(modes) {
+            match mode {
+                WriteMode::Skip => self.totals.already_there += 1,
+                WriteMode::Pipelined => pipelined.push(item),
+                WriteMode::Sequential => {
+                    self.put(&std::mem::take(&mut pipelined)).await?;
                     self.put(&[item]).await?;
                 }
             }
         }
-        self.put(&together).await
+        self.put(&pipelined).await
     }
 
-    /// Hears every answer before it reports an error, so that the totals are true.
+    /// Waits for every answer before it reports an error, so that the totals are true.
     async fn put(&mut self, items: &[&Item]) -> anyhow::Result<()> {
         let dlq = self.dlq;
         let puts = items.iter().map(|&Item { record, message, .. }| {
-            retry(BRIEFLY, move || dlq.put_unless(record, message, None, move |stored| is_twin(record, stored)))
+            retry(BRIEFLY, move || dlq.put_unless(record, message, None, move |stored| is_same_entry(record, stored)))
         });
         let mut outcome = Ok(());
         for (item, result) in items.iter().zip(join_all(puts).await) {
@@ -92,22 +93,22 @@ impl<'a> Import<'a> {
     }
 }
 
-async fn way(dlq: &Dlq, Item { record, message, .. }: &Item) -> Result<Way, Error> {
+async fn write_mode(dlq: &Dlq, Item { record, message, .. }: &Item) -> Result<WriteMode, Error> {
     let subject = dlq.subject(record);
     let Some(last) = retry(BRIEFLY, || dlq.js.get(&dlq.stream, Lookup::Last(&subject))).await? else {
         let (head, _) = Head::lay_out(record, message, dlq.js.client.max_payload());
-        return Ok(if head.parts.is_some() { Way::Alone } else { Way::Direct });
+        return Ok(if head.parts.is_some() { WriteMode::Sequential } else { WriteMode::Pipelined });
     };
     let last = dlq.read(&last).and_then(Result::ok);
-    Ok(if last.is_some_and(|last| is_twin(record, &last.head.record) && last.stands_for(record)) {
-        Way::Needless
+    Ok(if last.is_some_and(|last| is_same_entry(record, &last.head.record) && last.stands_for(record)) {
+        WriteMode::Skip
     } else {
-        Way::Alone
+        WriteMode::Sequential
     })
 }
 
 /// Stricter than [`Record::is_same_death`], whose guess would merge two entries that the export holds apart.
-fn is_twin(record: &Record, stored: &Record) -> bool {
+fn is_same_entry(record: &Record, stored: &Record) -> bool {
     record.origin.published == stored.origin.published
         && (record.origin.published.is_some() || record.died == stored.died)
 }

@@ -20,9 +20,9 @@ use crate::util::text;
 const FORMAT: u64 = 1;
 /// Parsed, many small fields or headers take dozens of times the memory of their text.
 const MAX_FIELDS: usize = 1000;
-const LARGEST_HEADERS: usize = 1 << 20;
+const MAX_HEADERS_SIZE: usize = 1 << 20;
 /// It must fit in the head, which cannot shorten it.
-const LONGEST_REASON: usize = 1024;
+const MAX_REASON_SIZE: usize = 1024;
 const TEXT: &str = "a string";
 const NUMBER: &str = "a whole number";
 const TIME: &str = "a time such as \"2026-03-01T09:30:00Z\"";
@@ -41,8 +41,9 @@ pub fn parse(object: &[u8]) -> anyhow::Result<(Record, Message)> {
         bail!("this entry is in format {format}; upgrade redrive to import it");
     }
     let record = fields.record()?;
-    let whole = record.missing.is_none();
-    let message = Message { subject: fields.subject(whole)?, headers: fields.headers()?, body: fields.body(whole)? };
+    let has_payload = record.missing.is_none();
+    let message =
+        Message { subject: fields.subject(has_payload)?, headers: fields.headers()?, body: fields.body(has_payload)? };
     Ok((record, message))
 }
 
@@ -79,7 +80,7 @@ impl<'a> Fields<'a> {
             Some(true) => Some(
                 self.optional::<String>("payload_missing_reason", TEXT)?.filter(|why| !why.is_empty()).map_or_else(
                     || "it was missing from the export".into(),
-                    |why| text::clip(&why, LONGEST_REASON).to_owned(),
+                    |why| text::clip(&why, MAX_REASON_SIZE).to_owned(),
                 ),
             ),
             _ => None,
@@ -104,12 +105,12 @@ impl<'a> Fields<'a> {
         })
     }
 
-    fn subject(&self, whole: bool) -> anyhow::Result<Bytes> {
+    fn subject(&self, has_payload: bool) -> anyhow::Result<Bytes> {
         let subject = match self.base64("subject_base64")? {
             Some(exact) => exact,
             None => self.required::<String>("subject", TEXT)?.into(),
         };
-        let unusable = (whole && subject.is_empty()) || subject.iter().any(|byte| b" \t\r\n".contains(byte));
+        let unusable = (has_payload && subject.is_empty()) || subject.iter().any(|byte| b" \t\r\n".contains(byte));
         ensure!(!unusable, "`subject` is empty or has white space in it; give the message's subject");
         Ok(subject)
     }
@@ -119,7 +120,7 @@ impl<'a> Fields<'a> {
             return Ok(Headers::from_block(exact));
         }
         ensure!(
-            self.0.get("headers").is_none_or(|raw| raw.get().len() <= LARGEST_HEADERS),
+            self.0.get("headers").is_none_or(|raw| raw.get().len() <= MAX_HEADERS_SIZE),
             "`headers` is over the limit of 1 MiB; give the header block as `headers_base64`"
         );
         let headers: Map<String, Value> =
@@ -135,10 +136,10 @@ impl<'a> Fields<'a> {
         Ok(block_of(&headers))
     }
 
-    fn body(&self, whole: bool) -> anyhow::Result<Bytes> {
+    fn body(&self, has_payload: bool) -> anyhow::Result<Bytes> {
         let body = match (self.optional::<String>("data", TEXT)?, self.base64("data_base64")?) {
-            (None, None) if !whole => return Ok(Bytes::new()),
-            _ if !whole => bail!("there is a body, but `payload_missing` is true; remove one of them"),
+            (None, None) if !has_payload => return Ok(Bytes::new()),
+            _ if !has_payload => bail!("there is a body, but `payload_missing` is true; remove one of them"),
             (Some(text), None) => text.into(),
             (None, Some(bytes)) => bytes,
             (Some(_), Some(_)) => bail!("there is both `data` and `data_base64`; remove one of them"),

@@ -22,7 +22,7 @@ pub struct Item {
 }
 
 /// Hands over batches, in none of which two entries share a key, until `take` returns false.
-/// All that comes before a fault is handed over first.
+/// All that comes before an error is handed over first.
 pub fn batches(input: impl Read, mut take: impl FnMut(Vec<Item>) -> bool) -> anyhow::Result<()> {
     let mut splitter = Splitter::new(BufReader::with_capacity(64 << 10, text::decode(input)));
     let (mut batch, mut keys, mut bytes) = (Vec::new(), HashSet::new(), 0);
