@@ -3,8 +3,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::request::Template;
-use super::{ERROR_BYTES, Envelope, batch};
-use crate::config::{self, AppAddress};
+use super::{App, ERROR_BYTES, Envelope, batch};
+use crate::config::{self, AppAddress, Config, Pairs, Setting, Sources};
 use crate::fuzz::run;
 use crate::message::{Headers, Message, Origin};
 
@@ -30,7 +30,22 @@ fn envelope(subject: &[u8], block: &[u8], body: &[u8]) -> Envelope {
 }
 
 #[test]
-fn no_header_block_frames_a_request_or_poses_as_redrive() {
+fn settings_that_are_accepted_make_an_app() {
+    // A sample has a line for each, as far as it goes.
+    let keys = [Setting::App, Setting::AppPath, Setting::AppToken, Setting::ContentType].map(Setting::key);
+    let samples = ["http://127.0.0.1:8080/in/{subject}?a=1", "unix:///run/app.sock", "http://app\n/in\ns3cret\na/b"];
+    run("app settings", &samples, &["{subject}", "unix://", "http://", "[::1]"], |text| {
+        let text = String::from_utf8_lossy(text);
+        let pairs = keys.iter().zip(text.split('\n')).map(|(key, value)| (key.to_string(), value.to_owned()));
+        let sources = Sources::gather(pairs.collect(), &Pairs::new());
+        let Ok(config) = Config::parse(&sources, &[Setting::App]) else { return false };
+        App::new(&config.app, &[]).unwrap();
+        true
+    });
+}
+
+#[test]
+fn no_header_block_sets_framing_or_redrive_headers() {
     let samples =
         ["NATS/1.0\r\nContent-Type: a/b\r\nHost: x\r\nRedrive-Id: 1\r\nContent-Length: 9\r\nce-id: 1\r\n\r\n"];
     let words = ["\r\nTransfer-Encoding: chunked", "\r\nRedrive_Id: 2", "\r\nAuthorization: x", "\r\nConnection:", "_"];
@@ -51,7 +66,7 @@ fn no_header_block_frames_a_request_or_poses_as_redrive() {
 }
 
 #[test]
-fn headers_that_fill_a_request_to_the_brim_are_refused() {
+fn more_headers_than_a_request_holds_are_refused() {
     let post = |count: usize| {
         let block: String = (0..count).map(|number| format!("h{number}:\n")).collect();
         template(false).post(&envelope(b"a", block.as_bytes(), b"")).is_ok()

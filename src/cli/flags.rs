@@ -3,7 +3,7 @@
 use clap::{Arg, ArgMatches, Command};
 
 use crate::config::Pairs;
-use crate::config::catalog::{self, Kind, SETTINGS, Section};
+use crate::config::catalog::{self, CONFIG_KEY, Kind, Row, Section, Setting};
 
 /// The commands that take more than the general settings.
 const EXTRA: &[(&str, &[Section])] = &[
@@ -17,13 +17,13 @@ const EXTRA: &[(&str, &[Section])] = &[
 ];
 
 pub fn add_settings(root: Command) -> Command {
-    let file =
-        Arg::new("config").long("config").value_name("FILE").help("A TOML file of settings [env: REDRIVE_CONFIG]");
-    let general = [file.help_heading(heading(Section::General))].into_iter().chain(flags(Section::General));
+    let help = format!("A TOML file of settings [env: {}]", catalog::variable(CONFIG_KEY));
+    let file = Arg::new(CONFIG_KEY).long(catalog::flag(CONFIG_KEY)).value_name("FILE").help(help);
+    let general = [file.help_heading(heading(Section::General))].into_iter().chain(section_flags(Section::General));
     let root = root.args(general.map(|flag| flag.global(true)));
-    let changes_rights = |flag: &Arg| ["create_consumer", "clear_source"].contains(&flag.get_id().as_str());
-    let rights = flags(Section::Sidecar).chain(flags(Section::Watch)).filter(changes_rights);
-    let root = root.mut_subcommand("setup", |setup| setup.args(rights));
+    // These change the permissions that `setup` prints.
+    let permissions = [Setting::CreateConsumer, Setting::ClearSource].into_iter().flat_map(flags);
+    let root = root.mut_subcommand("setup", |setup| setup.args(permissions));
     EXTRA.iter().fold(root, |root, (path, sections)| add_at(root, path, sections))
 }
 
@@ -31,9 +31,8 @@ pub fn add_settings(root: Command) -> Command {
 fn add_at(command: Command, path: &str, sections: &[Section]) -> Command {
     match path.split_once(' ') {
         Some((name, rest)) => command.mut_subcommand(name, |command| add_at(command, rest, sections)),
-        None => {
-            command.mut_subcommand(path, |command| command.args(sections.iter().flat_map(|section| flags(*section))))
-        }
+        None => command
+            .mut_subcommand(path, |command| command.args(sections.iter().flat_map(|section| section_flags(*section)))),
     }
 }
 
@@ -48,25 +47,24 @@ fn heading(section: Section) -> &'static str {
     }
 }
 
-fn flags(section: Section) -> impl Iterator<Item = Arg> {
-    SETTINGS.iter().filter(move |setting| setting.section == section).flat_map(move |setting| {
-        let default =
-            if setting.default.is_empty() { String::new() } else { format!(" [default: {}]", setting.default) };
-        let file = if setting.kind == Kind::Secret {
-            format!("; or --{}-file", catalog::flag(setting.key))
-        } else {
-            String::new()
-        };
-        let help = format!("{}{file} [env: {}]{default}", setting.help, catalog::variable(setting.key));
-        setting.keys().map(move |key| {
-            let flag = Arg::new(key.clone()).long(catalog::flag(&key)).value_name("VALUE").help(help.clone());
-            let flag = flag.help_heading(heading(section)).hide(key != setting.key).allow_negative_numbers(true);
-            match setting.kind {
-                Kind::Switch => flag.num_args(0..=1).default_missing_value("true").value_name("BOOL"),
-                Kind::Secret => flag.allow_hyphen_values(true),
-                _ => flag,
-            }
-        })
+fn section_flags(section: Section) -> impl Iterator<Item = Arg> {
+    Setting::ALL.iter().copied().filter(move |setting| setting.row().section == section).flat_map(flags)
+}
+
+/// A setting's flag, and the hidden one of its `_FILE` form.
+fn flags(setting: Setting) -> impl Iterator<Item = Arg> {
+    let Row { key, section, kind, default, help, .. } = *setting.row();
+    let default = if default.is_empty() { String::new() } else { format!(" [default: {default}]") };
+    let file = if kind == Kind::Secret { format!("; or --{}-file", catalog::flag(key)) } else { String::new() };
+    let help = format!("{help}{file} [env: {}]{default}", catalog::variable(key));
+    setting.keys().map(move |form| {
+        let flag = Arg::new(form.clone()).long(catalog::flag(&form)).value_name("VALUE").help(help.clone());
+        let flag = flag.help_heading(heading(section)).hide(form != key).allow_negative_numbers(true);
+        match kind {
+            Kind::Switch => flag.num_args(0..=1).default_missing_value("true").value_name("BOOL"),
+            Kind::Secret => flag.allow_hyphen_values(true),
+            _ => flag,
+        }
     })
 }
 
@@ -74,7 +72,7 @@ fn flags(section: Section) -> impl Iterator<Item = Arg> {
 pub fn settings(matches: &ArgMatches) -> Pairs {
     let levels = std::iter::successors(Some(matches), |matches| Some(matches.subcommand()?.1));
     let given = levels.flat_map(|matches| {
-        let keys = SETTINGS.iter().flat_map(|setting| setting.keys()).chain(["config".to_owned()]);
+        let keys = Setting::ALL.iter().flat_map(|setting| setting.keys()).chain([CONFIG_KEY.to_owned()]);
         keys.filter_map(|key| Some((matches.try_get_one::<String>(&key).ok()??.clone(), key)))
     });
     given.map(|(value, key)| (key, value)).collect()

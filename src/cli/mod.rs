@@ -22,7 +22,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::warn;
 
-use crate::config::{Config, Invalid, Sources};
+use crate::config::{Config, Invalid, Setting, Source, Sources};
 use crate::telemetry::logs;
 use crate::util::{Panicked, supervise};
 use connect::connect;
@@ -108,16 +108,18 @@ fn exit_code(outcome: anyhow::Result<Verdict>) -> ExitCode {
 }
 
 fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
-    let required: &[&str] = match command {
-        Command::Run => &["stream", "consumer", "app"],
-        Command::Probe(_) => &["admin_addr"],
+    let required: &[Setting] = match command {
+        Command::Run => &[Setting::Stream, Setting::Consumer, Setting::App],
+        Command::Probe(_) => &[Setting::AdminAddr],
         _ => &[],
     };
     // A misspelled name is the likeliest reason for a missing setting.
     let mut config = Config::parse(sources, required).inspect_err(|_| {
         sources.warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
     })?;
-    if matches!(command, Command::Demo(_)) && sources.get("log").is_some_and(|level| level.source == "default") {
+    if matches!(command, Command::Demo(_))
+        && sources.get(Setting::Log).is_some_and(|level| level.source == Source::Default)
+    {
         config.log.level = tracing::level_filters::LevelFilter::OFF;
     }
     logs::start(config.log);
@@ -142,7 +144,7 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
 
 fn block_on(command: impl Future<Output = anyhow::Result<Verdict>>) -> anyhow::Result<Verdict> {
     // One thread: more gained at most 5% on two cores, and a sidecar should leave them to the app.
-    // The sidecar's loop gets a turn after every few tasks, so that a burst of answers does not move as one convoy.
+    // The sidecar's loop gets a turn after every few tasks, so that it need not wait for a whole burst of answers.
     let runtime = tokio::runtime::Builder::new_current_thread().event_interval(8).enable_all().build()?;
     let verdict = runtime.block_on(supervise(command));
     runtime.shutdown_background();

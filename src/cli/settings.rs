@@ -2,24 +2,24 @@
 
 use serde_json::{Map, json};
 
-use super::Verdict;
 use super::output::{Format, Output};
 use super::table::{Column, Table};
-use crate::config::catalog::{SETTINGS, variable};
-use crate::config::{Sources, shown};
+use super::verdict::Verdict;
+use crate::config::catalog::variable;
+use crate::config::{Setting, Source, Sources, redacted};
 
 pub fn show(sources: &Sources, format: Format) -> anyhow::Result<Verdict> {
     let mut out = Output::new();
     let mut table = Table::new(&[Column::Fixed("SETTING"), Column::Text("VALUE"), Column::Text("FROM")]);
     let mut object = Map::new();
-    for setting in SETTINGS {
-        let found = sources.get(setting.key);
-        let value = found.map(|found| shown(setting.kind, &found.text));
-        let source = found.map_or("default", |found| &found.source);
+    for &setting in Setting::ALL {
+        let found = sources.get(setting);
+        let value = found.map(|found| redacted(setting, &found.text));
+        let source = found.map_or(&Source::Default, |found| &found.source).to_string();
         if format.json {
-            object.insert(setting.key.into(), json!({ "value": value, "source": source }));
+            object.insert(setting.key().into(), json!({ "value": value, "source": source }));
         } else {
-            table.row(&mut out, &[&variable(setting.key), value.as_deref().unwrap_or("-"), source])?;
+            table.row(&mut out, &[&variable(setting.key()), value.as_deref().unwrap_or("-"), &source])?;
         }
     }
     if format.json {

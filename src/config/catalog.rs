@@ -27,8 +27,9 @@ pub enum Kind {
     Url,
 }
 
+/// What the catalog says about one setting.
 #[derive(Debug)]
-pub struct Setting {
+pub struct Row {
     /// The key in the TOML file.
     pub key: &'static str,
     pub section: Section,
@@ -40,15 +41,22 @@ pub struct Setting {
 }
 
 impl Setting {
-    pub fn has_file_form(&self) -> bool {
-        matches!(self.kind, Kind::Secret | Kind::Url)
+    pub fn key(self) -> &'static str {
+        self.row().key
     }
 
-    /// Its key, and that of its `_FILE` form if it has one.
-    pub fn keys(&self) -> impl Iterator<Item = String> {
-        std::iter::once(self.key.to_owned()).chain(self.has_file_form().then(|| format!("{}_file", self.key)))
+    /// The key of its `_FILE` form, if it has one.
+    pub fn file_key(self) -> Option<String> {
+        matches!(self.row().kind, Kind::Secret | Kind::Url).then(|| format!("{}_file", self.key()))
+    }
+
+    pub fn keys(self) -> impl Iterator<Item = String> {
+        std::iter::once(self.key().to_owned()).chain(self.file_key())
     }
 }
+
+/// The key that names the TOML file. It is not a setting, since the file cannot hold it.
+pub const CONFIG_KEY: &str = "config";
 
 /// The environment variable for a key.
 pub fn variable(key: &str) -> String {
@@ -61,71 +69,85 @@ pub fn flag(key: &str) -> String {
     key.replace('_', "-")
 }
 
-const fn setting(
-    section: Section,
-    kind: Kind,
-    key: &'static str,
-    default: &'static str,
-    example: &'static str,
-    help: &'static str,
-) -> Setting {
-    Setting { key, section, kind, default, example, help }
+/// Makes the enum and the rows from one list, so that no setting can lack its row.
+macro_rules! settings {
+    ($($name:ident($key:literal, $section:ident, $kind:ident, $default:literal, $example:literal, $help:literal),)*) => {
+        /// Code names a setting by this, never by its key, so that a misspelling does not compile.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Setting {
+            $($name,)*
+        }
+
+        impl Setting {
+            /// In the order of `--help` and `redrive config`.
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            pub fn row(self) -> &'static Row {
+                match self {
+                    $(Self::$name => &Row {
+                        key: $key,
+                        section: Section::$section,
+                        kind: Kind::$kind,
+                        default: $default,
+                        example: $example,
+                        help: $help,
+                    },)*
+                }
+            }
+        }
+    };
 }
 
-use Kind::{Secret, Switch, Text, Url};
-use Section::{Admin, Console, General, Sidecar, Streams, Watch};
+settings! {
+    Stream("stream", General, Text, "", "ORDERS", "The stream; required by `run`, elsewhere it narrows the scope"),
+    Consumer("consumer", General, Text, "", "billing", "The consumer; required by `run`, elsewhere it narrows the scope"),
+    NatsUrl("nats_url", General, Url, "nats://127.0.0.1:4222", "nats://nats-1:4222,nats://nats-2:4222", "One server URL or a comma list"),
+    NatsUser("nats_user", General, Text, "", "billing", "User name"),
+    NatsPassword("nats_password", General, Secret, "", "s3cret", "Password"),
+    NatsToken("nats_token", General, Secret, "", "s3cret", "Authentication token"),
+    NatsCreds("nats_creds", General, Text, "", "/etc/nats/billing.creds", "JWT credentials file, read again at every reconnect"),
+    NatsNkey("nats_nkey", General, Text, "", "/etc/nats/billing.nk", "File with an nkey's seed"),
+    NatsCa("nats_ca", General, Text, "", "/etc/nats/ca.pem", "CA of the server's certificate; by default the system's"),
+    NatsCert("nats_cert", General, Text, "", "/etc/nats/client.pem", "Client certificate"),
+    NatsKey("nats_key", General, Text, "", "/etc/nats/client-key.pem", "Client certificate's key"),
+    TlsFirst("tls_first", General, Switch, "false", "true", "Start TLS before the server's greeting"),
+    NatsContext("nats_context", General, Text, "", "production", "A context of the `nats` CLI; by default the selected one, if no URL is set"),
+    JsDomain("js_domain", General, Text, "", "hub", "JetStream domain, across a leaf node"),
+    JsApiPrefix("js_api_prefix", General, Text, "", "JS.shop.API", "Where another account's JetStream API is imported"),
+    InboxPrefix("inbox_prefix", General, Text, "_INBOX", "_INBOX_billing", "Start of the subjects on which answers come"),
+    NatsTimeout("nats_timeout", General, Text, "5s", "5s", "How long to wait for the server's answer"),
+    Namespace("namespace", General, Text, "redrive", "redrive", "Names redrive's own streams and subjects"),
+    Log("log", General, Text, "info", "debug", "Log level: off, error, warn, info, debug or trace"),
+    LogFormat("log_format", General, Text, "", "json", "text or json; by default text on a terminal, else json"),
 
-#[rustfmt::skip]
-pub const SETTINGS: &[Setting] = &[
-    setting(General, Text, "stream", "", "ORDERS", "The stream; required by `run`, elsewhere it narrows the scope"),
-    setting(General, Text, "consumer", "", "billing", "The consumer; required by `run`, elsewhere it narrows the scope"),
-    setting(General, Url, "nats_url", "nats://127.0.0.1:4222", "nats://nats-1:4222,nats://nats-2:4222", "One server URL or a comma list"),
-    setting(General, Text, "nats_user", "", "billing", "User name"),
-    setting(General, Secret, "nats_password", "", "s3cret", "Password"),
-    setting(General, Secret, "nats_token", "", "s3cret", "Authentication token"),
-    setting(General, Text, "nats_creds", "", "/etc/nats/billing.creds", "JWT credentials file, read again at every reconnect"),
-    setting(General, Text, "nats_nkey", "", "/etc/nats/billing.nk", "File with an nkey's seed"),
-    setting(General, Text, "nats_ca", "", "/etc/nats/ca.pem", "CA of the server's certificate; by default the system's"),
-    setting(General, Text, "nats_cert", "", "/etc/nats/client.pem", "Client certificate"),
-    setting(General, Text, "nats_key", "", "/etc/nats/client-key.pem", "Client certificate's key"),
-    setting(General, Switch, "tls_first", "false", "true", "Start TLS before the server's greeting"),
-    setting(General, Text, "nats_context", "", "production", "A context of the `nats` CLI; by default the selected one, if no URL is set"),
-    setting(General, Text, "js_domain", "", "hub", "JetStream domain, across a leaf node"),
-    setting(General, Text, "js_api_prefix", "", "JS.shop.API", "Where another account's JetStream API is imported"),
-    setting(General, Text, "inbox_prefix", "_INBOX", "_INBOX_billing", "Start of the subjects on which answers come"),
-    setting(General, Text, "nats_timeout", "5s", "5s", "How long to wait for the server's answer"),
-    setting(General, Text, "namespace", "redrive", "redrive", "Names redrive's own streams and subjects"),
-    setting(General, Text, "log", "info", "debug", "Log level: off, error, warn, info, debug or trace"),
-    setting(General, Text, "log_format", "", "json", "text or json; by default text on a terminal, else json"),
+    DlqReplicas("dlq_replicas", Streams, Text, "", "3", "Replicas of redrive's streams when they are created; by default 3 on a cluster, else 1"),
+    DlqMaxBytes("dlq_max_bytes", Streams, Text, "", "10GiB", "Size at which a new DLQ refuses entries"),
+    DlqMaxAge("dlq_max_age", Streams, Text, "", "30d", "Age at which a new DLQ drops an entry"),
 
-    setting(Streams, Text, "dlq_replicas", "", "3", "Replicas of redrive's streams when they are created; by default 3 on a cluster, else 1"),
-    setting(Streams, Text, "dlq_max_bytes", "", "10GiB", "Size at which a new DLQ refuses entries"),
-    setting(Streams, Text, "dlq_max_age", "", "30d", "Age at which a new DLQ drops an entry"),
+    App("app", Sidecar, Text, "", "unix:///run/app.sock or http://127.0.0.1:8080/events", "Where the app listens"),
+    AppPath("app_path", Sidecar, Text, "", "/events/{subject}", "Path to post to, which may hold {subject}; by default the URL's, or /"),
+    AppToken("app_token", Sidecar, Secret, "", "s3cret", "Sent to the app as `Authorization: Bearer`"),
+    HealthPath("health_path", Sidecar, Text, "", "/healthz", "Polled with GET; while it fails, nothing is pulled"),
+    CreateConsumer("create_consumer", Sidecar, Switch, "false", "true", "Create the consumer at start if it is missing"),
+    Filter("filter", Sidecar, Text, "", "orders.created,orders.paid.>", "Subjects of a consumer that redrive creates"),
+    Deliver("deliver", Sidecar, Text, "all", "new", "Where a consumer that redrive creates starts: all or new"),
+    Timeout("timeout", Sidecar, Text, "60s", "30s", "How long one request may take"),
+    ContentType("content_type", Sidecar, Text, "auto", "application/json", "Content type of messages that have none"),
+    Format("format", Sidecar, Text, "raw", "cloudevents", "raw, or cloudevents for their HTTP binary mode"),
+    Batch("batch", Sidecar, Text, "1", "256", "Most messages in one request; above 1 the body is a JSON array"),
+    Concurrency("concurrency", Sidecar, Text, "64", "64", "Most requests in flight"),
+    Rate("rate", Sidecar, Text, "", "100/s or 600/m", "Most messages per time for this sidecar"),
+    Memory("memory", Sidecar, Text, "64MiB", "64MiB", "Most message bytes held at once"),
+    MaxAttempts("max_attempts", Sidecar, Text, "5", "5", "Attempts before a dead letter; 0 is unlimited"),
+    Backoff("backoff", Sidecar, Text, "1s,5s,30s,2m", "1s,5s,30s,2m", "Waits between attempts, the last repeating"),
+    RejectStatus("reject_status", Sidecar, Text, "400,413,422", "400,413,422", "Answers that dead-letter at once, or `none`"),
+    OutageGrace("outage_grace", Sidecar, Text, "10m", "10m", "How long \"everything fails\" is taken for an outage; 0s turns that off"),
+    ShutdownGrace("shutdown_grace", Sidecar, Text, "25s", "25s", "How long running requests may finish after SIGTERM"),
 
-    setting(Sidecar, Text, "app", "", "unix:///run/app.sock or http://127.0.0.1:8080/events", "Where the app listens"),
-    setting(Sidecar, Text, "app_path", "", "/events/{subject}", "Path to post to, which may hold {subject}; by default the URL's, or /"),
-    setting(Sidecar, Secret, "app_token", "", "s3cret", "Sent to the app as `Authorization: Bearer`"),
-    setting(Sidecar, Text, "health_path", "", "/healthz", "Polled with GET; while it fails, nothing is pulled"),
-    setting(Sidecar, Switch, "create_consumer", "false", "true", "Create the consumer at start if it is missing"),
-    setting(Sidecar, Text, "filter", "", "orders.created,orders.paid.>", "Subjects of a consumer that redrive creates"),
-    setting(Sidecar, Text, "deliver", "all", "new", "Where a consumer that redrive creates starts: all or new"),
-    setting(Sidecar, Text, "timeout", "60s", "30s", "How long one request may take"),
-    setting(Sidecar, Text, "content_type", "auto", "application/json", "Content type of messages that have none"),
-    setting(Sidecar, Text, "format", "raw", "cloudevents", "raw, or cloudevents for their HTTP binary mode"),
-    setting(Sidecar, Text, "batch", "1", "256", "Most messages in one request; above 1 the body is a JSON array"),
-    setting(Sidecar, Text, "concurrency", "64", "64", "Most requests in flight"),
-    setting(Sidecar, Text, "rate", "", "100/s or 600/m", "Most messages per time for this sidecar"),
-    setting(Sidecar, Text, "memory", "64MiB", "64MiB", "Most message bytes held at once"),
-    setting(Sidecar, Text, "max_attempts", "5", "5", "Attempts before a dead letter; 0 is unlimited"),
-    setting(Sidecar, Text, "backoff", "1s,5s,30s,2m", "1s,5s,30s,2m", "Waits between attempts, the last repeating"),
-    setting(Sidecar, Text, "reject_status", "400,413,422", "400,413,422", "Answers that dead-letter at once, or `none`"),
-    setting(Sidecar, Text, "outage_grace", "10m", "10m", "How long \"everything fails\" is taken for an outage; 0s turns that off"),
-    setting(Sidecar, Text, "shutdown_grace", "25s", "25s", "How long running requests may finish after SIGTERM"),
+    AdminAddr("admin_addr", Admin, Text, "", "127.0.0.1:9464", "Serves /healthz, /readyz, /metrics and /status"),
 
-    setting(Admin, Text, "admin_addr", "", "127.0.0.1:9464", "Serves /healthz, /readyz, /metrics and /status"),
+    ConsoleToken("console_token", Console, Secret, "", "a long random text", "Opens the console; by default a new one is printed at each start"),
+    ConsoleHost("console_host", Console, Text, "", "redrive.example.com", "Names under which a reverse proxy serves the console"),
 
-    setting(Console, Secret, "console_token", "", "a long random text", "Opens the console; by default a new one is printed at each start"),
-    setting(Console, Text, "console_host", "", "redrive.example.com", "Names under which a reverse proxy serves the console"),
-
-    setting(Watch, Switch, "clear_source", "false", "true", "Delete each exhausted message from its work queue once the DLQ has it"),
-];
+    ClearSource("clear_source", Watch, Switch, "false", "true", "Delete each exhausted message from its work queue once the DLQ has it"),
+}

@@ -4,26 +4,29 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use super::Pairs;
-use super::file::read_text;
+use super::catalog::Setting;
+use super::source::Pairs;
+use super::text_file::read_text;
 
 /// Each field of a context, and the setting that it gives.
-const FIELDS: &[(&str, &str)] = &[
-    ("url", "nats_url"),
-    ("user", "nats_user"),
-    ("password", "nats_password"),
-    ("token", "nats_token"),
-    ("creds", "nats_creds"),
-    ("nkey", "nats_nkey"),
-    ("cert", "nats_cert"),
-    ("key", "nats_key"),
-    ("ca", "nats_ca"),
-    ("tls_first", "tls_first"),
-    ("jetstream_domain", "js_domain"),
-    ("jetstream_api_prefix", "js_api_prefix"),
-    ("inbox_prefix", "inbox_prefix"),
+const FIELDS: &[(&str, Setting)] = &[
+    ("url", Setting::NatsUrl),
+    ("user", Setting::NatsUser),
+    ("password", Setting::NatsPassword),
+    ("token", Setting::NatsToken),
+    ("creds", Setting::NatsCreds),
+    ("nkey", Setting::NatsNkey),
+    ("cert", Setting::NatsCert),
+    ("key", Setting::NatsKey),
+    ("ca", Setting::NatsCa),
+    ("tls_first", Setting::TlsFirst),
+    ("jetstream_domain", Setting::JsDomain),
+    ("jetstream_api_prefix", Setting::JsApiPrefix),
+    ("inbox_prefix", Setting::InboxPrefix),
 ];
-const FILES: &[&str] = &["creds", "nkey", "cert", "key", "ca"];
+/// In these, `~/` is the home folder.
+const PATHS: &[Setting] =
+    &[Setting::NatsCreds, Setting::NatsNkey, Setting::NatsCert, Setting::NatsKey, Setting::NatsCa];
 const UNSUPPORTED: &[&str] = &["nsc", "user_jwt", "user_seed", "socks_proxy", "windows_cert_store"];
 
 fn folder(environment: &Pairs) -> Option<PathBuf> {
@@ -54,10 +57,10 @@ pub fn read(name: &str, environment: &Pairs) -> Result<Pairs, String> {
     if let Some(field) = UNSUPPORTED.iter().find(|field| text(field).is_some()) {
         return Err(format!("it uses {field}, which redrive cannot; set NATS_URL and NATS_CREDS instead"));
     }
-    let value = |field: &str| {
+    let pair = |&(field, setting): &(&str, Setting)| {
         let text = text(field)?;
-        let at_home = text.strip_prefix("~/").zip(environment.get("HOME")).filter(|_| FILES.contains(&field));
-        Some(at_home.map(|(rest, home)| format!("{home}/{rest}")).unwrap_or(text))
+        let at_home = text.strip_prefix("~/").zip(environment.get("HOME")).filter(|_| PATHS.contains(&setting));
+        Some((setting.key().to_owned(), at_home.map(|(rest, home)| format!("{home}/{rest}")).unwrap_or(text)))
     };
-    Ok(FIELDS.iter().filter_map(|(field, key)| Some(((*key).to_owned(), value(field)?))).collect())
+    Ok(FIELDS.iter().filter_map(pair).collect())
 }

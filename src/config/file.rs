@@ -1,34 +1,18 @@
-//! Reads the TOML file, as editors and shells save it, into strings.
+//! Reads the TOML file into strings.
 
-use std::io::Read;
 use std::path::Path;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::sources::Pairs;
+use super::source::Pairs;
+use super::text_file::read_text;
 
-pub(super) const LARGEST_FILE: u64 = 1 << 20;
-pub(super) const TOO_LARGE: &str = "it is larger than 1 MiB; check the path";
 /// A table's name is copied into each of its keys, so a small file could otherwise fill the memory.
-pub(super) const LONGEST_KEY: usize = 256;
+pub(super) const MAX_KEY_BYTES: usize = 256;
 
 pub fn read(path: &Path) -> Result<Pairs, String> {
     parse(&read_text(path)?)
-}
-
-/// A small text file in UTF-8 or, with a byte-order mark, UTF-16.
-pub fn read_text(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read it: {error}; check the path"))?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        return Err(TOO_LARGE.into());
-    }
-    let mut text = String::new();
-    crate::util::text::decode(&bytes[..]).read_to_string(&mut text).map_err(|_| "it is not text; save it as UTF-8")?;
-    Ok(text)
 }
 
 pub(super) fn parse(text: &str) -> Result<Pairs, String> {
@@ -46,8 +30,8 @@ pub(super) fn parse(text: &str) -> Result<Pairs, String> {
 fn flatten(prefix: &str, table: &DeTable<'_>, text: &str, pairs: &mut Pairs) -> Result<(), String> {
     for (key, value) in table {
         let key = format!("{prefix}{}", key.get_ref());
-        if key.len() > LONGEST_KEY {
-            return Err(format!("a key is longer than {LONGEST_KEY} bytes; check the path"));
+        if key.len() > MAX_KEY_BYTES {
+            return Err(format!("a key is longer than {MAX_KEY_BYTES} bytes; check the path"));
         }
         match value.get_ref() {
             // `url` under `[nats]` can only mean `nats_url`.

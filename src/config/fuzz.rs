@@ -1,20 +1,31 @@
-use super::catalog::SETTINGS;
-use super::{Config, Pairs, Sources, context, file};
+use super::catalog::{CONFIG_KEY, Setting};
+use super::{Config, Pairs, Sources, context, file, redacted};
 use crate::fuzz::run;
 use crate::message::subject;
 
 /// These would have a made-up path opened.
-const PATHS: &[&str] = &["config", "nats_context", "nats_creds", "nats_nkey", "nats_cert", "nats_key", "nats_ca"];
+const PATHS: &[Setting] = &[
+    Setting::NatsContext,
+    Setting::NatsCreds,
+    Setting::NatsNkey,
+    Setting::NatsCert,
+    Setting::NatsKey,
+    Setting::NatsCa,
+];
 #[rustfmt::skip]
 const WORDS: &[&str] = &[
     "ms", "ns", "years", "EiB", "/s", "{subject}", "unix://", "http://", "tls://", "[::1]", "none", "[[a]]", "\"\"\"", "~/",
 ];
 
+fn is_setting(key: &str) -> bool {
+    Setting::ALL.iter().any(|setting| setting.key() == key)
+}
+
 /// Whether these settings are accepted. If so, they can be used; if not, a reason is given.
 fn accepts(mut pairs: Pairs) -> bool {
-    pairs.retain(|key, _| !PATHS.contains(&key.as_str()) && !key.ends_with("_file"));
-    for setting in SETTINGS {
-        pairs.get(setting.key).map(|text| super::shown(setting.kind, text));
+    pairs.retain(|key, _| key != CONFIG_KEY && !key.ends_with("_file") && PATHS.iter().all(|path| path.key() != key));
+    for setting in Setting::ALL {
+        pairs.get(setting.key()).map(|text| redacted(*setting, text));
     }
     let config = match Config::parse(&Sources::gather(pairs, &Pairs::new()), &[]) {
         Ok(config) => config,
@@ -28,16 +39,13 @@ fn accepts(mut pairs: Pairs) -> bool {
     for wait in config.sidecar.backoff.iter().chain([&config.app.timeout, &config.sidecar.outage_grace]) {
         assert!(i64::try_from(wait.as_nanos() * 2).is_ok());
     }
-    if config.app.address.is_some() {
-        crate::app::App::new(&config.app, &[]).unwrap();
-    }
     true
 }
 
 #[test]
 fn a_value_is_usable_or_refused() {
-    let defaults = SETTINGS.iter().filter(|setting| !setting.default.is_empty());
-    let mut samples: Vec<String> = defaults.map(|setting| format!("{}={}", setting.key, setting.default)).collect();
+    let defaults = Setting::ALL.iter().map(|setting| setting.row()).filter(|row| !row.default.is_empty());
+    let mut samples: Vec<String> = defaults.map(|row| format!("{}={}", row.key, row.default)).collect();
     #[rustfmt::skip]
     samples.extend([
         "app=http://127.0.0.1:8080/in/{subject}?a=1", "app=unix:///run/app.sock", "rate=100/s", "rate=1.5/2m",
@@ -46,7 +54,7 @@ fn a_value_is_usable_or_refused() {
     ].map(String::from));
     run("setting values", &samples, WORDS, |line| {
         let line = String::from_utf8_lossy(line);
-        let known = line.split_once('=').filter(|(key, _)| SETTINGS.iter().any(|setting| setting.key == *key));
+        let known = line.split_once('=').filter(|(key, _)| is_setting(key));
         known.is_some_and(|(key, value)| accepts([(key.to_owned(), value.to_owned())].into()))
     });
 }
@@ -59,7 +67,7 @@ fn a_settings_file_is_usable_or_refused() {
     ];
     run("settings files", &samples, WORDS, |text| match file::parse(&String::from_utf8_lossy(text)) {
         Ok(pairs) => {
-            assert!(pairs.keys().all(|key| key.len() <= file::LONGEST_KEY));
+            assert!(pairs.keys().all(|key| key.len() <= file::MAX_KEY_BYTES));
             accepts(pairs)
         }
         Err(_) => false,
@@ -73,7 +81,7 @@ fn a_context_gives_only_known_settings() {
     run("contexts", &samples, WORDS, |bytes| {
         std::fs::write(&file, bytes).unwrap();
         let Ok(pairs) = context::read(file.path().to_str().unwrap(), &Pairs::new()) else { return false };
-        assert!(pairs.keys().all(|key| SETTINGS.iter().any(|setting| setting.key == key)));
+        assert!(pairs.keys().all(|key| is_setting(key)));
         accepts(pairs)
     });
 }

@@ -1,15 +1,13 @@
 //! How to reach NATS.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
-use url::Url;
-
-use super::Reader;
-use super::catalog::SETTINGS;
-use super::values::{self, Parsed, Secret, list, secret};
+use super::catalog::Setting;
+use super::reader::Reader;
+use super::server::{Server, server};
+use super::source::Source;
+use super::values::{self, Secret, list, secret};
 
 #[derive(Clone, Debug)]
 pub struct Nats {
@@ -34,35 +32,32 @@ pub struct Nats {
 
 impl Nats {
     pub(super) fn read(read: &mut Reader<'_>) -> Self {
-        let sources = SETTINGS.iter().filter_map(|setting| Some(&read.sources.get(setting.key)?.source));
-        let context = sources.filter(|source| source.starts_with("context ")).min().cloned();
+        let mut sources = Setting::ALL.iter().filter_map(|setting| Some(&read.found(*setting)?.source));
+        let context = sources.find(|source| matches!(source, Source::Context(_))).map(Source::to_string);
         let prefix = |text: &str| values::literal(text.trim_end_matches(".>").trim_end_matches('.'));
         let nats = Self {
-            servers: read.value("nats_url", list(server)),
-            user: read.optional("nats_user", values::text),
-            password: read.optional("nats_password", secret),
-            token: read.optional("nats_token", secret),
-            creds: key_or_file(read, "nats_creds"),
-            nkey: key_or_file(read, "nats_nkey"),
-            cert: read.optional("nats_cert", values::file),
-            key: read.optional("nats_key", values::file),
-            ca: read.optional("nats_ca", values::file),
-            tls_first: read.value("tls_first", values::switch),
-            timeout: read.value("nats_timeout", values::positive_duration),
-            js_domain: read.optional("js_domain", values::name),
-            js_api_prefix: read.optional("js_api_prefix", prefix),
-            inbox_prefix: read.value("inbox_prefix", prefix),
+            servers: read.value(Setting::NatsUrl, list(server)),
+            user: read.optional(Setting::NatsUser, values::text),
+            password: read.optional(Setting::NatsPassword, secret),
+            token: read.optional(Setting::NatsToken, secret),
+            creds: key_or_file(read, Setting::NatsCreds),
+            nkey: key_or_file(read, Setting::NatsNkey),
+            cert: read.optional(Setting::NatsCert, values::file),
+            key: read.optional(Setting::NatsKey, values::file),
+            ca: read.optional(Setting::NatsCa, values::file),
+            tls_first: read.value(Setting::TlsFirst, values::switch),
+            timeout: read.value(Setting::NatsTimeout, values::positive_duration),
+            js_domain: read.optional(Setting::JsDomain, values::name),
+            js_api_prefix: read.optional(Setting::JsApiPrefix, prefix),
+            inbox_prefix: read.value(Setting::InboxPrefix, prefix),
             context,
         };
-        let is_set = |key| read.sources.get(key).is_some();
-        let clashes = [
-            (is_set("nats_cert") != is_set("nats_key"), "NATS_CERT and NATS_KEY go together; set both"),
-            (
-                is_set("js_domain") && is_set("js_api_prefix"),
-                "REDRIVE_JS_DOMAIN and REDRIVE_JS_API_PREFIX are both set; keep one",
-            ),
-        ];
-        read.refuse(clashes);
+        if read.found(Setting::NatsCert).is_some() != read.found(Setting::NatsKey).is_some() {
+            read.report("NATS_CERT and NATS_KEY go together; set both");
+        }
+        if read.found(Setting::JsDomain).is_some() && read.found(Setting::JsApiPrefix).is_some() {
+            read.report("REDRIVE_JS_DOMAIN and REDRIVE_JS_API_PREFIX are both set; keep one");
+        }
         nats
     }
 
@@ -72,63 +67,15 @@ impl Nats {
     }
 }
 
-fn key_or_file(read: &mut Reader<'_>, key: &str) -> Option<Secret> {
-    let found = read.sources.get(key)?;
+fn key_or_file(read: &mut Reader<'_>, setting: Setting) -> Option<Secret> {
+    let found = read.found(setting)?;
     if values::holds_a_seed(&found.text) {
-        return read.optional(key, secret);
+        return read.optional(setting, secret);
     }
-    // The usual report quotes the value, and a damaged seed is still most of a secret.
+    // The usual report quotes the value, and a damaged seed still gives away a secret.
     if found.text.trim_start_matches(['"', '\'', ' ']).starts_with("SU") && values::file(&found.text).is_err() {
-        read.problems.push(format!("{} is neither a file nor a whole seed; give one, without quotes", found.spelling));
+        read.report(format!("{} is neither a file nor a whole seed; give one, without quotes", found.spelling));
         return None;
     }
-    read.optional(key, |text| values::file(text).and(secret(text)))
-}
-
-/// One NATS server.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Server {
-    pub host: String,
-    pub port: u16,
-    pub tls: bool,
-    pub websocket: bool,
-    /// For a WebSocket behind a proxy.
-    pub path: String,
-    /// The name that its certificate has, if that is not `host`.
-    pub certified_as: Option<String>,
-    /// With no password, this is a token.
-    pub user: Option<Secret>,
-    pub password: Option<Secret>,
-}
-
-impl fmt::Display for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = [["nats", "tls"], ["ws", "wss"]][usize::from(self.websocket)][usize::from(self.tls)];
-        write!(f, "{scheme}://{}:{}", self.host, self.port)
-    }
-}
-
-pub fn server(text: &str) -> Parsed<Server> {
-    if text.matches("://").count() > 1 {
-        return Err("put commas between the URLs".into());
-    }
-    let text = if text.contains("://") { text.to_owned() } else { format!("nats://{text}") };
-    let url = Url::parse(&text).map_err(|error| format!("{error} (percent-encode any , / ? or # in a password)"))?;
-    if !["nats", "tls", "ws", "wss"].contains(&url.scheme()) {
-        return Err("must start with nats://, tls://, ws:// or wss://".into());
-    }
-    if url[url::Position::BeforePath..].contains('@') {
-        return Err("percent-encode any , / ? or # in a password".into());
-    }
-    let decoded = |part: &str| Secret::from(percent_decode_str(part).decode_utf8_lossy().into_owned());
-    Ok(Server {
-        host: url.host_str().filter(|host| !host.is_empty()).ok_or("the URL has no host")?.to_owned(),
-        port: url.port_or_known_default().unwrap_or(4222),
-        tls: matches!(url.scheme(), "tls" | "wss"),
-        websocket: url.scheme().starts_with("ws"),
-        path: url.path().to_owned(),
-        certified_as: None,
-        user: Some(url.username()).filter(|user| !user.is_empty()).map(decoded),
-        password: url.password().map(decoded),
-    })
+    read.optional(setting, |text| values::file(text).and(secret(text)))
 }

@@ -10,17 +10,16 @@ use figment::providers::Serialized;
 use figment::value::{Dict, Map};
 use figment::{Figment, Metadata, Profile, Provider};
 
-use super::catalog::{self, SETTINGS, Setting};
+use super::catalog::{self, CONFIG_KEY, Setting};
+use super::source::{Pairs, Source};
+use super::text_file::read_text;
 use super::{context, file};
-
-pub type Pairs = BTreeMap<String, String>;
 
 /// A setting's text, and where it was found.
 #[derive(Clone, Debug)]
 pub struct Found {
     pub text: String,
-    /// `default`, `flag`, `environment`, or the file's path.
-    pub source: String,
+    pub source: Source,
     /// The setting as its author spelled it.
     pub spelling: String,
 }
@@ -28,19 +27,20 @@ pub struct Found {
 /// The settings as text, before any is parsed.
 #[derive(Debug, Default)]
 pub struct Sources {
-    found: BTreeMap<&'static str, Found>,
+    found: BTreeMap<Setting, Found>,
     pub warnings: Vec<String>,
     pub problems: Vec<String>,
 }
 
 struct Layer {
-    name: String,
+    source: Source,
     values: Pairs,
 }
 
 impl Provider for Layer {
     fn metadata(&self) -> Metadata {
-        Metadata::named(self.name.clone())
+        // Not as it is displayed, since a file may be called `flag`.
+        Metadata::named(format!("{:?}", self.source))
     }
 
     fn data(&self) -> figment::Result<Map<Profile, Dict>> {
@@ -52,44 +52,49 @@ impl Sources {
     /// `flags` is keyed like the file. The process's environment is passed in, so tests set no variables.
     pub fn gather(flags: Pairs, environment: &Pairs) -> Self {
         let mut sources = Self::default();
-        let defaults = SETTINGS.iter().map(|s| (s.key.to_owned(), s.default.to_owned()));
-        let mut layers = vec![("default".to_owned(), defaults.collect())];
-        let paths = [flags.get("config"), environment.get("REDRIVE_CONFIG")];
+        let defaults = Setting::ALL.iter().map(|setting| (setting.key().to_owned(), setting.row().default.to_owned()));
+        let mut layers = vec![Layer { source: Source::Default, values: defaults.collect() }];
+        let paths = [flags.get(CONFIG_KEY), environment.get(&catalog::variable(CONFIG_KEY))];
         if let Some(path) = paths.into_iter().flatten().find(|path| !path.is_empty()) {
-            layers.push((path.clone(), sources.read_file(path)));
+            layers.push(Layer { source: Source::File(path.clone()), values: sources.read_file(path) });
         }
-        layers.push(("environment".to_owned(), sources.read_environment(environment)));
-        layers.push(("flag".to_owned(), flags));
-
-        let given = |key: &str| {
-            layers[1..].iter().rev().find_map(|(_, values)| values.get(key).filter(|text| !text.is_empty()).cloned())
-        };
-        // A selected context's credentials must not follow a URL to some other server.
-        let has_url = given("nats_url").or_else(|| given("nats_url_file")).is_some();
-        if let Some(name) = given("nats_context").or_else(|| context::selected(environment).filter(|_| !has_url)) {
-            match context::read(&name, environment) {
-                Ok(values) => layers.insert(1, (format!("context {name}"), values)),
-                Err(problem) => sources.problems.push(format!("the nats context {name} (NATS_CONTEXT): {problem}")),
-            }
+        layers.push(Layer { source: Source::Environment, values: sources.read_environment(environment) });
+        layers.push(Layer { source: Source::Flag, values: flags });
+        if let Some(context) = sources.read_context(&layers[1..], environment) {
+            layers.insert(1, context);
         }
 
         let mut figment = Figment::new();
-        for (name, mut values) in layers {
-            values.retain(|_, value| !value.is_empty());
-            sources.read_secret_files(&name, &mut values);
-            figment = figment.merge(Layer { name, values });
+        for layer in &mut layers {
+            layer.values.retain(|_, value| !value.is_empty());
+            sources.read_secret_files(layer);
+            figment = figment.merge(&*layer);
         }
-        for Setting { key, .. } in SETTINGS {
-            if let (Ok(text), Some(layer)) = (figment.extract_inner(key), figment.find_metadata(key)) {
-                let source = layer.name.to_string();
-                sources.found.insert(key, Found { text, spelling: spelling(&source, key), source });
-            }
-        }
+        let find = |key| {
+            let name = &figment.find_metadata(key)?.name;
+            let source = layers.iter().find(|layer| layer.metadata().name == *name)?.source.clone();
+            Some(Found { text: figment.extract_inner(key).ok()?, spelling: source.spelling(key), source })
+        };
+        sources.found = Setting::ALL.iter().filter_map(|setting| Some((*setting, find(setting.key())?))).collect();
         sources
     }
 
-    pub fn get(&self, key: &str) -> Option<&Found> {
-        self.found.get(key)
+    pub fn get(&self, setting: Setting) -> Option<&Found> {
+        self.found.get(&setting)
+    }
+
+    /// The context that the layers `above` name, or else the selected one.
+    fn read_context(&mut self, above: &[Layer], environment: &Pairs) -> Option<Layer> {
+        let given = |key: &str| {
+            above.iter().rev().find_map(|layer| layer.values.get(key).filter(|text| !text.is_empty()).cloned())
+        };
+        // A selected context's credentials must not follow a URL to some other server.
+        let has_url = Setting::NatsUrl.keys().any(|key| given(&key).is_some());
+        let name = given(Setting::NatsContext.key()).or_else(|| context::selected(environment).filter(|_| !has_url))?;
+        let values = context::read(&name, environment)
+            .map_err(|problem| self.problems.push(format!("the nats context {name} (NATS_CONTEXT): {problem}")))
+            .ok()?;
+        Some(Layer { source: Source::Context(name), values })
     }
 
     fn read_file(&mut self, path: &str) -> Pairs {
@@ -106,7 +111,7 @@ impl Sources {
 
     fn read_environment(&mut self, environment: &Pairs) -> Pairs {
         let mut known: Pairs = keys().map(|key| (catalog::variable(&key), key)).collect();
-        known.insert("REDRIVE_CONFIG".into(), "config".into());
+        known.insert(catalog::variable(CONFIG_KEY), CONFIG_KEY.into());
         let mut values = Pairs::new();
         for (name, value) in environment {
             if let Some(key) = known.get(name) {
@@ -120,18 +125,17 @@ impl Sources {
     }
 
     /// Replaces each `_FILE` form in one layer by the file's content, so both forms rank alike.
-    fn read_secret_files(&mut self, source: &str, values: &mut Pairs) {
-        for Setting { key, .. } in SETTINGS.iter().filter(|setting| setting.has_file_form()) {
-            let file_key = format!("{key}_file");
+    fn read_secret_files(&mut self, Layer { source, values }: &mut Layer) {
+        for (key, file_key) in Setting::ALL.iter().filter_map(|setting| Some((setting.key(), setting.file_key()?))) {
             let Some(path) = values.remove(&file_key) else { continue };
-            let name = spelling(source, &file_key);
-            if values.contains_key(*key) {
-                self.problems.push(format!("{name} and {} are both set; keep one", spelling(source, key)));
+            let name = source.spelling(&file_key);
+            if values.contains_key(key) {
+                self.problems.push(format!("{name} and {} are both set; keep one", source.spelling(key)));
                 continue;
             }
-            match file::read_text(Path::new(&path)).as_deref().map(|text| text.trim_end_matches(['\r', '\n'])) {
+            match read_text(Path::new(&path)).as_deref().map(|text| text.trim_end_matches(['\r', '\n'])) {
                 Ok("") => self.problems.push(format!("{name}: {path} is empty; put the secret in it")),
-                Ok(secret) => drop(values.insert((*key).to_owned(), secret.to_owned())),
+                Ok(secret) => drop(values.insert(key.to_owned(), secret.to_owned())),
                 Err(problem) => self.problems.push(format!("{name}: {path}: {problem}")),
             }
         }
@@ -139,15 +143,7 @@ impl Sources {
 }
 
 fn keys() -> impl Iterator<Item = String> {
-    SETTINGS.iter().flat_map(Setting::keys)
-}
-
-fn spelling(source: &str, key: &str) -> String {
-    match source {
-        "default" | "environment" => catalog::variable(key),
-        "flag" => format!("--{}", catalog::flag(key)),
-        path => format!("{key} in {path}"),
-    }
+    Setting::ALL.iter().copied().flat_map(Setting::keys)
 }
 
 fn nearest(name: &str, known: impl Iterator<Item = String>) -> String {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use url::Url;
 
-use super::file::{LARGEST_FILE, TOO_LARGE};
+use super::text_file::{MAX_FILE_BYTES, TOO_LARGE};
 use crate::message::subject;
 
 pub type Parsed<T> = Result<T, String>;
@@ -96,10 +96,10 @@ pub fn list<T>(item: impl Fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<Vec<
 }
 
 pub fn duration(text: &str) -> Parsed<Duration> {
-    const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
+    const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
     // To humantime a capital M is a month, which nobody means by `5M`.
     match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
-        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
         Ok(_) => Err("longer than 100 years".into()),
         Err(_) => Err("a duration is a number with a unit: ms, s, m, h or d".into()),
     }
@@ -200,7 +200,7 @@ pub fn app(text: &str) -> Parsed<(AppAddress, String)> {
 
 pub fn file(text: &str) -> Parsed<PathBuf> {
     match std::fs::File::open(text).and_then(|file| file.metadata()) {
-        Ok(metadata) if metadata.len() > LARGEST_FILE => Err(TOO_LARGE.into()),
+        Ok(metadata) if metadata.len() > MAX_FILE_BYTES => Err(TOO_LARGE.into()),
         Ok(_) => Ok(text.into()),
         Err(error) => Err(format!("cannot read that file: {error}")),
     }

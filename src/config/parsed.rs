@@ -1,0 +1,155 @@
+//! The settings as types, and the parser that each one gets.
+
+use std::time::Duration;
+
+use tracing::level_filters::LevelFilter;
+
+use super::catalog::Setting;
+use super::invalid::Invalid;
+use super::namespace::Namespace;
+use super::nats::Nats;
+use super::reader::Reader;
+use super::scope::Scope;
+use super::sources::Sources;
+use super::values::{self, AppAddress, Secret};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub nats: Nats,
+    pub scope: Scope,
+    pub streams: Streams,
+    pub log: Log,
+    pub app: App,
+    pub sidecar: Sidecar,
+    pub clear_source: bool,
+    pub admin_addr: Option<String>,
+    pub console: Console,
+}
+
+#[derive(Clone, Debug)]
+pub struct Console {
+    pub token: Option<Secret>,
+    pub hosts: Vec<String>,
+}
+
+/// redrive's own streams.
+#[derive(Clone, Debug)]
+pub struct Streams {
+    pub namespace: Namespace,
+    pub replicas: Option<u32>,
+    pub max_bytes: Option<u64>,
+    pub max_age: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Log {
+    pub level: LevelFilter,
+    /// Unset, it depends on whether standard error is a terminal.
+    pub json: Option<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub struct App {
+    pub address: Option<AppAddress>,
+    pub path: String,
+    pub token: Option<Secret>,
+    pub health_path: Option<String>,
+    pub timeout: Duration,
+    /// Unset means `auto`.
+    pub content_type: Option<String>,
+    pub cloudevents: bool,
+    pub batch: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sidecar {
+    pub create_consumer: bool,
+    pub filter: Vec<String>,
+    pub deliver_new: bool,
+    pub concurrency: u32,
+    /// The time between two messages at `REDRIVE_RATE`.
+    pub rate: Option<Duration>,
+    pub memory: usize,
+    /// Zero is unlimited.
+    pub max_attempts: u32,
+    pub backoff: Vec<Duration>,
+    pub reject_status: Vec<u16>,
+    pub outage_grace: Duration,
+    pub shutdown_grace: Duration,
+}
+
+impl Config {
+    /// Parses every setting, and reports all the bad ones together. Those in `required` must be set.
+    pub fn parse(sources: &Sources, required: &[Setting]) -> Result<Self, Invalid> {
+        use values::{duration, list, number, one_of, positive_duration, secret};
+        let mut read = Reader::new(sources, required);
+        let (address, url_path) = read.optional(Setting::App, values::app).unzip();
+        let config = Self {
+            scope: Scope {
+                stream: read.optional(Setting::Stream, values::name),
+                consumer: read.optional(Setting::Consumer, values::name),
+            },
+            nats: Nats::read(&mut read),
+            streams: Streams {
+                namespace: read.value(Setting::Namespace, Namespace::parse),
+                replicas: read.optional(Setting::DlqReplicas, number(1..=5)),
+                max_bytes: read.optional(Setting::DlqMaxBytes, values::size),
+                max_age: read.optional(Setting::DlqMaxAge, duration).filter(|age| !age.is_zero()),
+            },
+            log: Log {
+                level: read.optional(Setting::Log, one_of(LEVELS)).unwrap_or(LevelFilter::INFO),
+                json: read.optional(Setting::LogFormat, one_of(&[("text", false), ("json", true)])),
+            },
+            app: App {
+                address,
+                path: read.optional(Setting::AppPath, values::http_path).or(url_path).unwrap_or_default(),
+                token: read.optional(Setting::AppToken, |text| secret(&values::header_text(text)?)),
+                health_path: read.optional(Setting::HealthPath, values::http_path),
+                timeout: read.value(Setting::Timeout, positive_duration),
+                content_type: read.optional(Setting::ContentType, values::header_text).filter(|kind| kind != "auto"),
+                cloudevents: read.value(Setting::Format, one_of(&[("raw", false), ("cloudevents", true)])),
+                batch: read.value(Setting::Batch, number(1..=10_000)) as usize,
+            },
+            sidecar: Sidecar {
+                create_consumer: read.value(Setting::CreateConsumer, values::switch),
+                filter: read.value(Setting::Filter, list(values::pattern)),
+                deliver_new: read.value(Setting::Deliver, one_of(&[("all", false), ("new", true)])),
+                concurrency: read.value(Setting::Concurrency, number(1..=10_000)),
+                rate: read.optional(Setting::Rate, values::rate),
+                memory: usize::try_from(read.value(Setting::Memory, values::size)).unwrap_or(usize::MAX),
+                max_attempts: read.value(Setting::MaxAttempts, number(0..=1_000_000)),
+                backoff: read.value(Setting::Backoff, values::waits),
+                reject_status: read.value(Setting::RejectStatus, values::reject_statuses),
+                outage_grace: read.value(Setting::OutageGrace, duration),
+                shutdown_grace: read.value(Setting::ShutdownGrace, duration),
+            },
+            admin_addr: read
+                .optional(Setting::AdminAddr, |text| {
+                    if text == "off" { Ok(None) } else { values::listen_address(text).map(Some) }
+                })
+                .flatten(),
+            console: Console {
+                token: read.optional(Setting::ConsoleToken, |text| secret(&values::header_text(text.trim())?)),
+                hosts: read.value(Setting::ConsoleHost, list(values::host)),
+            },
+            clear_source: read.value(Setting::ClearSource, values::switch),
+        };
+        let App { batch, path, cloudevents, .. } = &config.app;
+        if *batch > 1 && path.contains("{subject}") {
+            read.report("a batch has many subjects; take {subject} out of the app's path, or set REDRIVE_BATCH to 1");
+        }
+        if *batch > 1 && *cloudevents {
+            read.report("REDRIVE_FORMAT=cloudevents sends one event a request; set REDRIVE_BATCH to 1");
+        }
+        read.finish().map(|()| config)
+    }
+}
+
+const LEVELS: &[(&str, LevelFilter)] = &[
+    ("off", LevelFilter::OFF),
+    ("error", LevelFilter::ERROR),
+    ("warn", LevelFilter::WARN),
+    ("info", LevelFilter::INFO),
+    ("debug", LevelFilter::DEBUG),
+    ("trace", LevelFilter::TRACE),
+];

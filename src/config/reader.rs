@@ -1,0 +1,50 @@
+//! Parses settings one at a time, and collects what is wrong with them.
+
+use super::catalog::{self, Setting};
+use super::invalid::Invalid;
+use super::redact::redacted;
+use super::sources::{Found, Sources};
+use super::values::Parsed;
+
+pub struct Reader<'a> {
+    sources: &'a Sources,
+    required: &'a [Setting],
+    problems: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(sources: &'a Sources, required: &'a [Setting]) -> Self {
+        Self { sources, required, problems: sources.problems.clone() }
+    }
+
+    /// A setting before it is parsed.
+    pub fn found(&self, setting: Setting) -> Option<&'a Found> {
+        self.sources.get(setting)
+    }
+
+    pub fn optional<T>(&mut self, setting: Setting, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
+        let problem = match self.found(setting).map(|found| (found, parse(&found.text))) {
+            Some((_, Ok(value))) => return Some(value),
+            Some((found, Err(why))) => format!("{} is {:?}: {why}", found.spelling, redacted(setting, &found.text)),
+            None if self.required.contains(&setting) => {
+                format!("{} (or --{}) is not set", catalog::variable(setting.key()), catalog::flag(setting.key()))
+            }
+            None => return None,
+        };
+        self.report(format!("{problem}; for example {}", setting.row().example));
+        None
+    }
+
+    /// A setting that has a default. After a problem, the placeholder that this returns is never used.
+    pub fn value<T: Default>(&mut self, setting: Setting, parse: impl Fn(&str) -> Parsed<T>) -> T {
+        self.optional(setting, parse).unwrap_or_default()
+    }
+
+    pub fn report(&mut self, problem: impl Into<String>) {
+        self.problems.push(problem.into());
+    }
+
+    pub fn finish(self) -> Result<(), Invalid> {
+        if self.problems.is_empty() { Ok(()) } else { Err(Invalid(self.problems)) }
+    }
+}
