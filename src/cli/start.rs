@@ -1,0 +1,127 @@
+//! Reads the settings, runs the command, and turns its outcome into an exit code.
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+use tracing::warn;
+
+use super::command::{Cli, Command};
+use super::verdict::Verdict;
+use super::{console, demo, dlq, doctor, flags, output, probe, serve, settings, setup, status};
+use crate::config::{Config, Invalid, Setting, Source, Sources};
+use crate::telemetry::logs;
+use crate::util::{Panicked, supervise};
+
+pub fn main() -> ExitCode {
+    let matches = flags::add_settings(Cli::command()).get_matches();
+    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
+    let environment = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.to_string_lossy().into_owned())));
+    let sources = Sources::gather(flags::settings(&matches), &environment.collect());
+    exit_code(start(command, &sources))
+}
+
+fn exit_code(outcome: anyhow::Result<Verdict>) -> ExitCode {
+    match outcome {
+        Ok(Verdict::Fine) => ExitCode::SUCCESS,
+        Ok(Verdict::ProblemFound) => ExitCode::from(3),
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) if error.is::<Panicked>() => ExitCode::from(Panicked::EXIT_CODE),
+        Err(error) => match error.downcast_ref::<Invalid>() {
+            Some(Invalid(problems)) => {
+                problems.iter().for_each(|problem| output::problem(problem));
+                ExitCode::from(2)
+            }
+            None => {
+                output::problem(&format!("{error:#}"));
+                ExitCode::FAILURE
+            }
+        },
+    }
+}
+
+fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
+    let required: &[Setting] = match command {
+        Command::Run => &[Setting::Stream, Setting::Consumer, Setting::App],
+        Command::Probe(_) => &[Setting::AdminAddr],
+        _ => &[],
+    };
+    // A misspelled name is the likeliest reason for a missing setting.
+    let mut config = Config::parse(sources, required).inspect_err(|_| {
+        sources.warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
+    })?;
+    if matches!(command, Command::Demo(_))
+        && sources.get(Setting::Log).is_some_and(|level| level.source == Source::Default)
+    {
+        config.log.level = tracing::level_filters::LevelFilter::OFF;
+    }
+    logs::start(config.log);
+    sources.warnings.iter().for_each(|warning| warn!("{warning}"));
+
+    block_on(async {
+        match command {
+            Command::Run => serve::run(&config).await,
+            Command::Watch => serve::watch(&config).await,
+            Command::Dlq(command) => dlq::run(command, &config).await,
+            Command::Doctor(args) => doctor::run(args, &config).await,
+            Command::Status(format) => status::run(&config, format).await,
+            Command::Setup(args) => setup::run(args, &config).await,
+            Command::Probe(args) => probe::run(args, &config).await,
+            Command::Completions { shell } => completions(shell),
+            Command::Config(format) => settings::show(sources, format),
+            Command::Demo(args) => demo::run(args).await,
+            Command::Console(args) => console::run(args, &config).await,
+        }
+    })
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<Verdict>>) -> anyhow::Result<Verdict> {
+    // One thread: more gained at most 5% on two cores, and a sidecar should leave them to the app.
+    // The sidecar's loop gets a turn after every few tasks, so that it need not wait for a whole burst of answers.
+    let runtime = tokio::runtime::Builder::new_current_thread().event_interval(8).enable_all().build()?;
+    let verdict = runtime.block_on(supervise(command));
+    runtime.shutdown_background();
+    verdict?
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<Verdict> {
+    let (mut script, mut out) = (Vec::new(), output::Output::new());
+    clap_complete::generate(shell, &mut flags::add_settings(Cli::command()), "redrive", &mut script);
+    out.bytes(&script).and_then(|()| out.flush()).map(|()| Verdict::Fine)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tracing::level_filters::LevelFilter;
+
+    use super::*;
+
+    const LEVEL: &str = "PANICKING_CHILD_LOG";
+
+    /// The panic hook and the logger are the whole process's, so this runs itself again as a child.
+    #[test]
+    fn a_task_that_panics_is_logged_and_ends_the_process() {
+        if let Ok(level) = std::env::var(LEVEL) {
+            logs::start(crate::config::Log { level: level.parse::<LevelFilter>().unwrap(), json: Some(true) });
+            let outcome = block_on(async {
+                tokio::spawn(async { panic!("index {} is out of range", std::hint::black_box(7)) });
+                tokio::time::sleep(Duration::from_secs(10)).await;
+                Ok(Verdict::Fine)
+            });
+            assert_eq!(exit_code(outcome), ExitCode::from(101));
+            return;
+        }
+        let stderr = |level| {
+            let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+            let child = child.args(["--nocapture", "a_task_that_panics"]).env(LEVEL, level).output().unwrap();
+            assert!(child.status.success(), "{child:?}");
+            String::from_utf8(child.stderr).unwrap()
+        };
+        let line: serde_json::Value = serde_json::from_str(&stderr("info")).unwrap();
+        assert_eq!((&line["level"], &line["cause"]), (&"ERROR".into(), &"index 7 is out of range".into()));
+        assert!(line["location"].as_str().unwrap().starts_with("src/cli/start.rs:"), "{line}");
+        assert!(stderr("off").contains("index 7 is out of range"));
+    }
+}
