@@ -27,7 +27,7 @@ help:
 	@echo "make alerts    test the Prometheus alert rules"
 	@echo "make lint      each language's linter and type checker (LINT=rust|python|node|go|java|shell)"
 	@echo "make chaos     the fault campaign: a one-minute slice, or FULL=1"
-	@echo "make fuzz      feed the parsers mutated input (FUZZ_SECONDS=10 for each, FUZZ_SEED=number)"
+	@echo "make fuzz      feed the parsers edits of valid input (FUZZ_SECONDS=10 for each, FUZZ_SEED=number)"
 	@echo "make bench     measure speed and memory against the targets (BENCH=sidecar|dlq|throughput|..., ROUNDS=5)"
 
 demo:

@@ -3,21 +3,20 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::message::Time;
 use crate::policy::Reason;
 
 /// Text that a server, a client or the encoding itself gives a meaning to.
-const LOADED: &[&str] =
+const SPECIAL: &[&str] =
     &["Nats-", "Nats-Rollup: all", "nats", "-", "NATS/1.0\r\n", "\r\n", "%", "%2D", " ", ": ", "Redrive-Size: 1", "é"];
 
-fn bytes(longest_run: usize) -> impl Strategy<Value = Bytes> {
+fn bytes(max_run: usize) -> impl Strategy<Value = Bytes> {
     let piece = prop_oneof![
-        4 => select(LOADED).prop_map(|text| text.as_bytes().to_vec()),
+        4 => select(SPECIAL).prop_map(|text| text.as_bytes().to_vec()),
         4 => vec(any::<u8>(), 0..24),
-        1 => (any::<u8>(), 0..longest_run).prop_map(|(byte, length)| vec![byte; length]),
+        1 => (any::<u8>(), 0..max_run).prop_map(|(byte, length)| vec![byte; length]),
     ];
     vec(piece, 0..8).prop_map(|pieces| pieces.concat().into())
 }
@@ -45,12 +44,7 @@ fn records() -> impl Strategy<Value = Record> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 256,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::fuzz::seeded(1, 256))]
 
     #[test]
     fn any_message_comes_back_byte_for_byte(
