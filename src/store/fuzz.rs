@@ -45,7 +45,7 @@ fn parts_name_one_write_of_a_possible_size() {
 }
 
 #[test]
-fn any_error_has_a_group_and_a_label_of_one_line() {
+fn any_error_is_grouped_by_its_cause_and_has_a_label_of_one_line() {
     let rows = include_str!("../../tests/fixtures/errors.jsonl").lines();
     let mut samples = Vec::new();
     let mut values: Vec<Value> = rows.map(|line| serde_json::from_str(line).unwrap()).collect();
@@ -61,7 +61,15 @@ fn any_error_has_a_group_and_a_label_of_one_line() {
     run("failure groups", &samples, &words, |error| {
         let error = String::from_utf8_lossy(error);
         assert!(!fingerprint::error_summary(&error).contains(['\r', '\n']));
-        assert_eq!(fingerprint(Reason::Failed, Some(500), &error).len(), 8);
+        let group = |error: &str| fingerprint(Reason::Failed, Some(500), error);
+        let plain = group(&error);
+        assert_eq!(plain.len(), 8);
+        assert_ne!(plain, fingerprint(Reason::Rejected, Some(500), &error));
+        assert_ne!(plain, fingerprint(Reason::Failed, Some(502), &error));
+        // These are of one length, so that a long error is clipped at the same place.
+        let [one, same, other] =
+            ["locked 1234567", "locked 7654321", "closed 1234567"].map(|start| group(&format!("{start} {error}")));
+        assert!(one == same && one != other);
         true
     });
 }

@@ -1,5 +1,7 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use proptest::array::uniform2;
+use proptest::sample::select;
 use serde_json::Value;
 
 use super::*;
@@ -77,28 +79,62 @@ fn values_do_not_split_a_cause() {
     }
 }
 
-/// Names are stored with dead letters, so a change splits a cause across an upgrade.
+/// Fingerprints are stored with dead letters, so a change splits a cause across an upgrade.
 #[test]
-fn names_stay_the_same_between_releases() {
+fn fingerprints_stay_the_same_between_releases() {
     assert_eq!(group("Internal Server Error"), "41f6fdec");
     assert_eq!(group(r#"{"detail":"billing returned 503 for order 17"}"#), "710719f5");
     assert_eq!(group("<pre>Error: User &quot;ann&quot; is suspended</pre>"), "2e2669e6");
 }
 
 #[test]
-fn a_body_cut_anywhere_has_a_name() {
+fn the_reason_and_the_status_keep_groups_apart() {
+    let verdicts =
+        Reason::ALL.into_iter().flat_map(|reason| [None, Some(500), Some(502)].map(|status| (reason, status)));
+    let groups: HashSet<_> = verdicts.map(|(reason, status)| fingerprint(reason, status, "no")).collect();
+    assert_eq!(groups.len(), Reason::ALL.len() * 3);
+}
+
+#[test]
+fn a_body_cut_anywhere_after_its_cause_keeps_its_group() {
+    // How a stack frame starts on Express's page and in Spring Boot's JSON.
+    const FRAMES: [&str; 2] = ["&nbsp;at ", r"\n\tat "];
+    let mut traces = 0;
     for cause in causes() {
         let body = bodies(&cause).next().unwrap();
+        let frame = FRAMES.iter().find_map(|frame| Some(body.find(frame)? + frame.len()));
+        let whole = group(body);
         for (end, _) in body.char_indices().step_by(3) {
-            assert_eq!(group(&body[..end]).len(), 8);
+            // A cut before that may change the group, but must not panic.
+            let cut = group(&body[..end]);
+            assert!(cut == whole || frame.is_none_or(|frame| end <= frame), "{}", &body[..end]);
         }
+        assert_ne!(group(&body[..1]), whole);
+        traces += usize::from(frame.is_some());
     }
+    assert!(traces >= 10, "{traces}");
 }
 
 proptest::proptest! {
+    #![proptest_config(crate::fuzz::seeded(1, 256))]
+
     #[test]
-    fn any_text_has_a_name_and_a_label_of_one_line(text in r#"[{\["<]?[\]\[{}<>"'\\:,._ \naZ4é注\u{a0}]{0,60}"#) {
-        assert_eq!(group(&text).len(), 8);
+    fn any_text_has_a_label_of_one_line_and_a_group_that_ignores_padding(
+        text in r#"[{\["<]?[\]\[{}<>"'\\:,._ \naZ4é注\u{a0}]{0,60}"#,
+    ) {
         assert!(!error_summary(&text).contains('\n'));
+        assert_eq!(group(&text).len(), 8);
+        assert_eq!(group(&format!("\n {text}\r\n")), group(&text));
+        assert_ne!(group(&format!("locked {text}")), group(&format!("closed {text}")));
+    }
+
+    #[test]
+    fn only_the_words_of_a_cause_decide_its_group(
+        shape in select(&["{}", r#"{"detail":"{}"}"#, r#"{"errors":[{"message":"{}"#, "<p>{}</p>", "{}\n  at a.js"][..]),
+        [one, other] in uniform2(r"[0-9]{1,12}|[0-9a-f]{8}-[0-9a-f]{4}|[a-z]{1,8}@example\.com|10\.0\.0\.[0-9]{1,2}:80"),
+    ) {
+        let of = |id: &str, state: &str| group(&shape.replace("{}", &format!("order {id} is {state}")));
+        assert_eq!(of(&one, "locked"), of(&other, "locked"));
+        assert_ne!(of(&one, "locked"), of(&one, "closed"));
     }
 }
