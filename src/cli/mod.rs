@@ -1,5 +1,6 @@
 //! The command line: arguments in, tables or JSON out.
 
+mod command;
 mod confirm;
 mod connect;
 mod console;
@@ -13,180 +14,11 @@ mod progress;
 mod serve;
 mod settings;
 mod setup;
+mod start;
 mod status;
 mod table;
 mod verdict;
 
-use std::process::ExitCode;
-
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use tracing::warn;
-
-use crate::config::{Config, Invalid, Sources};
-use crate::telemetry::logs;
-use crate::util::{Panicked, supervise};
 use connect::connect;
+pub use start::main;
 use verdict::Verdict;
-
-/// A dead-letter and redelivery sidecar for NATS JetStream.
-///
-/// Every setting is a flag, an environment variable, or a key in the TOML file, in that order of precedence.
-#[derive(Parser)]
-#[command(name = "redrive", version, max_term_width = 110, after_help = "Example:\n  redrive demo")]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Pull from a consumer, post each message to the app, retry, and keep the dead letters
-    #[command(
-        after_help = "Example:\n  redrive run --stream ORDERS --consumer billing --app http://127.0.0.1:8080/events"
-    )]
-    Run,
-    /// Keep the dead letters of consumers that stay as they are
-    #[command(after_help = "Example:\n  redrive watch --stream ORDERS")]
-    Watch,
-    /// Count, inspect, replay, delete, export and import dead letters
-    #[command(subcommand, after_help = "Example:\n  redrive dlq stats")]
-    Dlq(dlq::Command),
-    /// Say why a consumer lags, and what to change
-    #[command(after_help = "Example:\n  redrive doctor --stream ORDERS --consumer billing --window 30s")]
-    Doctor(doctor::Args),
-    /// List the running sidecars
-    #[command(after_help = "Example:\n  redrive status --stream ORDERS")]
-    Status(output::Format),
-    /// See it, and fix it, in a browser
-    #[command(after_help = "Example:\n  redrive console --read-only")]
-    Console(console::Args),
-    /// Create redrive's streams ahead of time, or print what an administrator needs
-    #[command(
-        after_help = "Example:\n  redrive setup\n  redrive setup --print permissions --role run --stream ORDERS --consumer billing"
-    )]
-    Setup(setup::Args),
-    /// Exit with 0 if the sidecar or watcher on this machine is alive
-    #[command(after_help = "Example:\n  redrive probe --admin-addr 127.0.0.1:9464")]
-    Probe(probe::Args),
-    /// Print a shell's completion script
-    #[command(after_help = "Example:\n  redrive completions bash > ~/.local/share/bash-completion/completions/redrive")]
-    Completions { shell: clap_complete::Shell },
-    /// Show the settings in force, and where each came from
-    #[command(after_help = "Example:\n  redrive config --config redrive.toml")]
-    Config(output::Format),
-    /// See redrive at work, on a throwaway local server
-    #[command(after_help = "Example:\n  NATS_SERVER_BIN=./nats-server redrive demo")]
-    Demo(demo::Args),
-}
-
-pub fn main() -> ExitCode {
-    let matches = flags::add_settings(Cli::command()).get_matches();
-    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
-    let environment = std::env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.to_string_lossy().into_owned())));
-    let sources = Sources::gather(flags::settings(&matches), &environment.collect());
-    exit_code(start(command, &sources))
-}
-
-fn exit_code(outcome: anyhow::Result<Verdict>) -> ExitCode {
-    match outcome {
-        Ok(Verdict::Fine) => ExitCode::SUCCESS,
-        Ok(Verdict::ProblemFound) => ExitCode::from(3),
-        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
-        Err(error) if error.is::<Panicked>() => ExitCode::from(Panicked::EXIT_CODE),
-        Err(error) => match error.downcast_ref::<Invalid>() {
-            Some(Invalid(problems)) => {
-                problems.iter().for_each(|problem| output::problem(problem));
-                ExitCode::from(2)
-            }
-            None => {
-                output::problem(&format!("{error:#}"));
-                ExitCode::FAILURE
-            }
-        },
-    }
-}
-
-fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
-    let required: &[&str] = match command {
-        Command::Run => &["stream", "consumer", "app"],
-        Command::Probe(_) => &["admin_addr"],
-        _ => &[],
-    };
-    // A misspelled name is the likeliest reason for a missing setting.
-    let mut config = Config::parse(sources, required).inspect_err(|_| {
-        sources.warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
-    })?;
-    if matches!(command, Command::Demo(_)) && sources.get("log").is_some_and(|level| level.source == "default") {
-        config.log.level = tracing::level_filters::LevelFilter::OFF;
-    }
-    logs::start(config.log);
-    sources.warnings.iter().for_each(|warning| warn!("{warning}"));
-
-    block_on(async {
-        match command {
-            Command::Run => serve::run(&config).await,
-            Command::Watch => serve::watch(&config).await,
-            Command::Dlq(command) => dlq::run(command, &config).await,
-            Command::Doctor(args) => doctor::run(args, &config).await,
-            Command::Status(format) => status::run(&config, format).await,
-            Command::Setup(args) => setup::run(args, &config).await,
-            Command::Probe(args) => probe::run(args, &config).await,
-            Command::Completions { shell } => completions(shell),
-            Command::Config(format) => settings::show(sources, format),
-            Command::Demo(args) => demo::run(args).await,
-            Command::Console(args) => console::run(args, &config).await,
-        }
-    })
-}
-
-fn block_on(command: impl Future<Output = anyhow::Result<Verdict>>) -> anyhow::Result<Verdict> {
-    // One thread: more gained at most 5% on two cores, and a sidecar should leave them to the app.
-    // The sidecar's loop gets a turn after every few tasks, so that a burst of answers does not move as one convoy.
-    let runtime = tokio::runtime::Builder::new_current_thread().event_interval(8).enable_all().build()?;
-    let verdict = runtime.block_on(supervise(command));
-    runtime.shutdown_background();
-    verdict?
-}
-
-fn completions(shell: clap_complete::Shell) -> anyhow::Result<Verdict> {
-    let (mut script, mut out) = (Vec::new(), output::Output::new());
-    clap_complete::generate(shell, &mut flags::add_settings(Cli::command()), "redrive", &mut script);
-    out.bytes(&script).and_then(|()| out.flush()).map(|()| Verdict::Fine)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use tracing::level_filters::LevelFilter;
-
-    use super::*;
-
-    const LEVEL: &str = "PANICKING_CHILD_LOG";
-
-    /// The panic hook and the logger are the whole process's, so this runs itself again as a child.
-    #[test]
-    fn a_task_that_panics_is_logged_and_ends_the_process() {
-        if let Ok(level) = std::env::var(LEVEL) {
-            logs::start(crate::config::Log { level: level.parse::<LevelFilter>().unwrap(), json: Some(true) });
-            let outcome = block_on(async {
-                tokio::spawn(async { panic!("index {} is out of range", std::hint::black_box(7)) });
-                tokio::time::sleep(Duration::from_secs(10)).await;
-                Ok(Verdict::Fine)
-            });
-            assert_eq!(exit_code(outcome), ExitCode::from(101));
-            return;
-        }
-        let stderr = |level| {
-            let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-            let child = child.args(["--nocapture", "a_task_that_panics"]).env(LEVEL, level).output().unwrap();
-            assert!(child.status.success(), "{child:?}");
-            String::from_utf8(child.stderr).unwrap()
-        };
-        let line: serde_json::Value = serde_json::from_str(&stderr("info")).unwrap();
-        assert_eq!((&line["level"], &line["cause"]), (&"ERROR".into(), &"index 7 is out of range".into()));
-        assert!(line["location"].as_str().unwrap().starts_with("src/cli/mod.rs:"), "{line}");
-        assert!(stderr("off").contains("index 7 is out of range"));
-    }
-}
