@@ -1,9 +1,10 @@
 //! `redrive console`.
 
+use super::connect::connect;
 use super::output::{self, Output};
-use super::{Verdict, connect, serve};
+use super::serve;
+use super::verdict::Verdict;
 use crate::config::{Config, values};
-use crate::console::Console;
 use crate::nats::JetStream;
 
 #[derive(clap::Args)]
@@ -28,7 +29,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
 
 /// Prints the link, and returns only if it cannot start.
 pub async fn serve(args: &Args, js: &JetStream, config: &Config) -> anyhow::Result<()> {
-    let (link, serving) = Console::open(js, config, &args.listen, args.read_only).await?;
+    let (link, serving) = crate::console::open(js, config, &args.listen, args.read_only).await?;
     output::note(match config.console.token {
         Some(_) => "The console is open, and will ask for REDRIVE_CONSOLE_TOKEN. Ctrl-C stops it.",
         None => "The console is open to whoever has this link. Ctrl-C stops it.",

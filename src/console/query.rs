@@ -1,6 +1,7 @@
 //! A URL's query: the CLI's selection flags, under the same names.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use crate::config::values::{self, Parsed};
 use crate::config::{Invalid, Scope};
@@ -8,9 +9,59 @@ use crate::dlq::Selection;
 use crate::message::Time;
 use crate::util::text::shell_word;
 
-const FLAGS: [&str; 9] = ["stream", "consumer", "subject", "reason", "group", "error", "since", "until", "limit"];
-const OTHERS: [&str; 3] = ["entries", "window", "republish"];
+#[derive(Clone, Copy)]
+enum Param {
+    Stream,
+    Consumer,
+    Subject,
+    Reason,
+    Group,
+    Error,
+    Since,
+    Until,
+    Limit,
+    Entries,
+    Window,
+    Republish,
+    After,
+}
 
+impl Param {
+    /// Those that are flags of a `dlq` command.
+    const FLAGS: [Self; 9] = [
+        Self::Stream,
+        Self::Consumer,
+        Self::Subject,
+        Self::Reason,
+        Self::Group,
+        Self::Error,
+        Self::Since,
+        Self::Until,
+        Self::Limit,
+    ];
+    /// The rest that may come with a selection.
+    const OTHERS: [Self; 3] = [Self::Entries, Self::Window, Self::Republish];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Stream => "stream",
+            Self::Consumer => "consumer",
+            Self::Subject => "subject",
+            Self::Reason => "reason",
+            Self::Group => "group",
+            Self::Error => "error",
+            Self::Since => "since",
+            Self::Until => "until",
+            Self::Limit => "limit",
+            Self::Entries => "entries",
+            Self::Window => "window",
+            Self::Republish => "republish",
+            Self::After => "after",
+        }
+    }
+}
+
+#[derive(Clone)]
 pub struct Query {
     values: BTreeMap<String, String>,
     /// The console's own, which a query can only narrow.
@@ -25,9 +76,9 @@ impl Query {
                 return Err(Invalid::one(format!("{name:?} is given twice; give it once")));
             }
         }
-        for (name, own) in [("stream", &within.stream), ("consumer", &within.consumer)] {
+        for (param, own) in [(Param::Stream, &within.stream), (Param::Consumer, &within.consumer)] {
             if let Some(own) = own {
-                values.entry(name.into()).or_insert_with(|| own.clone());
+                values.entry(param.name().into()).or_insert_with(|| own.clone());
             }
         }
         Ok(Self { values, within: within.clone() })
@@ -35,12 +86,21 @@ impl Query {
 
     /// Where a page starts. Any other call leaves it in, and so refuses it.
     pub fn take_after(&mut self) -> Result<u64, Invalid> {
-        let after = self.get("after", |text| text.parse().map_err(|_| "give an entry's number".into()))?;
-        self.values.remove("after");
+        let after = self.get(Param::After, |text| text.parse().map_err(|_| "give an entry's number".into()))?;
+        self.values.remove(Param::After.name());
         Ok(after.unwrap_or(0))
     }
 
-    pub fn get<T>(&self, name: &str, parse: impl Fn(&str) -> Parsed<T>) -> Result<Option<T>, Invalid> {
+    pub fn window(&self) -> Result<Option<Duration>, Invalid> {
+        self.get(Param::Window, values::positive_duration)
+    }
+
+    pub fn republish(&self) -> Result<bool, Invalid> {
+        Ok(self.get(Param::Republish, values::switch)?.unwrap_or(false))
+    }
+
+    fn get<T>(&self, param: Param, parse: impl Fn(&str) -> Parsed<T>) -> Result<Option<T>, Invalid> {
+        let name = param.name();
         self.values
             .get(name)
             .map(|text| parse(text).map_err(|why| Invalid::one(format!("{name} is {text:?}: {why}"))))
@@ -49,25 +109,30 @@ impl Query {
 
     pub fn selection(&self) -> Result<Selection, Invalid> {
         // Ignoring a mistyped filter would widen what is deleted.
-        if let Some(name) = self.values.keys().find(|name| !FLAGS.iter().chain(&OTHERS).any(|known| known == name)) {
-            return Err(Invalid::one(format!("there is no filter {name:?}; there are entries, {}", FLAGS.join(", "))));
+        let is_known = |name: &str| Param::FLAGS.iter().chain(&Param::OTHERS).any(|param| param.name() == name);
+        if let Some(name) = self.values.keys().find(|name| !is_known(name)) {
+            let flags = Param::FLAGS.map(Param::name).join(", ");
+            return Err(Invalid::one(format!("there is no filter {name:?}; there are entries, {flags}")));
         }
-        let scope = Scope { stream: self.get("stream", values::name)?, consumer: self.get("consumer", values::name)? };
+        let scope = Scope {
+            stream: self.get(Param::Stream, values::name)?,
+            consumer: self.get(Param::Consumer, values::name)?,
+        };
         if !self.within.includes(scope.stream.as_deref().unwrap_or("*"), scope.consumer.as_deref().unwrap_or("*")) {
             return Err(Invalid::one(format!("this console shows only {}", self.within)));
         }
         let number = |text: &str| text.parse::<u64>().map_err(|_| "give a whole number".to_owned());
         let numbers = |text: &str| text.split(',').map(|one| number(one.trim())).collect();
         Ok(Selection {
-            entries: self.get("entries", numbers)?.unwrap_or_default(),
+            entries: self.get(Param::Entries, numbers)?.unwrap_or_default(),
             scope,
-            subject: self.get("subject", values::pattern)?,
-            reason: self.get("reason", str::parse)?,
-            group: self.get("group", values::text)?,
-            error: self.get("error", values::text)?,
-            since: self.get("since", Time::parse_loosely)?,
-            until: self.get("until", Time::parse_loosely)?,
-            limit: self.get("limit", number)?,
+            subject: self.get(Param::Subject, values::pattern)?,
+            reason: self.get(Param::Reason, str::parse)?,
+            group: self.get(Param::Group, values::text)?,
+            error: self.get(Param::Error, values::text)?,
+            since: self.get(Param::Since, Time::parse_loosely)?,
+            until: self.get(Param::Until, Time::parse_loosely)?,
+            limit: self.get(Param::Limit, number)?,
             after: 0,
         })
     }
@@ -76,11 +141,14 @@ impl Query {
     pub fn arguments(&self) -> String {
         let entries = self
             .values
-            .get("entries")
+            .get(Param::Entries.name())
             .into_iter()
             .flat_map(|list| list.split(','))
             .map(|number| shell_word(number.trim()));
-        let flags = FLAGS.iter().filter_map(|name| Some(format!("--{name}={}", shell_word(self.values.get(*name)?))));
+        let flags = Param::FLAGS
+            .map(Param::name)
+            .into_iter()
+            .filter_map(|name| Some(format!("--{name}={}", shell_word(self.values.get(name)?))));
         entries.chain(flags).map(|word| format!(" {word}")).collect()
     }
 }

@@ -3,17 +3,21 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use hyper::header::{ALLOW, HeaderValue};
-use hyper::{Method, StatusCode};
+use axum::extract::{Request, State};
+use axum::http::header::{ALLOW, CONTENT_TYPE};
+use axum::http::{Method, StatusCode};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
 use tokio::net::TcpListener;
 use tracing::info;
 
-use crate::telemetry::Telemetry;
-use crate::util::http::{self, Request, Response};
+use crate::telemetry::{Status, Telemetry};
+use crate::util::http;
 
-const TEXT: &str = "text/plain; charset=utf-8";
 /// A scrape must not wait for a server that is away.
-const DLQ_PATIENCE: Duration = Duration::from_secs(1);
+const DLQ_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Listens at once, before NATS is reached, so that waiting for a server does not look like being dead.
 pub async fn start(address: &str, telemetry: &Telemetry, dlq: String) -> anyhow::Result<()> {
@@ -21,38 +25,44 @@ pub async fn start(address: &str, telemetry: &Telemetry, dlq: String) -> anyhow:
         .await
         .with_context(|| format!("cannot listen on {address}; check REDRIVE_ADMIN_ADDR"))?;
     info!(address = %listener.local_addr()?, "the admin port is open");
-    let telemetry = telemetry.clone();
-    tokio::spawn(http::serve(listener, move |request| answer(request, telemetry.clone(), dlq.clone())));
+    let router = Router::new()
+        // The process has one thread, so answering at all shows that its work is not stuck.
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .route("/status", get(status))
+        .route("/metrics", get(|State(telemetry)| metrics(telemetry, dlq)))
+        .fallback((StatusCode::NOT_FOUND, "there are /healthz, /readyz, /metrics and /status\n"))
+        .layer(middleware::from_fn(require_get))
+        .with_state(telemetry.clone());
+    tokio::spawn(http::serve(listener, router));
     Ok(())
 }
 
-async fn answer(request: Request, telemetry: Telemetry, dlq: String) -> Response {
-    if ![Method::GET, Method::HEAD].contains(request.method()) {
-        let mut refusal = http::response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n");
-        refusal.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-        return refusal;
+/// Also for a path that has no route.
+async fn require_get(request: Request, next: Next) -> Response {
+    if [Method::GET, Method::HEAD].contains(request.method()) {
+        return next.run(request).await;
     }
-    match request.uri().path() {
-        // The process has one thread, so answering at all shows that its work is not stuck.
-        "/healthz" => http::response(StatusCode::OK, TEXT, "ok\n"),
-        "/readyz" => match telemetry.status().unready {
-            None => http::response(StatusCode::OK, TEXT, "ready\n"),
-            Some(why) => http::response(StatusCode::SERVICE_UNAVAILABLE, TEXT, why + "\n"),
-        },
-        "/status" => http::response(
-            StatusCode::OK,
-            "application/json",
-            serde_json::to_vec(&telemetry.status()).unwrap_or_default(),
-        ),
-        "/metrics" => {
-            let js = telemetry.lock().js.clone();
-            let info = match js {
-                Some(js) => tokio::time::timeout(DLQ_PATIENCE, js.stream(&dlq)).await.ok().and_then(Result::ok),
-                None => None,
-            };
-            let text = telemetry.metrics.render(&telemetry.status(), info.map(Option::unwrap_or_default).as_ref());
-            http::response(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text.unwrap_or_default())
-        }
-        _ => http::response(StatusCode::NOT_FOUND, TEXT, "there are /healthz, /readyz, /metrics and /status\n"),
+    (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "GET, HEAD")], "only GET is served\n").into_response()
+}
+
+async fn ready(State(telemetry): State<Telemetry>) -> (StatusCode, String) {
+    match telemetry.status().unready {
+        None => (StatusCode::OK, "ready\n".into()),
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
     }
+}
+
+async fn status(State(telemetry): State<Telemetry>) -> Json<Status> {
+    Json(telemetry.status())
+}
+
+async fn metrics(telemetry: Telemetry, dlq: String) -> impl IntoResponse {
+    let js = telemetry.lock().js.clone();
+    let info = match js {
+        Some(js) => tokio::time::timeout(DLQ_TIMEOUT, js.stream(&dlq)).await.ok().and_then(Result::ok),
+        None => None,
+    };
+    let text = telemetry.metrics.render(&telemetry.status(), info.map(Option::unwrap_or_default).as_ref());
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.unwrap_or_default())
 }

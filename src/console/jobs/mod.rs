@@ -1,0 +1,9 @@
+//! Replays and deletes. Each is planned first, so that what is confirmed is exactly what is done.
+
+mod job;
+mod progress;
+mod registry;
+mod work;
+
+pub use job::Job;
+pub use registry::Jobs;

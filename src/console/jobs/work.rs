@@ -1,0 +1,55 @@
+//! What a job does once it is confirmed.
+
+use std::time::Instant;
+
+use tokio::sync::Notify;
+
+use super::progress::Progress;
+use crate::dlq::Plan;
+use crate::replay::Replay;
+use crate::store::Dlq;
+
+pub enum Work {
+    Replay(Box<Replay>),
+    Delete(Plan),
+}
+
+impl Work {
+    /// `report` is told of progress on the way, and the last is returned.
+    pub async fn run(&self, dlq: &Dlq, stop: &Notify, report: impl Fn(Progress)) -> Progress {
+        match self {
+            Self::Replay(replay) => run_replay(replay, stop, report).await,
+            Self::Delete(plan) => run_delete(plan, dlq, stop, report).await,
+        }
+    }
+}
+
+async fn run_replay(replay: &Replay, stop: &Notify, report: impl Fn(Progress)) -> Progress {
+    let mut reported = Instant::now();
+    let totals = replay.run(stop.notified(), |totals| {
+        // Every change of a slow replay is shown, and not every one of a fast one.
+        if totals.done() < 1000 || reported.elapsed().as_millis() >= 50 {
+            reported = Instant::now();
+            report(Progress::of_replay(totals));
+        }
+    });
+    Progress::of_replay(&totals.await)
+}
+
+async fn run_delete(plan: &Plan, dlq: &Dlq, stop: &Notify, report: impl Fn(Progress)) -> Progress {
+    let partly = |deleted, note| Progress::PartlyDeleted { deleted, remaining: plan.len() - deleted, note };
+    let (mut deleted, mut stopped) = (0, false);
+    let stop = async {
+        stop.notified().await;
+        stopped = true;
+    };
+    let removal = plan.remove(dlq, stop, || {
+        deleted += 1;
+        report(partly(deleted, None));
+    });
+    match removal.await {
+        Err(error) => partly(deleted, Some(format!("Stopped: {error:#}."))),
+        Ok(()) if stopped => partly(deleted, Some("Stopped. The rest is still in the DLQ.".into())),
+        Ok(()) => Progress::Deleted { deleted, skipped: plan.len() - deleted, remaining: 0 },
+    }
+}

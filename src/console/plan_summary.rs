@@ -1,0 +1,39 @@
+//! What the page shows before it asks to confirm a replay, a delete or an export.
+
+use serde::Serialize;
+
+use crate::dlq::{Plan, Selection};
+
+#[derive(Clone, Serialize)]
+pub struct PlanSummary {
+    selected: u64,
+    scope: String,
+    consumers: Vec<ConsumerCount>,
+    /// The command that does the same.
+    command: String,
+}
+
+#[derive(Clone, Serialize)]
+struct ConsumerCount {
+    stream: Option<String>,
+    consumer: Option<String>,
+    count: u64,
+}
+
+impl PlanSummary {
+    pub fn new(plan: &Plan, selection: &Selection, command: String) -> Self {
+        let consumers = plan.consumers.iter().cloned();
+        let consumers = consumers
+            .map(|(scope, count)| ConsumerCount { stream: scope.stream, consumer: scope.consumer, count })
+            .collect();
+        Self { selected: plan.len(), scope: selection.to_string(), consumers, command }
+    }
+
+    pub fn selected(&self) -> u64 {
+        self.selected
+    }
+
+    pub fn command(&self) -> &str {
+        &self.command
+    }
+}
