@@ -2,7 +2,7 @@
 
 use anyhow::{Context, ensure};
 
-use super::Verdict;
+use super::verdict::Verdict;
 use crate::config::Config;
 
 #[derive(clap::Args)]

@@ -5,7 +5,6 @@ mod shop;
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -13,8 +12,10 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::net::TcpListener;
 
+use super::connect::connect;
 use super::output::{Format, Output};
-use super::{Verdict, connect, dlq, serve};
+use super::verdict::Verdict;
+use super::{dlq, serve};
 use crate::config::{Config, Pairs, Scope, Sources};
 use crate::dlq::{Plan, Selection};
 use crate::message::Headers;
@@ -23,8 +24,9 @@ use crate::replay::{Options, Replay};
 use crate::sidecar::Sidecar;
 use crate::store::{Dlq, ReplayStream};
 use crate::telemetry::{Role, Telemetry};
+use crate::util::http;
 use server::Server;
-use shop::{Order, Shop};
+use shop::{Counts, Order, Shop};
 
 const TEXT: Format = Format { json: false };
 
@@ -42,15 +44,15 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let folder =
         tempfile::Builder::new().prefix("redrive-demo-").tempdir().context("cannot make a temporary folder")?;
     let server = Server::start(folder.path()).await?;
-    let told = tokio::select! {
-        told = async {
-            let demo = Demo::set_up(&server.url).await?;
-            if args.console { demo.stay(&args.options).await } else { demo.tell().await }
-        } => told,
+    let result = tokio::select! {
+        result = async {
+            let demo = Demo::set_up(server.url()).await?;
+            if args.console { demo.run_with_console(&args.options).await } else { demo.run_scripted().await }
+        } => result,
         () = stop => Ok(()),
     };
     server.stop().await;
-    told.map(|()| Verdict::Fine)
+    result.map(|()| Verdict::Fine)
 }
 
 struct Demo {
@@ -81,7 +83,7 @@ impl Demo {
         let js = connect(&config).await?;
         js.call::<IgnoredAny>("STREAM.CREATE.ORDERS", &json!({ "name": "ORDERS", "subjects": ["orders.>"] })).await?;
         let shop = Arc::new(Shop::default());
-        tokio::spawn(shop.clone().serve(listener));
+        tokio::spawn(http::serve(listener, shop.clone().router()));
         let telemetry = Telemetry::new(Role::Run, &config)?;
         telemetry.lock().js = Some(js.clone());
         tokio::spawn(Sidecar::start(&js, &config, &telemetry).await?.run(std::future::pending()));
@@ -94,12 +96,12 @@ impl Demo {
         })
     }
 
-    async fn tell(&self) -> anyhow::Result<()> {
+    async fn run_scripted(&self) -> anyhow::Result<()> {
         say("A throwaway NATS server is running, and redrive feeds its ORDERS stream to a small billing app.")?;
         say("\n1. Twenty orders arrive. Most are good, two fail once, and three can never be billed.")?;
         self.publish((1..=20).map(Order::mixed)).await?;
-        let dead = self.settled().await?;
-        let (billed, retried) = (self.shop.billed.load(Relaxed), self.shop.billed_on_retry.load(Relaxed));
+        let dead = self.wait_until_drained().await?;
+        let Counts { billed, billed_on_retry: retried, .. } = self.shop.counts();
         say(format!(
             "   {billed} were billed, {retried} of them on a retry. {dead} are dead letters, kept whole with the app's error:"
         ))?;
@@ -110,13 +112,13 @@ impl Demo {
         say("\nThat is all. The server and its data are removed.")
     }
 
-    async fn stay(&self, options: &super::console::Args) -> anyhow::Result<()> {
+    async fn run_with_console(&self, options: &super::console::Args) -> anyhow::Result<()> {
         self.js
             .put_consumer("ORDERS", "shipping", &json!({ "durable_name": "shipping", "ack_policy": "explicit" }))
             .await?;
         self.publish((1..=600).map(Order::mixed)).await?;
-        self.settled().await?;
-        self.shop.knows_francs.store(true, Relaxed);
+        self.wait_until_drained().await?;
+        self.shop.add_chf_rate();
         say(
             "Orders keep arriving. Billing had a bug with francs, now fixed, so those can be replayed. Nobody serves shipping.",
         )?;
@@ -134,24 +136,24 @@ impl Demo {
 
     async fn outage(&self) -> anyhow::Result<()> {
         say("\n2. The app's database goes down for three seconds, and 200 good orders arrive. Each try gets a 500.")?;
-        let (billed, failed) = (self.shop.billed.load(Relaxed), self.shop.failed.load(Relaxed));
-        let dead = self.settled().await?;
-        self.shop.database_is_down.store(true, Relaxed);
+        let Counts { billed, failed, .. } = self.shop.counts();
+        let dead = self.wait_until_drained().await?;
+        self.shop.set_database_down(true);
         self.publish((101..=300).map(Order::good)).await?;
         tokio::time::sleep(Duration::from_secs(3)).await;
-        self.shop.database_is_down.store(false, Relaxed);
-        let failed = self.shop.failed.load(Relaxed) - failed;
+        self.shop.set_database_down(false);
+        let failed = self.shop.counts().failed - failed;
         say(format!(
             "   A plain consumer would spend all 600 attempts. redrive saw an outage, and made {failed} requests."
         ))?;
-        let dead = self.settled().await? - dead;
-        let billed = self.shop.billed.load(Relaxed) - billed;
+        let dead = self.wait_until_drained().await? - dead;
+        let billed = self.shop.counts().billed - billed;
         say(format!("   The database is back: {billed} were billed, and {dead} became dead letters."))
     }
 
     async fn replay(&self) -> anyhow::Result<()> {
         say("\n3. Someone adds the missing exchange rate, and sends those orders again, to the billing app alone.")?;
-        self.shop.knows_francs.store(true, Relaxed);
+        self.shop.add_chf_rate();
         say("\n$ redrive dlq replay --error CHF --yes")?;
         let plan =
             Plan::make(&self.dlq, &Selection { error: Some("CHF".into()), ..Selection::default() }, |_| true).await?;
@@ -169,7 +171,7 @@ impl Demo {
     }
 
     /// Waits until every order is billed or dead, and returns how many dead letters there are.
-    async fn settled(&self) -> anyhow::Result<u64> {
+    async fn wait_until_drained(&self) -> anyhow::Result<u64> {
         let wait = async {
             while self
                 .js

@@ -9,7 +9,7 @@ use tokio::process::{Child, Command};
 
 pub struct Server {
     process: Child,
-    pub url: String,
+    url: String,
 }
 
 impl Server {
@@ -36,6 +36,10 @@ impl Server {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         bail!("{} did not start listening in 10s", program.display())
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
     pub async fn stop(mut self) {

@@ -1,22 +1,20 @@
 //! The demo's app: it bills orders, and has the faults of a real one.
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use hyper::{Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::net::TcpListener;
 
 #[derive(Serialize, Deserialize)]
 pub struct Order {
-    pub order: u64,
-    pub cents: i64,
-    pub currency: String,
+    order: u64,
+    cents: i64,
+    currency: String,
 }
 
 impl Order {
@@ -34,54 +32,67 @@ impl Order {
     }
 }
 
+/// What the shop has answered so far.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub billed: u64,
+    pub billed_on_retry: u64,
+    pub failed: u64,
+}
+
 #[derive(Default)]
 pub struct Shop {
-    pub billed: AtomicU64,
-    pub billed_on_retry: AtomicU64,
-    pub failed: AtomicU64,
-    pub database_is_down: AtomicBool,
-    pub knows_francs: AtomicBool,
+    counts: Mutex<Counts>,
+    database_is_down: AtomicBool,
+    has_chf_rate: AtomicBool,
 }
 
 impl Shop {
-    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        while let Ok((stream, _)) = listener.accept().await {
-            let shop = self.clone();
-            let service = hyper::service::service_fn(move |request| shop.clone().handle(request));
-            tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-        }
+    pub fn router(self: Arc<Self>) -> Router {
+        Router::new().fallback(Self::handle).with_state(self)
     }
 
-    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
-        let header = |name| {
-            request.headers().get(name).is_some_and(|value| value == if name == "redrive-attempt" { "1" } else { "0" })
-        };
-        let first_try = header("redrive-attempt") && header("redrive-replays");
-        let body = request.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    pub fn counts(&self) -> Counts {
+        *self.counts.lock()
+    }
+
+    pub fn set_database_down(&self, down: bool) {
+        self.database_is_down.store(down, Relaxed);
+    }
+
+    pub fn add_chf_rate(&self) {
+        self.has_chf_rate.store(true, Relaxed);
+    }
+
+    async fn handle(State(shop): State<Arc<Self>>, headers: HeaderMap, body: Bytes) -> (StatusCode, Body) {
+        let has = |name: &str, value: &str| headers.get(name).is_some_and(|given| given == value);
+        let first_try = has("redrive-attempt", "1") && has("redrive-replays", "0");
         let (status, text) = match serde_json::from_slice(&body) {
-            Ok(order) => self.bill(&order, first_try),
+            Ok(order) => shop.bill(&order, first_try),
             Err(error) => (StatusCode::BAD_REQUEST, error.to_string()),
         };
-        let counter = if status.is_success() { &self.billed } else { &self.failed };
-        counter.fetch_add(1, Relaxed);
-        let mut response = Response::new(Full::from(text));
-        *response.status_mut() = status;
-        Ok(response)
+        let mut counts = shop.counts.lock();
+        if status.is_success() {
+            counts.billed += 1;
+        } else {
+            counts.failed += 1;
+        }
+        (status, text.into())
     }
 
     fn bill(&self, Order { order, cents, currency }: &Order, first_try: bool) -> (StatusCode, String) {
-        let broken = |text| (StatusCode::INTERNAL_SERVER_ERROR, text);
+        let server_error = |text| (StatusCode::INTERNAL_SERVER_ERROR, text);
         let flaky = *order <= 20 && order % 10 == 1;
         if self.database_is_down.load(Relaxed) {
-            broken("cannot connect to the database".into())
+            server_error("cannot connect to the database".into())
         } else if *cents < 0 {
             (StatusCode::UNPROCESSABLE_ENTITY, format!("order {order} has a negative amount"))
-        } else if currency == "CHF" && !self.knows_francs.load(Relaxed) {
-            broken(format!("no exchange rate for CHF (order {order})"))
+        } else if currency == "CHF" && !self.has_chf_rate.load(Relaxed) {
+            server_error(format!("no exchange rate for CHF (order {order})"))
         } else if flaky && first_try {
-            broken("the card processor timed out".into())
+            server_error("the card processor timed out".into())
         } else {
-            self.billed_on_retry.fetch_add(flaky.into(), Relaxed);
+            self.counts.lock().billed_on_retry += u64::from(flaky);
             (StatusCode::OK, String::new())
         }
     }
