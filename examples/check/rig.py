@@ -19,7 +19,7 @@ import nats
 from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig
 
-PATIENCE = 60
+TIMEOUT = 60
 STREAM, CONSUMER, SUBJECT = "ORDERS", "billing", "orders.new"
 # The caller's own settings must not point the sidecar at another server.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("NATS_", "REDRIVE_"))}
@@ -31,10 +31,10 @@ def expect(actual: object, expected: object, what: str) -> None:
 
 
 async def until(what: str, condition: Callable[[], Awaitable[bool]]) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not await condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {PATIENCE} s until {what}")
+            raise TimeoutError(f"waited {TIMEOUT} s until {what}")
         await asyncio.sleep(0.05)
 
 
@@ -102,7 +102,7 @@ class Rig:
 
     def ask(self, *arguments: str) -> list[dict[str, Any]]:
         command = self.command(*arguments, "--json")
-        answer = subprocess.run(command, env=ENVIRONMENT, timeout=PATIENCE, capture_output=True, text=True)
+        answer = subprocess.run(command, env=ENVIRONMENT, timeout=TIMEOUT, capture_output=True, text=True)
         expect(answer.returncode, 0, f"the exit code of {arguments}, which said {answer.stderr!r}")
         return [json.loads(line) for line in answer.stdout.splitlines()]
 

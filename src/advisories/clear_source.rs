@@ -23,7 +23,7 @@ impl SourceClearer {
     }
 }
 
-/// An advisory can be forged or out of date, so the server must agree that the message was this consumer's to give up on.
+/// An advisory may be wrong, so the server must agree that the message was this consumer's to give up on.
 async fn delete(js: &JetStream, advisory: &Advisory, copied: &Stored) -> Result<(), Error> {
     let Advisory { stream, consumer, sequence, .. } = advisory;
     if js.stream(stream).await?.is_none_or(|info| info.config.retention != Retention::WorkQueue) {

@@ -155,7 +155,7 @@ impl App {
             each: Vec::new(),
         };
         let partial = status == 207 && !batch.is_empty();
-        let (keep, patience) = match status {
+        let (keep, read_time) = match status {
             _ if partial => (batch::longest_answer(batch.len()), time_left.max(DRAIN_TIME)),
             200..=299 => (0, DRAIN_TIME),
             _ => (ERROR_BYTES, DRAIN_TIME),
@@ -163,7 +163,7 @@ impl App {
         let (body, mut kept) = (response.into_body(), Vec::new());
         let ended = body.is_end_stream() || {
             let body = Box::pin(read_body(body, &mut kept, keep));
-            tokio::time::timeout(patience, connection.drive(body)).await.unwrap_or(false)
+            tokio::time::timeout(read_time, connection.drive(body)).await.unwrap_or(false)
         };
         if !partial {
             return (answer(status, error_text(&kept)), ended);

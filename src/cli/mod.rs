@@ -19,6 +19,4 @@ mod status;
 mod table;
 mod verdict;
 
-use connect::connect;
 pub use start::main;
-use verdict::Verdict;

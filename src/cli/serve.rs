@@ -2,7 +2,7 @@
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Verdict;
+use super::verdict::Verdict;
 use crate::config::Config;
 use crate::nats::{IfUnreachable, JetStream};
 use crate::sidecar::Sidecar;

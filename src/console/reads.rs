@@ -23,7 +23,7 @@ use super::path_id::PathId;
 use super::plan_summary::PlanSummary;
 use super::query::Query;
 use crate::dlq::groups::{self, Group};
-use crate::dlq::view::{Listed, Whole};
+use crate::dlq::view::{EntrySummary, FullEntry};
 use crate::dlq::{Entries, Export, Plan, Selection};
 use crate::message::{Message, json};
 use crate::store::Entry;
@@ -61,14 +61,14 @@ pub struct Page {
 #[derive(Serialize)]
 struct PageEntry<'a> {
     #[serde(flatten)]
-    listed: Listed<'a>,
+    listed: EntrySummary<'a>,
     label: String,
 }
 
 #[derive(Serialize)]
 struct EntryDetail<'a> {
     #[serde(flatten)]
-    whole: Whole<'a>,
+    whole: FullEntry<'a>,
     label: String,
     error_shown: String,
     body_shown: String,
@@ -122,7 +122,8 @@ pub async fn entries(
         if entries.len() as u64 == PAGE_SIZE {
             return Ok(Json(Page { entries, next: Some(last) }));
         }
-        entries.push(to_raw_value(&PageEntry { listed: Listed::from(&entry), label: entry.head.record.label() })?);
+        entries
+            .push(to_raw_value(&PageEntry { listed: EntrySummary::from(&entry), label: entry.head.record.label() })?);
         last = entry.number;
     }
     Ok(Json(Page { entries, next: None }))
@@ -132,7 +133,7 @@ pub async fn entry(State(backend): State<Arc<Backend>>, PathId(number): PathId) 
     let (entry, message) = load(&backend, &number).await?;
     let record = &entry.head.record;
     let detail = EntryDetail {
-        whole: Whole::new(&entry, &message),
+        whole: FullEntry::new(&entry, &message),
         label: record.label(),
         error_shown: json::readable_lines(record.error.as_bytes()).join("\n"),
         body_shown: json::readable_lines(&message.body).join("\n"),
@@ -164,7 +165,7 @@ pub async fn export(State(backend): State<Arc<Backend>>, Extension(query): Exten
     info!(command = text::harmless(&format!("redrive dlq export{}", query.arguments())), "console: export");
     let lines = futures_util::stream::try_unfold(export, |mut export| async {
         let Some((entry, message)) = export.next().await? else { return Ok(None) };
-        let line = text::harmless_json(serde_json::to_string(&Whole::new(&entry, &message))?) + "\n";
+        let line = text::harmless_json(serde_json::to_string(&FullEntry::new(&entry, &message))?) + "\n";
         anyhow::Ok(Some((line, export)))
     });
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())

@@ -11,5 +11,5 @@ pub mod view;
 pub use entries::Entries;
 pub use export::Export;
 pub use import::Import;
-pub use plan::{Plan, PlannedEntry};
+pub use plan::{Plan, PlannedEntry, Removal};
 pub use selection::Selection;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::entries::Entries;
 use super::selection::Selection;
@@ -31,6 +31,14 @@ pub struct Plan {
     pub entries: Vec<PlannedEntry>,
     /// Each consumer, with how many of the entries are its own.
     pub consumers: Vec<(Scope, u64)>,
+}
+
+/// How far [`Plan::remove`] came.
+pub struct Removal {
+    pub deleted: u64,
+    /// It was told to stop.
+    pub stopped: bool,
+    pub error: Option<anyhow::Error>,
 }
 
 impl Plan {
@@ -82,18 +90,22 @@ impl Plan {
         (MAX_BYTES_AT_ONCE / largest.max(1)).clamp(1, MAX_AT_ONCE)
     }
 
-    /// Deletes the entries that are still there. `deleted` is told of each. After `stop`, no more are begun.
-    pub async fn remove(&self, store: &EntryStore, stop: impl Future, mut deleted: impl FnMut()) -> anyhow::Result<()> {
+    /// Deletes the entries that are still there. `progress` is told how many so far. After `stop`, no more are begun.
+    pub async fn remove(&self, store: &EntryStore, stop: impl Future, mut progress: impl FnMut(u64)) -> Removal {
+        let (mut deleted, mut stopped) = (0, false);
         let removals = stream::iter(0..self.entries.len())
-            .take_until(stop)
-            .map(|index| retry(BRIEFLY, move || self.entries[index].remove(store)));
-        let mut removals = std::pin::pin!(removals.buffer_unordered(self.at_once()));
-        while let Some(removed) = removals.next().await {
-            if removed? {
-                deleted();
+            .take_until(stop.map(|_| stopped = true))
+            .map(|index| retry(BRIEFLY, move || self.entries[index].remove(store)))
+            .buffer_unordered(self.at_once());
+        let count = |removed| {
+            if removed {
+                deleted += 1;
+                progress(deleted);
             }
-        }
-        Ok(())
+            std::future::ready(Ok(()))
+        };
+        let error = removals.try_for_each(count).await.err();
+        Removal { deleted, stopped, error }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::store::Entry;
 
 /// What `dlq ls` tells.
 #[derive(Serialize)]
-pub struct Listed<'a> {
+pub struct EntrySummary<'a> {
     entry: u64,
     id: String,
     stream: &'a str,
@@ -35,7 +35,7 @@ pub struct Listed<'a> {
     payload_missing_reason: Option<&'a str>,
 }
 
-impl<'a> From<&'a Entry> for Listed<'a> {
+impl<'a> From<&'a Entry> for EntrySummary<'a> {
     fn from(Entry { number, head, .. }: &'a Entry) -> Self {
         let record = &head.record;
         Self {
@@ -62,9 +62,9 @@ impl<'a> From<&'a Entry> for Listed<'a> {
 
 /// What `dlq show` and an export tell. The `_base64` fields appear where the readable ones lose something.
 #[derive(Serialize)]
-pub struct Whole<'a> {
+pub struct FullEntry<'a> {
     #[serde(flatten)]
-    listed: Listed<'a>,
+    listed: EntrySummary<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     subject_base64: Option<String>,
     headers: Map<String, Value>,
@@ -74,7 +74,7 @@ pub struct Whole<'a> {
     data: Option<Data<'a>>,
 }
 
-impl<'a> Whole<'a> {
+impl<'a> FullEntry<'a> {
     pub fn new(entry: &'a Entry, message: &'a Message) -> Self {
         let headers = json::headers(&message.headers);
         let exact = block_of(&headers) == message.headers;

@@ -64,7 +64,7 @@ impl Totals {
     }
 
     /// How many have been dealt with, one way or another.
-    pub fn done(&self) -> u64 {
+    pub fn finished(&self) -> u64 {
         self.processed + self.failed + self.queued + self.payload_missing + self.skipped
     }
 

@@ -1,4 +1,4 @@
-//! Copies a message to the DLQ or to the replay queue. Only a confirmed copy leads to [`Event::Copied`], and so to an ack.
+//! Copies a message to the DLQ or to the replay queue. Only a confirmed copy leads to an ack.
 
 use super::awaiting_io::AwaitingIo;
 use super::delivery::Delivery;

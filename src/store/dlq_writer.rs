@@ -39,7 +39,7 @@ impl DlqWriter {
         }
         if let Put::Stored(entry) = put {
             self.telemetry.lock().status.dead_letters += 1;
-            self.telemetry.metrics.died(record.reason);
+            self.telemetry.metrics.dead_lettered(record.reason);
             // The error is left out: an app's answer may quote the message's body.
             warn!(
                 entry,

@@ -38,14 +38,14 @@ impl Record {
         }
     }
 
-    /// The reason and the status, as in `failed 500`.
-    pub fn verdict(&self) -> String {
+    /// As in `failed 500`.
+    pub fn reason_and_status(&self) -> String {
         self.reason.with_status(self.status)
     }
 
-    /// The verdict and the label.
+    /// The reason, the status and the label.
     pub fn cause(&self) -> String {
-        format!("{}: {}", self.verdict(), self.label())
+        format!("{}: {}", self.reason_and_status(), self.label())
     }
 
     /// The cause, in one line.

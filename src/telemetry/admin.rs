@@ -13,7 +13,7 @@ use axum::{Json, Router};
 use tokio::net::TcpListener;
 use tracing::info;
 
-use crate::telemetry::{Status, Telemetry};
+use super::{Status, Telemetry};
 use crate::util::http;
 
 /// A scrape must not wait for a server that is away.

@@ -70,7 +70,7 @@ impl Metrics {
         self.deliveries[index].inc_by(messages as u64);
     }
 
-    pub fn died(&self, reason: Reason) {
+    pub fn dead_lettered(&self, reason: Reason) {
         self.dead_letters.with_label_values(&[reason.name()]).inc();
     }
 

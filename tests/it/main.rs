@@ -20,6 +20,7 @@ mod dlq_full;
 mod doctor;
 mod format;
 mod identity;
+mod layout;
 mod monitoring;
 mod outage;
 mod overload;

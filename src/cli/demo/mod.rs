@@ -16,7 +16,7 @@ use super::connect::connect;
 use super::output::{Format, Output};
 use super::verdict::Verdict;
 use super::{dlq, serve};
-use crate::config::{Config, Pairs, Scope, Sources};
+use crate::config::{Config, Pairs, Scope, Setting, Sources};
 use crate::dlq::{Plan, Selection};
 use crate::message::Headers;
 use crate::nats::{JetStream, UNTIL_ANSWERED, retry};
@@ -69,16 +69,18 @@ impl Demo {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let app = format!("http://{}", listener.local_addr()?);
         let settings = [
-            ("nats_url", url),
-            ("app", &app),
-            ("stream", "ORDERS"),
-            ("consumer", "billing"),
-            ("create_consumer", "true"),
-            ("max_attempts", "3"),
-            ("backoff", "200ms"),
+            (Setting::NatsUrl, url),
+            (Setting::App, &app),
+            (Setting::Stream, "ORDERS"),
+            (Setting::Consumer, "billing"),
+            (Setting::CreateConsumer, "true"),
+            (Setting::MaxAttempts, "3"),
+            (Setting::Backoff, "200ms"),
         ];
-        let sources =
-            Sources::gather(settings.map(|(key, value)| (key.to_owned(), value.to_owned())).into(), &Pairs::new());
+        let sources = Sources::gather(
+            settings.map(|(setting, value)| (setting.key().to_owned(), value.to_owned())).into(),
+            &Pairs::new(),
+        );
         let config = Config::parse(&sources, &[])?;
         let js = connect(&config).await?;
         js.call::<IgnoredAny>("STREAM.CREATE.ORDERS", &json!({ "name": "ORDERS", "subjects": ["orders.>"] })).await?;

@@ -7,7 +7,7 @@ use crate::cli::progress::Progress;
 use crate::cli::verdict::Verdict;
 use crate::config::Config;
 use crate::dlq::Export;
-use crate::dlq::view::Whole;
+use crate::dlq::view::FullEntry;
 use crate::store::Dlq;
 use crate::util::text;
 
@@ -30,7 +30,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
         error.context(format!("the export is incomplete, at {}; run it again", entries(count)))
     };
     while let Some((entry, message)) = export.next().await.map_err(|error| cut_short(error, count))? {
-        out.json(&Whole::new(&entry, &message))?;
+        out.json(&FullEntry::new(&entry, &message))?;
         count += 1;
         progress.set(count);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::cli::output::{self, Format, Output};
 use crate::cli::table::{Column, Table};
 use crate::dlq::Selection;
-use crate::dlq::view::Listed;
+use crate::dlq::view::EntrySummary;
 use crate::message::{Time, json};
 use crate::store::{Entry, EntryStore};
 use crate::util::text;
@@ -38,7 +38,7 @@ impl Listing {
     pub fn add(&mut self, entry: &Entry) -> anyhow::Result<()> {
         self.count += 1;
         if self.format.json {
-            return self.out.json(&Listed::from(entry));
+            return self.out.json(&EntrySummary::from(entry));
         }
         let record = &entry.head.record;
         let label =
@@ -50,7 +50,7 @@ impl Listing {
                 &age(record.died),
                 &format!("{}/{}", record.origin.stream, record.origin.consumer),
                 &json::text(&entry.head.subject),
-                &record.verdict(),
+                &record.reason_and_status(),
                 &label,
             ],
         )

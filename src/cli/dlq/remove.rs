@@ -1,6 +1,5 @@
 //! `redrive dlq rm`.
 
-use anyhow::Context;
 use serde_json::json;
 
 use super::change::Args;
@@ -10,6 +9,7 @@ use crate::cli::progress::Progress;
 use crate::cli::serve::stop_signal;
 use crate::cli::verdict::Verdict;
 use crate::config::Config;
+use crate::dlq::Removal;
 use crate::store::Dlq;
 use crate::util::text;
 
@@ -24,17 +24,14 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     if plan.len() > 0 {
         args.consent.ask("Delete them for good?").await?;
     }
-    let (mut progress, mut deleted) = (Progress::new("Deleting", Some(plan.len())), 0);
-    let mut interrupted = false;
-    let stop = futures_util::FutureExt::map(stop_signal()?, |()| interrupted = true);
-    let removal = plan.remove(&dlq, stop, || {
-        deleted += 1;
-        progress.set(deleted);
-    });
-    removal.await.with_context(|| format!("stopped after deleting {deleted}"))?;
+    let mut progress = Progress::new("Deleting", Some(plan.len()));
+    let Removal { deleted, stopped, error } = plan.remove(&dlq, stop_signal()?, |deleted| progress.set(deleted)).await;
     drop(progress);
+    if let Some(error) = error {
+        return Err(error.context(format!("stopped after deleting {deleted}")));
+    }
     let line = format!("Deleted {}.", text::count(deleted, "entry", "entries"));
     Output::report(args.format, &json!({ "selected": plan.len(), "deleted": deleted }), line)?;
-    anyhow::ensure!(!interrupted, "interrupted; the rest is still in the DLQ");
+    anyhow::ensure!(!stopped, "interrupted; the rest is still in the DLQ");
     Ok(Verdict::Fine)
 }

@@ -141,7 +141,7 @@ pub async fn send(replay: &Replay, format: Format, stop: impl Future<Output = ()
                     None => format!("({} failed)", totals.failed),
                 });
             }
-            progress.set(totals.done());
+            progress.set(totals.finished());
         })
         .await;
     drop(progress);

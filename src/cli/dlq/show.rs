@@ -10,7 +10,7 @@ use crate::cli::connect::connect;
 use crate::cli::output::{Format, Output};
 use crate::cli::verdict::Verdict;
 use crate::config::Config;
-use crate::dlq::view::Whole;
+use crate::dlq::view::FullEntry;
 use crate::message::{Message, json};
 use crate::nats::{BRIEFLY, retry};
 use crate::store::{Dlq, Entry};
@@ -38,7 +38,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     })?;
     let mut out = Output::new();
     match &entry.head.record.missing {
-        _ if args.format.json => out.json(&Whole::new(&entry, &message))?,
+        _ if args.format.json => out.json(&FullEntry::new(&entry, &message))?,
         _ if !args.raw => describe(&mut out, &entry, &message)?,
         Some(why) => bail!("entry {} has no body: {why}", entry.number),
         None if std::io::stdout().is_terminal() => {
@@ -53,7 +53,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
 fn describe(out: &mut Output, entry: &Entry, message: &Message) -> anyhow::Result<()> {
     let (record, origin) = (&entry.head.record, &entry.head.record.origin);
     let label = record.label();
-    out.line(style(harmless(&format!("Entry {}: {}: {label}", entry.number, record.verdict()))).bold())?;
+    out.line(style(harmless(&format!("Entry {}: {}: {label}", entry.number, record.reason_and_status()))).bold())?;
     if record.error.trim() != label && !record.error.trim().is_empty() {
         section(out, "Error", json::readable_lines(record.error.as_bytes()))?;
     }

@@ -4,7 +4,7 @@ import { button, fill, h, link, notice, prose } from "./dom.js";
 
 const TOKEN = "redrive-token";
 /** Milliseconds. Longer than the server takes to say that NATS is away. */
-const PATIENCE = 15_000;
+const TIMEOUT = 15_000;
 
 /** What the server allows. Set once at the start. */
 export const session = { readOnly: false };
@@ -77,8 +77,8 @@ export function loader(path, { signal, waiting, every }, render) {
   const part = h("div", { "aria-busy": "true" }, notice("Loading…", waiting));
   const load = async () => {
     // Figures that should renew themselves must not stay up behind a link that has stalled.
-    const patience = every ? AbortSignal.any([signal, AbortSignal.timeout(PATIENCE)]) : signal;
-    const content = await get(path, patience).then(render).catch((error) => [problem(error, every ? undefined : load)]);
+    const limited = every ? AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT)]) : signal;
+    const content = await get(path, limited).then(render).catch((error) => [problem(error, every ? undefined : load)]);
     if (signal.aborted) return;
     // Whoever is on a link by keyboard stays on it.
     const focused = part.contains(document.activeElement) && document.activeElement?.getAttribute("href");

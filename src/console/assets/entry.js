@@ -5,7 +5,7 @@ import { download, loader, problem, session } from "./api.js";
 import { button, clip, count, fill, h, link, reason } from "./dom.js";
 
 /** A browser slows to a crawl on more text than this. */
-const MOST_SHOWN = 200_000;
+const MAX_SHOWN = 200_000;
 
 /**
  * @typedef {import("./entries.js").Entry & {
@@ -70,8 +70,8 @@ function body(whole, back) {
   const isHex = whole.body_shown.startsWith("00000000  ");
   const save = () => download(`entries/${whole.entry}/body`, `entry-${whole.entry}.${isHex ? "bin" : "txt"}`).catch((error) => card.append(problem(error)));
   const view = () => {
-    const editable = !session.readOnly && !isHex && whole.size <= MOST_SHOWN;
-    const text = whole.size ? h("pre", { tabindex: "0", class: isHex ? "hex" : "" }, clip(whole.body_shown, MOST_SHOWN)) : h("p", { class: "quiet" }, "Empty.");
+    const editable = !session.readOnly && !isHex && whole.size <= MAX_SHOWN;
+    const text = whole.size ? h("pre", { tabindex: "0", class: isHex ? "hex" : "" }, clip(whole.body_shown, MAX_SHOWN)) : h("p", { class: "quiet" }, "Empty.");
     fill(card, h("div", { class: "bar" }, title, editable && button("Edit", edit), button("Download", save)), text);
   };
   const edit = () => {

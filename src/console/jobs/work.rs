@@ -5,7 +5,7 @@ use std::time::Instant;
 use tokio::sync::Notify;
 
 use super::progress::Progress;
-use crate::dlq::Plan;
+use crate::dlq::{Plan, Removal};
 use crate::replay::Replay;
 use crate::store::Dlq;
 
@@ -28,7 +28,7 @@ async fn run_replay(replay: &Replay, stop: &Notify, report: impl Fn(Progress)) -
     let mut reported = Instant::now();
     let totals = replay.run(stop.notified(), |totals| {
         // Every change of a slow replay is shown, and not every one of a fast one.
-        if totals.done() < 1000 || reported.elapsed().as_millis() >= 50 {
+        if totals.finished() < 1000 || reported.elapsed().as_millis() >= 50 {
             reported = Instant::now();
             report(Progress::of_replay(totals));
         }
@@ -38,18 +38,11 @@ async fn run_replay(replay: &Replay, stop: &Notify, report: impl Fn(Progress)) -
 
 async fn run_delete(plan: &Plan, dlq: &Dlq, stop: &Notify, report: impl Fn(Progress)) -> Progress {
     let partly = |deleted, note| Progress::PartlyDeleted { deleted, remaining: plan.len() - deleted, note };
-    let (mut deleted, mut stopped) = (0, false);
-    let stop = async {
-        stop.notified().await;
-        stopped = true;
-    };
-    let removal = plan.remove(dlq, stop, || {
-        deleted += 1;
-        report(partly(deleted, None));
-    });
-    match removal.await {
-        Err(error) => partly(deleted, Some(format!("Stopped: {error:#}."))),
-        Ok(()) if stopped => partly(deleted, Some("Stopped. The rest is still in the DLQ.".into())),
-        Ok(()) => Progress::Deleted { deleted, skipped: plan.len() - deleted, remaining: 0 },
+    let Removal { deleted, stopped, error } =
+        plan.remove(dlq, stop.notified(), |deleted| report(partly(deleted, None))).await;
+    match error {
+        Some(error) => partly(deleted, Some(format!("Stopped: {error:#}."))),
+        None if stopped => partly(deleted, Some("Stopped. The rest is still in the DLQ.".into())),
+        None => Progress::Deleted { deleted, skipped: plan.len() - deleted, remaining: 0 },
     }
 }

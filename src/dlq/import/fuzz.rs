@@ -2,7 +2,7 @@ use std::io::BufReader;
 
 use super::parse::parse;
 use super::split::Splitter;
-use crate::dlq::view::Whole;
+use crate::dlq::view::FullEntry;
 use crate::fuzz::run;
 use crate::store::{Entry, Head, format};
 
@@ -44,7 +44,7 @@ fn what_is_imported_is_stored_and_exported_as_it_was() {
         let head = Head::read(&format::block(&fields, 0, None)).unwrap();
         assert_eq!(head.record, record);
         let entry = Entry { number: 1, stored: record.died, read: std::time::Instant::now(), head };
-        let exported = serde_json::to_vec(&Whole::new(&entry, &message)).unwrap();
+        let exported = serde_json::to_vec(&FullEntry::new(&entry, &message)).unwrap();
         assert_eq!(parse(&exported).unwrap(), (record, message));
         true
     });

@@ -1,6 +1,10 @@
 //! An outage costs nothing, and a bad message still dies.
 
-use super::*;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::world::*;
+use crate::policy::{Outcome, Reason, Rules, State};
 
 const OUTAGE: Range<f64> = 2.0..402.0;
 
@@ -103,7 +107,7 @@ fn a_few_bad_messages_alone_die_after_their_attempts() {
                 .values()
                 .all(|(at, reason, attempts)| *at > 156.0 && (*reason, *attempts) == (Reason::Failed, 5))
         );
-        assert_eq!(world.sent(0.0..200.0).filter(|sent| sent.size == 1).count(), 15);
+        assert_eq!(world.sent(0.0..200.0).filter(|sent| sent.messages.len() == 1).count(), 15);
     });
 }
 

@@ -1,6 +1,9 @@
 //! The app gets as much as it can take, and little more.
 
-use super::*;
+use std::time::Duration;
+
+use super::world::*;
+use crate::policy::{Outcome, Rules};
 
 /// Of the requests in the first minute: how many were accepted, and the share that was refused.
 fn accepted_and_refused(world: &mut World) -> (f64, f64) {
