@@ -1,9 +1,9 @@
 //! `redrive console`.
 
 use super::connect::connect;
+use super::exit::Exit;
 use super::output::{self, Output};
 use super::serve;
-use super::verdict::Verdict;
 use crate::config::{Config, values};
 use crate::nats::JetStream;
 
@@ -18,13 +18,13 @@ pub struct Args {
     read_only: bool,
 }
 
-pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let stop = serve::stop_signal()?;
     tokio::select! {
         failed = async { serve(&args, &connect(config).await?, config).await } => failed?,
         () = stop => {}
     }
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 /// Prints the link, and returns only if it cannot start.

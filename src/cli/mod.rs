@@ -7,6 +7,7 @@ mod console;
 mod demo;
 mod dlq;
 mod doctor;
+mod exit;
 mod flags;
 mod output;
 mod probe;
@@ -17,6 +18,5 @@ mod setup;
 mod start;
 mod status;
 mod table;
-mod verdict;
 
 pub use start::main;

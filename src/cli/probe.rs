@@ -2,7 +2,7 @@
 
 use anyhow::{Context, ensure};
 
-use super::verdict::Verdict;
+use super::exit::Exit;
 use crate::config::Config;
 
 #[derive(clap::Args)]
@@ -12,7 +12,7 @@ pub struct Args {
     ready: bool,
 }
 
-pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let address = config.admin_addr.as_deref().context("REDRIVE_ADMIN_ADDR is off, so there is nothing to ask")?;
     let address = match address.rsplit_once(':') {
         Some(("0.0.0.0", port)) => format!("127.0.0.1:{port}"),
@@ -22,5 +22,5 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     let answer = crate::util::http::get(&address, if args.ready { "/readyz" } else { "/healthz" }).await;
     let (status, body) = answer.with_context(|| format!("nothing answers on {address} (REDRIVE_ADMIN_ADDR)"))?;
     ensure!(status.is_success(), "{status}: {}", crate::util::text::clip(String::from_utf8_lossy(&body).trim(), 300));
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

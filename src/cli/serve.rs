@@ -2,7 +2,7 @@
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::verdict::Verdict;
+use super::exit::Exit;
 use crate::config::Config;
 use crate::nats::{IfUnreachable, JetStream};
 use crate::sidecar::Sidecar;
@@ -18,7 +18,7 @@ pub fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
             _ = interrupt.recv() => {}
         }
         let _ = sender.send(());
-        // Supervisors may repeat SIGTERM, so only a person's second Ctrl-C cuts the wind-down short.
+        // Supervisors may repeat SIGTERM, so only a person's second Ctrl-C cuts the shutdown short.
         interrupt.recv().await;
         std::process::exit(130);
     });
@@ -36,7 +36,7 @@ async fn connect(config: &Config, role: Role) -> anyhow::Result<(JetStream, Tele
     Ok((js, telemetry))
 }
 
-pub async fn run(config: &Config) -> anyhow::Result<Verdict> {
+pub async fn run(config: &Config) -> anyhow::Result<Exit> {
     let mut stop = stop_signal()?;
     let start = async {
         let (js, telemetry) = connect(config, Role::Run).await?;
@@ -46,11 +46,11 @@ pub async fn run(config: &Config) -> anyhow::Result<Verdict> {
         sidecar = start => sidecar?.run(stop).await,
         () = &mut stop => {}
     }
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
-/// It needs no wind-down: an advisory that is not finished stays in its stream.
-pub async fn watch(config: &Config) -> anyhow::Result<Verdict> {
+/// It needs no shutdown: an advisory that is not finished stays in its stream.
+pub async fn watch(config: &Config) -> anyhow::Result<Exit> {
     let stop = stop_signal()?;
     let watch = async {
         let (js, telemetry) = connect(config, Role::Watch).await?;
@@ -60,5 +60,5 @@ pub async fn watch(config: &Config) -> anyhow::Result<Verdict> {
         failed = watch => failed?,
         () = stop => tracing::info!("stopped"),
     }
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

@@ -2,13 +2,13 @@
 
 use serde_json::{Map, json};
 
+use super::exit::Exit;
 use super::output::{Format, Output};
 use super::table::{Column, Table};
-use super::verdict::Verdict;
 use crate::config::catalog::variable;
 use crate::config::{Setting, Source, Sources, redacted};
 
-pub fn show(sources: &Sources, format: Format) -> anyhow::Result<Verdict> {
+pub fn show(sources: &Sources, format: Format) -> anyhow::Result<Exit> {
     let mut out = Output::new();
     let mut table = Table::new(&[Column::Fixed("SETTING"), Column::Text("VALUE"), Column::Text("FROM")]);
     let mut object = Map::new();
@@ -26,5 +26,5 @@ pub fn show(sources: &Sources, format: Format) -> anyhow::Result<Verdict> {
         out.json(&object)?;
     }
     table.flush(&mut out)?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::connect::connect;
+use super::exit::Exit;
 use super::output::{Format, Output};
-use super::verdict::Verdict;
 use crate::config::{Config, Invalid};
 use crate::setup::{self, Permissions, StreamReport, StreamState, nack};
 
@@ -53,7 +53,7 @@ impl From<Role> for setup::Role {
     }
 }
 
-pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     match (args.print, args.role) {
         (None, _) => {
             let streams = setup::create_streams(&connect(config).await?, &config.streams, &config.scope).await?;
@@ -67,7 +67,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
             Err(Invalid::one("say whose permissions: --role run, watch, operator or doctor"))?
         }
     }
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 fn print(document: &(impl Serialize + Display), format: Format) -> anyhow::Result<()> {

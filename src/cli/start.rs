@@ -6,7 +6,7 @@ use clap::{CommandFactory, FromArgMatches};
 use tracing::warn;
 
 use super::command::{Cli, Command};
-use super::verdict::Verdict;
+use super::exit::Exit;
 use super::{console, demo, dlq, doctor, flags, output, probe, serve, settings, setup, status};
 use crate::config::{Config, Invalid, Setting, Source, Sources};
 use crate::telemetry::logs;
@@ -21,10 +21,10 @@ pub fn main() -> ExitCode {
     exit_code(start(command, &sources))
 }
 
-fn exit_code(outcome: anyhow::Result<Verdict>) -> ExitCode {
+fn exit_code(outcome: anyhow::Result<Exit>) -> ExitCode {
     match outcome {
-        Ok(Verdict::Fine) => ExitCode::SUCCESS,
-        Ok(Verdict::ProblemFound) => ExitCode::from(3),
+        Ok(Exit::Fine) => ExitCode::SUCCESS,
+        Ok(Exit::ProblemFound) => ExitCode::from(3),
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) if error.is::<Panicked>() => ExitCode::from(Panicked::EXIT_CODE),
         Err(error) => match error.downcast_ref::<Invalid>() {
@@ -40,7 +40,7 @@ fn exit_code(outcome: anyhow::Result<Verdict>) -> ExitCode {
     }
 }
 
-fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
+fn start(command: Command, sources: &Sources) -> anyhow::Result<Exit> {
     let required: &[Setting] = match command {
         Command::Run => &[Setting::Stream, Setting::Consumer, Setting::App],
         Command::Probe(_) => &[Setting::AdminAddr],
@@ -75,19 +75,19 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Verdict> {
     })
 }
 
-fn block_on(command: impl Future<Output = anyhow::Result<Verdict>>) -> anyhow::Result<Verdict> {
+fn block_on(command: impl Future<Output = anyhow::Result<Exit>>) -> anyhow::Result<Exit> {
     // One thread: more gained at most 5% on two cores, and a sidecar should leave them to the app.
     // The sidecar's loop gets a turn after every few tasks, so that it need not wait for a whole burst of answers.
     let runtime = tokio::runtime::Builder::new_current_thread().event_interval(8).enable_all().build()?;
-    let verdict = runtime.block_on(supervise(command));
+    let exit = runtime.block_on(supervise(command));
     runtime.shutdown_background();
-    verdict?
+    exit?
 }
 
-fn completions(shell: clap_complete::Shell) -> anyhow::Result<Verdict> {
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
     let (mut script, mut out) = (Vec::new(), output::Output::new());
     clap_complete::generate(shell, &mut flags::add_settings(Cli::command()), "redrive", &mut script);
-    out.bytes(&script).and_then(|()| out.flush()).map(|()| Verdict::Fine)
+    out.bytes(&script).and_then(|()| out.flush()).map(|()| Exit::Fine)
 }
 
 #[cfg(test)]
@@ -108,7 +108,7 @@ mod tests {
             let outcome = block_on(async {
                 tokio::spawn(async { panic!("index {} is out of range", std::hint::black_box(7)) });
                 tokio::time::sleep(Duration::from_secs(10)).await;
-                Ok(Verdict::Fine)
+                Ok(Exit::Fine)
             });
             assert_eq!(exit_code(outcome), ExitCode::from(101));
             return;

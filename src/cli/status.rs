@@ -3,16 +3,16 @@
 use indicatif::HumanCount;
 
 use super::dlq::listing::age;
+use super::exit::Exit;
 use super::output::{self, Format, Output};
 use super::table::{Column, Table};
-use super::verdict::Verdict;
 use crate::config::{Config, Scope};
 use crate::nats::IfUnreachable;
 use crate::nats::wire::Client;
 use crate::telemetry::{Role, Status, service};
 use crate::util::text;
 
-pub async fn run(config: &Config, format: Format) -> anyhow::Result<Verdict> {
+pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
     use Column::{Fixed, Number, Text};
     // No JetStream call is made, so this also works while a cluster has no leader.
     let client = Client::connect(&config.nats, "redrive", IfUnreachable::Fail).await?;
@@ -71,5 +71,5 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Verdict> {
     for Status { stream, consumer, host, .. } in watchers.unwrap_or_default() {
         output::note(format!("A watcher on {host} covers {}.", Scope { stream, consumer }));
     }
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

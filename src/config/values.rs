@@ -98,10 +98,10 @@ pub fn list<T>(item: impl Fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<Vec<
 pub fn duration(text: &str) -> Parsed<Duration> {
     const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
     // To humantime a capital M is a month, which nobody means by `5M`.
-    match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
-        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
-        Ok(_) => Err("longer than 100 years".into()),
-        Err(_) => Err("a duration is a number with a unit: ms, s, m, h or d".into()),
+    match crate::util::text::parse_duration(&text.trim().to_ascii_lowercase()) {
+        Some(duration) if duration <= MAX_DURATION => Ok(duration),
+        Some(_) => Err("longer than 100 years".into()),
+        None => Err("a duration is a number with a unit: ms, s, m, h or d".into()),
     }
 }
 

@@ -32,19 +32,22 @@ pub async fn plan_replay(
     if data.is_some() && selection.entries.len() != 1 {
         Err(Invalid::one("a corrected body is for exactly one entry"))?;
     }
-    let mut audience = Audience::default();
+    let destination = if republish { Destination::OriginalSubject } else { Destination::ReplayQueue };
+    let mut audience = Audience::of(&destination);
     let plan = Plan::make(backend.dlq(), &selection, |entry| {
-        audience.add(&entry.head.subject, &entry.head.record.origin.stream);
+        audience.iter_mut().for_each(|audience| audience.add(entry));
         true
     });
     let plan = plan.await?;
     let flags = [(republish, " --republish"), (data.is_some(), " --data FILE")]
         .map(|(given, flag)| if given { flag } else { "" });
     let summary = PlanSummary::new(&plan, &selection, command("replay", &query, &selection) + &flags.concat());
-    let destination = if republish { Destination::OriginalSubject } else { Destination::ReplayQueue };
     let options = Options { destination, data, ..Options::default() };
     let replay = Replay::prepare(backend.dlq(), backend.replays(), plan, options).await?;
-    let audience = if republish { Some(audience.consumers(backend.js()).await?) } else { None };
+    let audience = match audience {
+        Some(audience) => Some(audience.consumers(backend.js()).await?),
+        None => None,
+    };
     jobs.add(Job::replay(summary, replay, audience)).map(Json)
 }
 

@@ -31,8 +31,7 @@ impl Time {
     /// A time as people give it: how long ago, RFC 3339, or a date with or without a time of day, in UTC.
     pub fn parse_loosely(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let ago = humantime::parse_duration(&text.to_ascii_lowercase())
-            .ok()
+        let ago = crate::util::text::parse_duration(&text.to_ascii_lowercase())
             .map(|ago| Self(Self::now().0.saturating_sub(i64::try_from(ago.as_nanos()).unwrap_or(i64::MAX))));
         let civil = || Some(jiff::tz::TimeZone::UTC.to_timestamp(text.parse().ok()?).ok()?.into());
         ago.or_else(|| text.parse().ok())

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::evidence::{Evidence, Load};
 use super::held::Held;
-use super::judge::{Answer, Judge};
+use super::judge::{Attempt, Judge};
 use super::peer_release::PeerRelease;
 use super::queues::Queues;
 use super::scheduler::Scheduler;
@@ -136,22 +136,22 @@ impl<T> Dispatcher<T> {
 
         let Self { queues, judge, evidence, .. } = self;
         let amid_success = outcomes.contains(&Outcome::Accepted);
-        let answer = |outcome| Answer { now, request: &request, outcome, amid_success };
+        let attempt = |outcome| Attempt { now, request: &request, outcome, amid_success };
         match reply {
             // Backwards, because each goes to the front of its queue.
             Reply::Whole(outcome) if request.ids.len() > 1 && outcome != Outcome::Accepted => {
                 for id in request.ids.iter().rev() {
-                    queues.decide(*id, |held| judge.split(answer(outcome), held, evidence));
+                    queues.decide(*id, |held| judge.split(attempt(outcome), held, evidence));
                 }
             }
             Reply::Whole(outcome) => {
                 for id in &request.ids {
-                    queues.decide(*id, |held| judge.verdict(answer(outcome), held, evidence));
+                    queues.decide(*id, |held| judge.verdict(attempt(outcome), held, evidence));
                 }
             }
             Reply::Each(outcomes) => {
                 for (id, outcome) in request.ids.iter().zip(outcomes) {
-                    queues.decide(*id, |held| judge.verdict(answer(outcome), held, evidence));
+                    queues.decide(*id, |held| judge.verdict(attempt(outcome), held, evidence));
                 }
             }
         }

@@ -28,9 +28,9 @@ pub struct Judge {
     random: fastrand::Rng,
 }
 
-/// The app's answer for one message.
+/// One try of one message, and what came of it.
 #[derive(Clone, Copy)]
-pub struct Answer<'a> {
+pub struct Attempt<'a> {
     pub now: Instant,
     pub request: &'a Request,
     pub outcome: Outcome,
@@ -45,8 +45,8 @@ impl Judge {
     }
 
     /// For a message that the app answered by itself: alone in its request, or by name in a 207.
-    pub fn verdict(&mut self, answer: Answer<'_>, held: &mut Held, app: &mut Evidence) -> Verdict {
-        let Answer { now, request, outcome, .. } = answer;
+    pub fn verdict(&mut self, attempt: Attempt<'_>, held: &mut Held, app: &mut Evidence) -> Verdict {
+        let Attempt { now, request, outcome, .. } = attempt;
         if outcome != Outcome::Unreachable {
             held.history.crash_suspect = outcome == Outcome::Lost && (request.isolated || !request.probe);
         }
@@ -57,17 +57,17 @@ impl Judge {
             Outcome::NotNow { after } => self.refused(now, after, held, app),
             // With no wait at all, a short outage would spend every attempt.
             Outcome::Failed { after } => {
-                self.failed(answer, Reason::Failed, after.filter(|after| !after.is_zero()), held, app)
+                self.failed(attempt, Reason::Failed, after.filter(|after| !after.is_zero()), held, app)
             }
-            Outcome::TimedOut => self.failed(answer, Reason::Timeout, None, held, app),
-            Outcome::Lost if request.isolated => self.failed(answer, Reason::Crashed, None, held, app),
+            Outcome::TimedOut => self.failed(attempt, Reason::Timeout, None, held, app),
+            Outcome::Lost if request.isolated => self.failed(attempt, Reason::Crashed, None, held, app),
             Outcome::Lost | Outcome::Unreachable => Verdict::Resend,
         }
     }
 
     /// For a message whose batch failed as a whole. Nobody is blamed until it fails alone.
-    pub fn split(&self, answer: Answer<'_>, held: &mut Held, app: &Evidence) -> Verdict {
-        let Answer { now, request, outcome, .. } = answer;
+    pub fn split(&self, attempt: Attempt<'_>, held: &mut Held, app: &Evidence) -> Verdict {
+        let Attempt { now, request, outcome, .. } = attempt;
         let half = request.ids.len().div_ceil(2);
         match outcome {
             Outcome::Unreachable => {}
@@ -89,17 +89,17 @@ impl Judge {
 
     fn failed(
         &mut self,
-        answer: Answer<'_>,
+        attempt: Attempt<'_>,
         reason: Reason,
         after: Option<Duration>,
         held: &mut Held,
         app: &mut Evidence,
     ) -> Verdict {
-        let (now, sent, health) = (answer.now, answer.request.sent_at(), &mut app.health);
+        let (now, sent, health) = (attempt.now, attempt.request.sent_at(), &mut app.health);
         // A sidecar that starts in mid-outage gets only redeliveries, and must see the outage too.
         let first_ever = held.attempt() == 1 || health.successes == 0;
         // The bad messages of split batches fail in a row, long after the successes that came between them.
-        let amid_success = answer.amid_success || held.split.is_some_and(|at| health.succeeded_since(at));
+        let amid_success = attempt.amid_success || held.split.is_some_and(|at| health.succeeded_since(at));
         let failed_before = std::mem::replace(&mut held.history.has_failed, true);
         if !failed_before && first_ever && !held.delivery.replay && !amid_success {
             health.first_failure(now, sent);

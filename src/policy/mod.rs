@@ -4,7 +4,6 @@
 //! to send, actions to take and its next deadline. So an hour's outage can be
 //! tested in a moment. A message's fate is decided in `judge`.
 
-mod answer;
 mod attempts;
 mod dispatcher;
 mod evidence;
@@ -14,6 +13,7 @@ mod judge;
 mod learned_rate;
 mod limit;
 mod meter;
+mod outcome;
 mod peer_release;
 mod prefetch;
 mod queues;
@@ -26,10 +26,10 @@ mod scheduler;
 mod simulation;
 mod verdict;
 
-pub use answer::{Outcome, Reason, retry_after};
 pub use attempts::{DeliveryInfo, MessageId, Source};
 pub use dispatcher::{ConsumerState, Dispatcher};
 pub use health::State;
+pub use outcome::{Outcome, Reason, retry_after};
 pub use rate::Rate;
 pub use request::{Reply, Request};
 pub use rules::Rules;

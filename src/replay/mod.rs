@@ -6,13 +6,13 @@
 
 mod cancel;
 mod enqueue;
+mod options;
 pub mod republish;
 mod totals;
 
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{FuturesOrdered, FuturesUnordered};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
@@ -26,6 +26,7 @@ use crate::store::replay_queue::{ReplayQueue, Sidecars};
 use crate::store::{Dlq, Entry, ReplayStream};
 pub use cancel::{cancel, is_cancellable};
 use enqueue::Enqueuer;
+pub use options::{Destination, Options};
 use republish::Publisher;
 use totals::ReplayResult;
 pub use totals::{StopReason, Totals};
@@ -35,25 +36,6 @@ const MAX_WINDOW: usize = 1024;
 const CHECK_SIDECARS_EVERY: Duration = Duration::from_secs(1);
 /// A sidecar may be away this long, as in a restart, before the replay stops waiting.
 const MAX_SIDECAR_ABSENCE: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Destination {
-    #[default]
-    ReplayQueue,
-    OriginalSubject,
-    Subject(String),
-}
-
-#[derive(Clone, Default)]
-pub struct Options {
-    pub destination: Destination,
-    /// A corrected body.
-    pub data: Option<Bytes>,
-    /// The time between two messages.
-    pub rate: Option<Duration>,
-    pub no_wait: bool,
-    pub keep_going: bool,
-}
 
 enum Route {
     ReplayQueue(Enqueuer),

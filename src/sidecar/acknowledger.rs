@@ -1,4 +1,5 @@
 //! Tells the server what became of a delivery: ack, nak, or still in progress.
+//! Once a replay's ack is confirmed, it also deletes the parts and tells the operator's command.
 //!
 //! `+TERM` is never used. Under interest or work-queue retention it deletes the
 //! message, and it would send an advisory for a death that is already stored.
@@ -37,7 +38,7 @@ impl Acknowledger {
     }
 
     /// From here until its ack, an advisory that calls a final delivery exhausted is not believed.
-    pub fn expect(&self, delivery: &Delivery) {
+    pub fn note_final_delivery(&self, delivery: &Delivery) {
         if delivery.info.last_delivery {
             self.final_deliveries.hold(delivery.info.id.sequence);
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tracing::{error, info, warn};
 
-use super::bind;
+use super::consumer_checks;
 use super::events::{Event, Events};
 use super::periodic::Periodic;
 use crate::config::Scope;
@@ -80,7 +80,7 @@ impl Binding {
     }
 
     pub fn max_attempts(&self) -> Option<u32> {
-        bind::max_attempts(self.configured_attempts, &self.info.config)
+        consumer_checks::max_attempts(self.configured_attempts, &self.info.config)
     }
 
     pub fn is_bound(&self) -> bool {
@@ -152,7 +152,7 @@ impl Binding {
         let Ok(info) = result else { return false };
         self.set_unbound(match &info {
             None => Some("no longer exists; redrive waits for it, and does not re-create it".to_owned()),
-            Some(info) => bind::unfit(&info.config),
+            Some(info) => consumer_checks::unfit(&info.config),
         });
         let Some(info) = info.filter(|_| self.is_bound()) else { return false };
         if info.created != self.info.created {

@@ -212,7 +212,7 @@ impl Intake {
     }
 
     /// Makes a delivery ready for the dispatcher. A message that is missing must not reach the app as an empty one.
-    pub fn finish(&self, mut delivery: Delivery) -> Option<Delivery> {
+    pub fn prepare(&self, mut delivery: Delivery) -> Option<Delivery> {
         if let Some(why) = delivery.head.as_ref().and_then(|head| head.record.missing.as_ref()) {
             self.leave_alone(delivery.info.id.sequence, &delivery.ack, why);
             return None;

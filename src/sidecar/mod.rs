@@ -10,8 +10,8 @@
 mod acknowledger;
 mod awaiting_io;
 mod background;
-mod bind;
 mod binding;
+mod consumer_checks;
 mod copier;
 mod delivery;
 mod events;
@@ -74,7 +74,8 @@ impl Sidecar {
             "{stream} is one of redrive's own streams; set REDRIVE_STREAM to yours"
         );
         let app = App::new(&config.app, &settings.reject_status)?;
-        let (stream_info, consumer) = retry(UNTIL_ANSWERED, || bind::bind(js, stream, name, settings)).await?;
+        let (stream_info, consumer) =
+            retry(UNTIL_ANSWERED, || consumer_checks::find_or_create(js, stream, name, settings)).await?;
         let writer = DlqWriter::new(Dlq::new(js, &config.streams), telemetry);
         retry(UNTIL_ANSWERED, || writer.dlq.ensure()).await?;
         let queue = ReplayQueue { store: ReplayStream::new(js, &config.streams), scope: scope.clone() };
@@ -84,7 +85,7 @@ impl Sidecar {
         let capture = Capture::new(js, writer.clone(), retrier.clone(), final_deliveries.clone(), false);
         let background = background::start(config, telemetry, capture, &writer.dlq, &queue.store).await;
 
-        bind::warn_of_risks(&stream_info, &consumer, settings);
+        consumer_checks::warn_of_risks(&stream_info, &consumer, settings);
         let (now, (events, inbox)) = (Instant::now(), Events::channel());
         let intake = Intake::new(now, config, &events, &retrier, &queue, [&consumer, &queue_consumer]);
         let binding = Binding::new(now, js, &events, consumer, settings.max_attempts);
@@ -176,7 +177,7 @@ impl Sidecar {
     }
 
     fn pulled(&mut self, now: Instant, delivery: Delivery) {
-        self.acknowledger.expect(&delivery);
+        self.acknowledger.note_final_delivery(&delivery);
         match self.intake.read_parts(&delivery) {
             Some(read) if self.held(&delivery).is_none() => self.awaiting_io.hold(delivery, read),
             _ => self.admit(now, delivery),
@@ -189,7 +190,7 @@ impl Sidecar {
     }
 
     fn admit(&mut self, now: Instant, delivery: Delivery) {
-        let Some(delivery) = self.intake.finish(delivery) else { return };
+        let Some(delivery) = self.intake.prepare(delivery) else { return };
         if let Some(earlier) = self.held(&delivery) {
             earlier.redelivered(now, &delivery);
         }

@@ -3,7 +3,6 @@
 use std::ops::Deref;
 
 use serde_json::Value;
-use tracing::warn;
 
 use super::EntryKind;
 use super::entry_store::{EntryStore, StoreSpec};
@@ -15,6 +14,7 @@ const SPEC: StoreSpec = StoreSpec {
     token: "dlq",
     description: "Dead letters, kept by redrive",
     kinds: &[EntryKind::Dead],
+    warns_of_drift: true,
     configure: |config, settings| {
         config["max_bytes"] = settings.max_bytes.map_or(Value::from(-1), Value::from);
         config["max_age"] = settings.max_age.map_or(0, |age| age.as_nanos() as u64).into();
@@ -31,17 +31,6 @@ impl Dlq {
 
     pub fn stream_config(settings: &config::Streams) -> Value {
         SPEC.stream_config(settings)
-    }
-
-    /// Creates the stream if it is missing.
-    pub async fn ensure(&self) -> anyhow::Result<()> {
-        if self.ensure_stream().await?.num_replicas > 1 && !self.js.capabilities().consistent_replicas {
-            warn!(
-                "on NATS 2.9, the replicas of {} can drift apart when servers restart, and lose entries; upgrade the cluster",
-                self.stream
-            );
-        }
-        Ok(())
     }
 }
 

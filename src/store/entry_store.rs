@@ -13,7 +13,7 @@ use super::parts::Parts;
 use super::{EntryKind, Head, Record, ensure_stream, stream_config};
 use crate::config::{self, Namespace, Scope};
 use crate::message::{Message, Time};
-use crate::nats::info::{StreamConfig, limit};
+use crate::nats::info::limit;
 use crate::nats::{Error, JetStream, Lookup, Stored, code, found};
 
 /// For this long, an entry's number is trusted without looking again.
@@ -27,6 +27,8 @@ pub(super) struct StoreSpec {
     pub description: &'static str,
     /// An entry of any other kind is damaged.
     pub kinds: &'static [EntryKind],
+    /// Whether to say so if its replicas can drift apart. One stream saying it is enough.
+    pub warns_of_drift: bool,
     /// Sets its retention and its limits.
     pub configure: fn(&mut Value, &config::Streams),
 }
@@ -67,8 +69,8 @@ pub struct Entry {
 
 impl Entry {
     /// Of two records of one death, that without the message gives way to that which has it.
-    pub fn stands_for(&self, twin: &Record) -> bool {
-        self.head.record.missing.is_none() || twin.missing.is_some()
+    pub fn supersedes(&self, duplicate: &Record) -> bool {
+        self.head.record.missing.is_none() || duplicate.missing.is_some()
     }
 
     pub(super) fn names(&self, token: &str) -> bool {
@@ -87,7 +89,7 @@ impl EntryStore {
     }
 
     /// Creates the stream if it is missing, and warns of settings that would lose entries.
-    pub(super) async fn ensure_stream(&self) -> anyhow::Result<StreamConfig> {
+    pub async fn ensure(&self) -> anyhow::Result<()> {
         let config = ensure_stream(&self.js, &self.settings, self.spec.stream_config(&self.settings)).await?.config;
         for needed in [format!("{}.>", self.heads), format!("{}.>", self.parts)] {
             if !config.subjects.iter().any(|subject| crate::message::subject::covers(subject, needed.as_bytes())) {
@@ -96,6 +98,12 @@ impl EntryStore {
                     self.stream
                 );
             }
+        }
+        if self.spec.warns_of_drift && config.num_replicas > 1 && !self.js.capabilities().consistent_replicas {
+            warn!(
+                "on NATS 2.9, the replicas of {} can drift apart when servers restart, and lose entries; upgrade the cluster",
+                self.stream
+            );
         }
         let largest = self.js.client.max_payload() as u64;
         if config.discard == "new" && limit(config.max_bytes).is_some_and(|max| capacity::usable(max) < largest) {
@@ -111,7 +119,7 @@ impl EntryStore {
                 self.stream
             );
         }
-        Ok(config)
+        Ok(())
     }
 
     pub fn subject(&self, record: &Record) -> String {

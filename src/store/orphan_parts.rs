@@ -17,7 +17,7 @@ impl EntryStore {
     pub async fn keep_deleting_orphan_parts(&self) {
         loop {
             if let Err(error) = self.delete_abandoned_parts().await {
-                debug!("could not look for stray parts in {}: {error}", self.stream);
+                debug!("could not look for orphan parts in {}: {error}", self.stream);
             }
             tokio::time::sleep(EVERY).await;
         }

@@ -14,6 +14,7 @@ const SPEC: StoreSpec = StoreSpec {
     token: "replay",
     description: "Messages that redrive will deliver again",
     kinds: &[EntryKind::Dead, EntryKind::Edited, EntryKind::Requeued],
+    warns_of_drift: false,
     configure: |config, _| config["retention"] = "workqueue".into(),
 };
 
@@ -27,11 +28,6 @@ impl ReplayStream {
 
     pub fn stream_config(settings: &config::Streams) -> Value {
         SPEC.stream_config(settings)
-    }
-
-    /// Creates the stream if it is missing.
-    pub async fn ensure(&self) -> anyhow::Result<()> {
-        self.ensure_stream().await.map(drop)
     }
 }
 

@@ -42,7 +42,7 @@ impl EntryStore {
         let mut result = self.write(&head, &fields, message, once, &same).await;
         if let Err(Error::NoResponders(_)) = result {
             // The rare paths are boxed, which keeps every write's future small.
-            Box::pin(self.ensure_stream()).await?;
+            Box::pin(self.ensure()).await?;
             result = Box::pin(self.write(&head, &fields, message, once, &same)).await;
         }
         // After a timeout the head may yet land, and then it needs its parts.
@@ -76,8 +76,8 @@ impl EntryStore {
             // A death that is stored already needs no room.
             Err(error @ (Error::Full | Error::NeverFits(_))) => {
                 let (_, entries) = Box::pin(self.under(&subject)).await?;
-                let twin = entries.iter().find(|entry| same(&entry.head.record) && entry.stands_for(&head.record));
-                return twin.map(|entry| Put::AlreadyThere(entry.number)).ok_or(error);
+                let duplicate = entries.iter().find(|entry| same(&entry.head.record) && entry.supersedes(&head.record));
+                return duplicate.map(|entry| Put::AlreadyThere(entry.number)).ok_or(error);
             }
             claim => claim?,
         };
@@ -101,10 +101,10 @@ impl EntryStore {
                 other => return other,
             }
             let (newest, entries) = Box::pin(self.under(&subject)).await?;
-            let mut twins = entries.iter().filter(|entry| same(&entry.head.record));
-            match twins.clone().find(|entry| entry.stands_for(&head.record)) {
+            let mut duplicates = entries.iter().filter(|entry| same(&entry.head.record));
+            match duplicates.clone().find(|entry| entry.supersedes(&head.record)) {
                 Some(entry) => return Ok(Put::AlreadyThere(entry.number)),
-                None => placeholder = twins.next().map(|entry| entry.number),
+                None => placeholder = duplicates.next().map(|entry| entry.number),
             }
             if std::mem::replace(&mut last, newest) == newest {
                 // Another writer's entry is on its way through the cluster.

@@ -8,6 +8,22 @@ pub fn decode(input: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }
 
+/// Reads `1h 30m` and the like.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    // Term by term, because humantime panics on a sum that only just overflows.
+    let (mut rest, mut sum) = (text, Duration::ZERO);
+    loop {
+        let unit = rest.find(char::is_alphabetic).unwrap_or(rest.len());
+        let end = rest[unit..].find(|c: char| c.is_ascii_digit()).map_or(rest.len(), |next| unit + next);
+        let (term, more) = rest.split_at(end);
+        sum = sum.checked_add(humantime::parse_duration(term).ok()?)?;
+        if more.is_empty() {
+            return Some(sum);
+        }
+        rest = more;
+    }
+}
+
 /// A duration to about three digits, in units that redrive and the `nats` CLI both accept.
 pub fn duration(duration: Duration) -> String {
     let trimmed = |value: f64, unit: &str| {
@@ -121,6 +137,16 @@ mod tests {
         let shown =
             [0, 250, 1500, 30_000, 90_000, 7_200_000, 604_800_000].map(|ms| duration(Duration::from_millis(ms)));
         assert_eq!(shown, ["0s", "250ms", "1.5s", "30s", "1m30s", "2h", "7d"]);
+    }
+
+    #[test]
+    fn a_duration_is_the_sum_of_its_terms_and_never_overflows() {
+        for (text, millis) in [("0", 0), ("1h30m", 5_400_000), ("1.5s 250 ms", 1750)] {
+            assert_eq!(parse_duration(text), Some(Duration::from_millis(millis)), "{text}");
+        }
+        for wrong in ["", "5", "1h30", "1é2s", "18446744073709551615s1000ms"] {
+            assert_eq!(parse_duration(wrong), None, "{wrong}");
+        }
     }
 
     #[test]

@@ -13,8 +13,8 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::connect::connect;
+use super::exit::Exit;
 use super::output::{Format, Output};
-use super::verdict::Verdict;
 use super::{dlq, serve};
 use crate::config::{Config, Pairs, Scope, Setting, Sources};
 use crate::dlq::{Plan, Selection};
@@ -39,7 +39,7 @@ pub struct Args {
     options: super::console::Args,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args) -> anyhow::Result<Exit> {
     let stop = serve::stop_signal()?;
     let folder =
         tempfile::Builder::new().prefix("redrive-demo-").tempdir().context("cannot make a temporary folder")?;
@@ -52,7 +52,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         () = stop => Ok(()),
     };
     server.stop().await;
-    result.map(|()| Verdict::Fine)
+    result.map(|()| Exit::Fine)
 }
 
 struct Demo {

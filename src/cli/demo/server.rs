@@ -7,6 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use tokio::process::{Child, Command};
 
+use crate::util::RetryPolicy;
+
 pub struct Server {
     process: Child,
     url: String,
@@ -26,16 +28,16 @@ impl Server {
                 program.display()
             )
         })?;
-        for _ in 0..500 {
-            if let Some(url) = announced_url(folder) {
-                return Ok(Self { process, url });
+        let wait = RetryPolicy::every(Duration::from_millis(20)).for_at_most(Duration::from_secs(10));
+        tokio::select! {
+            url = wait.run(|| async { announced_url(folder).ok_or(()) }, |()| true) => match url {
+                Ok(url) => Ok(Self { process, url }),
+                Err(()) => bail!("{} did not start listening in 10s", program.display()),
+            },
+            status = process.wait() => {
+                bail!("{} ended at once ({}); check that it is nats-server 2.9 or later", program.display(), status?)
             }
-            if let Some(status) = process.try_wait()? {
-                bail!("{} ended at once ({status}); check that it is nats-server 2.9 or later", program.display());
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        bail!("{} did not start listening in 10s", program.display())
     }
 
     pub fn url(&self) -> &str {

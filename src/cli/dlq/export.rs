@@ -2,9 +2,9 @@
 
 use super::listing::note_none_found;
 use crate::cli::connect::connect;
+use crate::cli::exit::Exit;
 use crate::cli::output::{self, Output};
 use crate::cli::progress::Progress;
-use crate::cli::verdict::Verdict;
 use crate::config::Config;
 use crate::dlq::Export;
 use crate::dlq::view::FullEntry;
@@ -20,7 +20,7 @@ pub struct Args {
     selection: super::selection::Args,
 }
 
-pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let dlq = Dlq::new(&connect(config).await?, &config.streams);
     let selection = args.selection.within(&config.scope);
     let mut export = Export::open(&dlq, &selection).await?;
@@ -40,5 +40,5 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
         0 => note_none_found(&dlq, &selection).await,
         _ => output::note(format!("Exported {} from {} for {selection}.", entries(count), dlq.stream)),
     }
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

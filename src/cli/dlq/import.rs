@@ -8,9 +8,9 @@ use anyhow::{anyhow, ensure};
 use indicatif::HumanCount;
 
 use crate::cli::connect::connect;
+use crate::cli::exit::Exit;
 use crate::cli::output::{Format, Output};
 use crate::cli::progress::Progress;
-use crate::cli::verdict::Verdict;
 use crate::config::Config;
 use crate::dlq::Import;
 use crate::nats::{BRIEFLY, retry};
@@ -26,7 +26,7 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let input = open(&args.export)?;
     let dlq = Dlq::new(&connect(config).await?, &config.streams);
     retry(BRIEFLY, || dlq.ensure()).await?;
@@ -44,7 +44,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     let mut out = Output::new();
     if args.format.json { out.json(&totals) } else { out.line(format!("{summary}.")) }?;
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 fn open(path: &Path) -> anyhow::Result<Box<dyn Read + Send>> {

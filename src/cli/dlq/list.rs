@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::listing::{Listing, note_none_found};
 use crate::cli::connect::connect;
+use crate::cli::exit::Exit;
 use crate::cli::output::Format;
-use crate::cli::verdict::Verdict;
 use crate::config::Config;
 use crate::dlq::{Entries, Selection};
 use crate::nats::{UNTIL_ANSWERED, retry};
@@ -25,13 +25,13 @@ pub struct Args {
     selection: super::selection::Args,
 }
 
-pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let dlq = Dlq::new(&connect(config).await?, &config.streams);
     while args.follow && retry(UNTIL_ANSWERED, || dlq.js.stream(&dlq.stream)).await?.is_none() {
         tokio::time::sleep(FLUSH_AFTER).await;
     }
     print(&dlq, &args.selection.within(&config.scope), args.format, args.follow).await?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 pub async fn print(dlq: &Dlq, selection: &Selection, format: Format, follow: bool) -> anyhow::Result<()> {

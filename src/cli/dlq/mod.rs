@@ -11,7 +11,7 @@ mod selection;
 mod show;
 pub mod stats;
 
-use super::verdict::Verdict;
+use super::exit::Exit;
 use crate::config::Config;
 
 #[derive(clap::Subcommand)]
@@ -39,7 +39,7 @@ pub enum Command {
     Rm(change::Args),
 }
 
-pub(super) async fn run(command: Command, config: &Config) -> anyhow::Result<Verdict> {
+pub(super) async fn run(command: Command, config: &Config) -> anyhow::Result<Exit> {
     match command {
         Command::Stats(args) => stats::run(args, config).await,
         Command::Replay(args) => replay::run(args, config).await,

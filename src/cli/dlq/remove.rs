@@ -4,22 +4,22 @@ use serde_json::json;
 
 use super::change::Args;
 use crate::cli::connect::connect;
+use crate::cli::exit::Exit;
 use crate::cli::output::{self, Output};
 use crate::cli::progress::Progress;
 use crate::cli::serve::stop_signal;
-use crate::cli::verdict::Verdict;
 use crate::config::Config;
 use crate::dlq::Removal;
 use crate::store::Dlq;
 use crate::util::text;
 
-pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let selection = args.selection(&config.scope)?;
     let dlq = Dlq::new(&connect(config).await?, &config.streams);
     let plan = args.plan(&dlq, &selection, |_| true).await?;
     if args.dry_run {
         output::note("Dry run: nothing was deleted.");
-        return Ok(Verdict::Fine);
+        return Ok(Exit::Fine);
     }
     if plan.len() > 0 {
         args.consent.ask("Delete them for good?").await?;
@@ -33,5 +33,5 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     let line = format!("Deleted {}.", text::count(deleted, "entry", "entries"));
     Output::report(args.format, &json!({ "selected": plan.len(), "deleted": deleted }), line)?;
     anyhow::ensure!(!stopped, "interrupted; the rest is still in the DLQ");
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

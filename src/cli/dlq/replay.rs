@@ -11,10 +11,10 @@ use serde_json::json;
 
 use super::change;
 use crate::cli::connect::connect;
+use crate::cli::exit::Exit;
 use crate::cli::output::{self, Format, Output};
 use crate::cli::progress::Progress;
 use crate::cli::serve::stop_signal;
-use crate::cli::verdict::Verdict;
 use crate::config::{Config, Invalid, Scope, values};
 use crate::dlq::Selection;
 use crate::nats::{BRIEFLY, retry};
@@ -53,7 +53,7 @@ pub struct Args {
     change: change::Args,
 }
 
-pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Verdict> {
+pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Exit> {
     args.change.all |= args.cancel;
     let selection = args.change.selection(&config.scope)?;
     if args.data.is_some() && selection.entries.len() != 1 {
@@ -76,15 +76,13 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Verdict> {
         return cancel(&args.change, &dlq, &replays, &selection).await;
     }
 
-    let (mut audience, to) = (Audience::default(), args.to.map(Bytes::from));
+    let mut audience = Audience::of(&options.destination);
     let plan = args.change.plan(&dlq, &selection, |entry| {
-        if args.republish || to.is_some() {
-            audience.add(to.as_ref().unwrap_or(&entry.head.subject), &entry.head.record.origin.stream);
-        }
+        audience.iter_mut().for_each(|audience| audience.add(entry));
         true
     });
-    let replay = Replay::prepare(&dlq, &replays, plan.await?, options.clone()).await?;
-    if replay.plan.len() > 0 && options.destination != Destination::ReplayQueue {
+    let replay = Replay::prepare(&dlq, &replays, plan.await?, options).await?;
+    if let Some(audience) = audience.filter(|_| replay.plan.len() > 0) {
         output::note(match &retry(BRIEFLY, || audience.consumers(&js)).await?[..] {
             [] => "No consumer takes these subjects now.".into(),
             names => format!("These consumers will all see them: {}.", names.join(", ")),
@@ -99,7 +97,7 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Verdict> {
     }
     if args.change.dry_run {
         output::note("Dry run: nothing was sent.");
-        return Ok(Verdict::Fine);
+        return Ok(Exit::Fine);
     }
     if replay.plan.len() > 0 && !replay.all_unserved() {
         args.change.consent.ask("Send them again?").await?;
@@ -128,7 +126,7 @@ fn read_body(path: &Path) -> anyhow::Result<Bytes> {
     Ok(body.into())
 }
 
-pub async fn send(replay: &Replay, format: Format, stop: impl Future<Output = ()>) -> anyhow::Result<Verdict> {
+pub async fn send(replay: &Replay, format: Format, stop: impl Future<Output = ()>) -> anyhow::Result<Exit> {
     let mut progress = Progress::new("Replaying", Some(replay.plan.len()));
     let mut shown = (0, None);
     let totals = replay
@@ -151,9 +149,9 @@ pub async fn send(replay: &Replay, format: Format, stop: impl Future<Output = ()
         Some(StopReason::Cancelled) => bail!("another command cancelled the replay"),
         Some(StopReason::NoSidecar(scope)) => bail!("no sidecar serves {scope} any more"),
         Some(StopReason::Error(error)) => bail!("{error}; what was not sent is still in the DLQ"),
-        _ if totals.failed + totals.payload_missing > 0 => Ok(Verdict::ProblemFound),
+        _ if totals.failed + totals.payload_missing > 0 => Ok(Exit::ProblemFound),
         _ if !replay.unserved.is_empty() => bail!("some entries stay in the DLQ, because no sidecar serves them"),
-        _ => Ok(Verdict::Fine),
+        _ => Ok(Exit::Fine),
     }
 }
 
@@ -183,16 +181,11 @@ fn report(totals: &Totals, format: Format) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn cancel(
-    args: &change::Args,
-    dlq: &Dlq,
-    replays: &ReplayStream,
-    selection: &Selection,
-) -> anyhow::Result<Verdict> {
+async fn cancel(args: &change::Args, dlq: &Dlq, replays: &ReplayStream, selection: &Selection) -> anyhow::Result<Exit> {
     let plan = args.plan(replays, selection, replay::is_cancellable).await?;
     if args.dry_run {
         output::note("Dry run: nothing was returned.");
-        return Ok(Verdict::Fine);
+        return Ok(Exit::Fine);
     }
     if plan.len() > 0 {
         args.consent.ask("Return them to the DLQ?").await?;
@@ -209,5 +202,5 @@ async fn cancel(
     if returned < plan.len() {
         output::note(format!("A sidecar already had the other {}.", HumanCount(plan.len() - returned)));
     }
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

@@ -7,8 +7,8 @@ use console::style;
 
 use super::listing::age;
 use crate::cli::connect::connect;
+use crate::cli::exit::Exit;
 use crate::cli::output::{Format, Output};
-use crate::cli::verdict::Verdict;
 use crate::config::Config;
 use crate::dlq::view::FullEntry;
 use crate::message::{Message, json};
@@ -28,7 +28,7 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let dlq = Dlq::new(&connect(config).await?, &config.streams);
     let (entry, message) = retry(BRIEFLY, || dlq.load(args.entry)).await?.with_context(|| {
         format!(
@@ -47,7 +47,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
         None => out.bytes(&message.body)?,
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 fn describe(out: &mut Output, entry: &Entry, message: &Message) -> anyhow::Result<()> {

@@ -4,10 +4,10 @@ use indicatif::HumanCount;
 
 use super::listing::{age, note_none_found};
 use crate::cli::connect::connect;
+use crate::cli::exit::Exit;
 use crate::cli::output::{self, Format, Output};
 use crate::cli::progress::Progress;
 use crate::cli::table::{Column, Table};
-use crate::cli::verdict::Verdict;
 use crate::config::Config;
 use crate::dlq::Selection;
 use crate::dlq::groups::{self, Group};
@@ -25,11 +25,11 @@ pub struct Args {
     selection: super::selection::Args,
 }
 
-pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let js = connect(config).await?;
     let (dlq, replays) = (Dlq::new(&js, &config.streams), ReplayStream::new(&js, &config.streams));
     print(&dlq, &replays, &args.selection.within(&config.scope), args.format).await?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 pub async fn print(dlq: &Dlq, replays: &ReplayStream, selection: &Selection, format: Format) -> anyhow::Result<()> {

@@ -9,9 +9,9 @@ use url::Url;
 
 use super::confirm::Consent;
 use super::connect::connect;
+use super::exit::Exit;
 use super::output::{self, Format};
 use super::progress::Progress;
-use super::verdict::Verdict;
 use crate::config::{Config, values};
 use crate::doctor::{Baseline, Diagnosis, Doctor, Fix, SaveFile};
 use crate::nats::JetStream;
@@ -39,7 +39,7 @@ pub struct Args {
     format: Format,
 }
 
-pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     if args.fix {
         args.consent.check()?;
     }
@@ -71,7 +71,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Verdict> {
     if args.fix {
         offer_fixes(&js, &diagnoses, args.consent).await?;
     }
-    Ok(if diagnoses.iter().all(Diagnosis::is_fine) { Verdict::Fine } else { Verdict::ProblemFound })
+    Ok(if diagnoses.iter().all(Diagnosis::is_fine) { Exit::Fine } else { Exit::ProblemFound })
 }
 
 async fn count_seconds<T>(window: Duration) -> T {

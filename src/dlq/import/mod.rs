@@ -100,7 +100,7 @@ async fn write_mode(dlq: &Dlq, Item { record, message, .. }: &Item) -> Result<Wr
         return Ok(if head.parts.is_some() { WriteMode::Sequential } else { WriteMode::Pipelined });
     };
     let last = dlq.read(&last).and_then(Result::ok);
-    Ok(if last.is_some_and(|last| is_same_entry(record, &last.head.record) && last.stands_for(record)) {
+    Ok(if last.is_some_and(|last| is_same_entry(record, &last.head.record) && last.supersedes(record)) {
         WriteMode::Skip
     } else {
         WriteMode::Sequential

@@ -6,22 +6,36 @@ use bytes::Bytes;
 
 use crate::message::subject;
 use crate::nats::{Error, JetStream};
+use crate::replay::options::Destination;
+use crate::store::Entry;
 
 /// Past this many different subjects, every consumer of their streams is named.
 const MAX_SUBJECTS: usize = 10_000;
 
 #[derive(Default)]
 pub struct Audience {
+    /// The subject that all go to, if not their own.
+    to: Option<Bytes>,
     subjects: BTreeSet<Bytes>,
     whole_streams: BTreeSet<String>,
 }
 
 impl Audience {
-    pub fn add(&mut self, subject: &Bytes, stream: &str) {
+    /// `None` for the replay queue, which only the consumer that failed reads.
+    pub fn of(destination: &Destination) -> Option<Self> {
+        match destination {
+            Destination::ReplayQueue => None,
+            Destination::OriginalSubject => Some(Self::default()),
+            Destination::Subject(subject) => Some(Self { to: Some(subject.clone().into()), ..Self::default() }),
+        }
+    }
+
+    pub fn add(&mut self, entry: &Entry) {
+        let (subject, stream) = (self.to.as_ref().unwrap_or(&entry.head.subject), &entry.head.record.origin.stream);
         if self.subjects.len() < MAX_SUBJECTS {
             self.subjects.insert(subject.clone());
         } else if !self.subjects.contains(subject) {
-            self.whole_streams.insert(stream.to_owned());
+            self.whole_streams.insert(stream.to_string());
         }
     }
 

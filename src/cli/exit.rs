@@ -2,7 +2,7 @@
 
 /// How a command that did its job ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Exit {
     Fine,
     ProblemFound,
 }

@@ -18,7 +18,7 @@ const MAX_ACK_PENDING: u32 = 20_000;
 /// A missing import is refused at once, while a probe that gets through may never be answered.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub async fn bind(
+pub async fn find_or_create(
     js: &JetStream,
     stream: &str,
     name: &str,
