@@ -1,8 +1,9 @@
 //! The admin port of `run` and `watch`. Everything on it is read-only.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::anyhow;
 use axum::extract::{Request, State};
 use axum::http::header::{ALLOW, CONTENT_TYPE};
 use axum::http::{Method, StatusCode};
@@ -14,6 +15,7 @@ use tokio::net::TcpListener;
 use tracing::info;
 
 use super::{Status, Telemetry};
+use crate::config::{Setting, redacted};
 use crate::util::http;
 
 /// A scrape must not wait for a server that is away.
@@ -21,9 +23,17 @@ const DLQ_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Listens at once, before NATS is reached, so that waiting for a server does not look like being dead.
 pub async fn start(address: &str, telemetry: &Telemetry, dlq: String) -> anyhow::Result<()> {
-    let listener = TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}; check REDRIVE_ADMIN_ADDR"))?;
+    let listener = TcpListener::bind(address).await.map_err(|error| {
+        let remedy = match error.kind() {
+            // The image sets the variable, so its user may never have seen it.
+            ErrorKind::AddrInUse => {
+                "another process has that port (in a pod, perhaps another container; OpenTelemetry's Prometheus \
+                 exporter takes 9464 too). Set REDRIVE_ADMIN_ADDR to a free port, or to off"
+            }
+            _ => "set REDRIVE_ADMIN_ADDR to an address of this machine, or to off",
+        };
+        anyhow!("cannot listen on {}: {error}; {remedy}", redacted(Setting::AdminAddr, address))
+    })?;
     info!(address = %listener.local_addr()?, "the admin port is open");
     let router = Router::new()
         // The process has one thread, so answering at all shows that its work is not stuck.

@@ -127,8 +127,12 @@ async fn probe_asks_loopback_for_a_port_that_is_open_to_all() {
 #[tokio::test]
 async fn an_admin_port_that_is_taken_ends_the_start() {
     let (rig, admin) = (Rig::new().await, Admin::new());
-    let _first = admin.on(rig.watcher()).start().await;
-    assert_contains(&admin.on(rig.sidecar()).exits(1).await.stderr(), &["cannot listen", "REDRIVE_ADMIN_ADDR"]);
+    let _exporter = tokio::net::TcpListener::bind(admin.0.address).await.unwrap();
+    for command in [Rig::sidecar, Rig::watcher] {
+        let error = admin.on(command(&rig)).exits(1).await.stderr();
+        assert_contains(&error, &[&admin.0.address.to_string(), "OpenTelemetry", "REDRIVE_ADMIN_ADDR to a free port"]);
+    }
+    assert_eq!(rig.js.api("STREAM.NAMES", Value::Null).await["streams"], json!([STREAM]));
 }
 
 #[tokio::test]
