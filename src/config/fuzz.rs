@@ -15,6 +15,7 @@ const PATHS: &[Setting] = &[
 #[rustfmt::skip]
 const WORDS: &[&str] = &[
     "ms", "ns", "years", "EiB", "/s", "{subject}", "unix://", "http://", "tls://", "[::1]", "none", "[[a]]", "\"\"\"", "~/",
+    "M", "$A", "${", "%i", " #", "\u{feff}", "“",
 ];
 
 fn is_setting(key: &str) -> bool {

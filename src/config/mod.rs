@@ -8,6 +8,7 @@ mod file;
 #[cfg(test)]
 mod fuzz;
 mod invalid;
+mod leftovers;
 mod namespace;
 mod nats;
 mod parsed;
@@ -15,6 +16,7 @@ mod reader;
 mod redact;
 mod scope;
 mod server;
+mod slips;
 mod source;
 mod sources;
 mod text_file;
@@ -22,6 +24,7 @@ pub mod values;
 
 pub use catalog::Setting;
 pub use invalid::Invalid;
+pub use leftovers::leftover;
 pub use namespace::Namespace;
 pub use nats::Nats;
 pub use parsed::{App, Config, Console, Log, Sidecar, Streams};

@@ -1,5 +1,6 @@
 //! The settings as types, and the parser that each one gets.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
@@ -94,7 +95,7 @@ impl Config {
                 namespace: read.value(Setting::Namespace, Namespace::parse),
                 replicas: read.optional(Setting::DlqReplicas, number(1..=5)),
                 max_bytes: read.optional(Setting::DlqMaxBytes, values::size),
-                max_age: read.optional(Setting::DlqMaxAge, duration).filter(|age| !age.is_zero()),
+                max_age: read.value(Setting::DlqMaxAge, values::max_age),
             },
             log: Log {
                 level: read.optional(Setting::Log, one_of(LEVELS)).unwrap_or(LevelFilter::INFO),
@@ -106,7 +107,9 @@ impl Config {
                 token: read.optional(Setting::AppToken, |text| secret(&values::header_text(text)?)),
                 health_path: read.optional(Setting::HealthPath, values::http_path),
                 timeout: read.value(Setting::Timeout, positive_duration),
-                content_type: read.optional(Setting::ContentType, values::header_text).filter(|kind| kind != "auto"),
+                content_type: read
+                    .optional(Setting::ContentType, values::header_text)
+                    .filter(|kind| !kind.eq_ignore_ascii_case("auto")),
                 cloudevents: read.value(Setting::Format, one_of(&[("raw", false), ("cloudevents", true)])),
                 batch: read.value(Setting::Batch, number(1..=10_000)) as usize,
             },
@@ -125,7 +128,7 @@ impl Config {
             },
             admin_addr: read
                 .optional(Setting::AdminAddr, |text| {
-                    if text == "off" { Ok(None) } else { values::listen_address(text).map(Some) }
+                    if text.eq_ignore_ascii_case("off") { Ok(None) } else { values::listen_address(text).map(Some) }
                 })
                 .flatten(),
             console: Console {
@@ -134,14 +137,42 @@ impl Config {
             },
             clear_source: read.value(Setting::ClearSource, values::switch),
         };
-        let App { batch, path, cloudevents, .. } = &config.app;
-        if *batch > 1 && path.contains("{subject}") {
-            read.report("a batch has many subjects; take {subject} out of the app's path, or set REDRIVE_BATCH to 1");
-        }
-        if *batch > 1 && *cloudevents {
-            read.report("REDRIVE_FORMAT=cloudevents sends one event a request; set REDRIVE_BATCH to 1");
-        }
+        config.contradictions().for_each(|problem| read.report(problem));
         read.finish().map(|()| config)
+    }
+
+    fn contradictions(&self) -> impl Iterator<Item = &'static str> {
+        let App { batch, path, cloudevents, health_path, .. } = &self.app;
+        let rules = [
+            (
+                *batch > 1 && path.contains("{subject}"),
+                "a batch has many subjects; take {subject} out of the app's path, or set REDRIVE_BATCH to 1",
+            ),
+            (
+                *batch > 1 && *cloudevents,
+                "REDRIVE_FORMAT=cloudevents sends one event a request; set REDRIVE_BATCH to 1",
+            ),
+            (
+                health_path.as_ref().is_some_and(|path| path.contains("{subject}")),
+                "a health check has no subject; take {subject} out of REDRIVE_HEALTH_PATH",
+            ),
+            (
+                self.posts_to_itself(),
+                "REDRIVE_APP and REDRIVE_ADMIN_ADDR have the same port, so redrive would post the messages to itself; \
+                 give REDRIVE_ADMIN_ADDR another",
+            ),
+        ];
+        rules.into_iter().filter_map(|(broken, problem)| broken.then_some(problem))
+    }
+
+    fn posts_to_itself(&self) -> bool {
+        let (Some(AppAddress::Tcp(app)), Some(admin)) = (&self.app.address, &self.admin_addr) else { return false };
+        let socket = |address: &str| address.replace("localhost:", "127.0.0.1:").parse::<SocketAddr>().ok();
+        let reaches = |(app, admin): (SocketAddr, SocketAddr)| {
+            let every_address = admin.ip().is_unspecified() && app.is_ipv4() == admin.is_ipv4();
+            app == admin || (every_address && app.ip().is_loopback() && app.port() == admin.port())
+        };
+        app == admin || socket(app).zip(socket(admin)).is_some_and(reaches)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::catalog::{self, Setting};
 use super::invalid::Invalid;
+use super::leftovers;
 use super::redact::redacted;
 use super::sources::{Found, Sources};
 use super::values::Parsed;
@@ -23,7 +24,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn optional<T>(&mut self, setting: Setting, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
-        let problem = match self.found(setting).map(|found| (found, parse(&found.text))) {
+        let problem = match self.found(setting).map(|found| (found, checked(setting, &found.text, &parse))) {
             Some((_, Ok(value))) => return Some(value),
             Some((found, Err(why))) => format!("{} is {:?}: {why}", found.spelling, redacted(setting, &found.text)),
             None if self.required.contains(&setting) => {
@@ -46,5 +47,13 @@ impl<'a> Reader<'a> {
 
     pub fn finish(self) -> Result<(), Invalid> {
         if self.problems.is_empty() { Ok(()) } else { Err(Invalid(self.problems)) }
+    }
+}
+
+/// A leftover is the cause, where the parser would name only its effect.
+fn checked<T>(setting: Setting, text: &str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<T> {
+    match leftovers::refusal(setting, text) {
+        Some(why) => Err(why.into()),
+        None => parse(text).map_err(|why| leftovers::leftover(setting, text).map_or(why, str::to_owned)),
     }
 }

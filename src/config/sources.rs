@@ -11,9 +11,10 @@ use figment::value::{Dict, Map};
 use figment::{Figment, Metadata, Profile, Provider};
 
 use super::catalog::{self, CONFIG_KEY, Setting};
+use super::redact::redacted;
 use super::source::{Pairs, Source};
 use super::text_file::read_text;
-use super::{context, file};
+use super::{context, file, leftovers, slips};
 
 /// A setting's text, and where it was found.
 #[derive(Clone, Debug)]
@@ -37,6 +38,19 @@ struct Layer {
     values: Pairs,
 }
 
+impl Layer {
+    fn trim(&mut self) {
+        for &setting in Setting::ALL {
+            if let Some(text) = self.values.get_mut(setting.key()) {
+                *text = leftovers::trimmed(setting, text).to_owned();
+            }
+            if let Some(path) = setting.file_key().and_then(|key| self.values.get_mut(&key)) {
+                *path = leftovers::trim(path).to_owned();
+            }
+        }
+    }
+}
+
 impl Provider for Layer {
     fn metadata(&self) -> Metadata {
         // Not as it is displayed, since a file may be called `flag`.
@@ -55,11 +69,13 @@ impl Sources {
         let defaults = Setting::ALL.iter().map(|setting| (setting.key().to_owned(), setting.row().default.to_owned()));
         let mut layers = vec![Layer { source: Source::Default, values: defaults.collect() }];
         let paths = [flags.get(CONFIG_KEY), environment.get(&catalog::variable(CONFIG_KEY))];
-        if let Some(path) = paths.into_iter().flatten().find(|path| !path.is_empty()) {
-            layers.push(Layer { source: Source::File(path.clone()), values: sources.read_file(path) });
+        if let Some(path) = paths.into_iter().flatten().map(|path| leftovers::trim(path)).find(|path| !path.is_empty())
+        {
+            layers.push(Layer { source: Source::File(path.into()), values: sources.read_file(path) });
         }
         layers.push(Layer { source: Source::Environment, values: sources.read_environment(environment) });
         layers.push(Layer { source: Source::Flag, values: flags });
+        layers.iter_mut().for_each(Layer::trim);
         if let Some(context) = sources.read_context(&layers[1..], environment) {
             layers.insert(1, context);
         }
@@ -76,6 +92,10 @@ impl Sources {
             Some(Found { text: figment.extract_inner(key).ok()?, spelling: source.spelling(key), source })
         };
         sources.found = Setting::ALL.iter().filter_map(|setting| Some((*setting, find(setting.key())?))).collect();
+        for (&setting, Found { text, spelling, .. }) in &sources.found {
+            sources.warnings.extend(leftovers::warning(setting, spelling, text));
+            sources.warnings.extend(slips::warning(setting, spelling, text));
+        }
         sources
     }
 
@@ -92,13 +112,18 @@ impl Sources {
         let has_url = Setting::NatsUrl.keys().any(|key| given(&key).is_some());
         let name = given(Setting::NatsContext.key()).or_else(|| context::selected(environment).filter(|_| !has_url))?;
         let values = context::read(&name, environment)
-            .map_err(|problem| self.problems.push(format!("the nats context {name} (NATS_CONTEXT): {problem}")))
+            .map_err(|problem| {
+                let (name, problem) = (redacted(Setting::NatsContext, &name), cause(&name, problem));
+                self.problems.push(format!("the nats context {name} (NATS_CONTEXT): {problem}"));
+            })
             .ok()?;
         Some(Layer { source: Source::Context(name), values })
     }
 
     fn read_file(&mut self, path: &str) -> Pairs {
         let values = file::read(Path::new(path)).unwrap_or_else(|problem| {
+            // The file is no setting, so it is shown as a context is, which may be a path too.
+            let (path, problem) = (redacted(Setting::NatsContext, path), cause(path, problem));
             self.problems.push(format!("the settings file {path}: {problem}"));
             Pairs::new()
         });
@@ -113,7 +138,12 @@ impl Sources {
         let mut known: Pairs = keys().map(|key| (catalog::variable(&key), key)).collect();
         known.insert(catalog::variable(CONFIG_KEY), CONFIG_KEY.into());
         let mut values = Pairs::new();
-        for (name, value) in environment {
+        for (as_given, value) in environment {
+            // An env file's byte-order mark becomes part of its first name.
+            let name = leftovers::trim(as_given);
+            if name != as_given && environment.contains_key(name) {
+                continue;
+            }
             if let Some(key) = known.get(name) {
                 values.insert(key.clone(), value.clone());
             } else if name.starts_with("REDRIVE_") && !from_kubernetes(name, value) {
@@ -126,9 +156,9 @@ impl Sources {
 
     /// Replaces each `_FILE` form in one layer by the file's content, so both forms rank alike.
     fn read_secret_files(&mut self, Layer { source, values }: &mut Layer) {
-        for (key, file_key) in Setting::ALL.iter().filter_map(|setting| Some((setting.key(), setting.file_key()?))) {
+        for (setting, file_key) in Setting::ALL.iter().filter_map(|setting| Some((*setting, setting.file_key()?))) {
             let Some(path) = values.remove(&file_key) else { continue };
-            let name = source.spelling(&file_key);
+            let (key, name) = (setting.key(), source.spelling(&file_key));
             if values.contains_key(key) {
                 self.problems.push(format!("{name} and {} are both set; keep one", source.spelling(key)));
                 continue;
@@ -136,10 +166,20 @@ impl Sources {
             match read_text(Path::new(&path)).as_deref().map(|text| text.trim_end_matches(['\r', '\n'])) {
                 Ok("") => self.problems.push(format!("{name}: {path} is empty; put the secret in it")),
                 Ok(secret) => drop(values.insert(key.to_owned(), secret.to_owned())),
-                Err(problem) => self.problems.push(format!("{name}: {path}: {problem}")),
+                // What is no file's path may be the secret itself.
+                Err(problem) => self.problems.push(format!(
+                    "{name}: {}: {}",
+                    redacted(setting, &path),
+                    cause(&path, problem.clone())
+                )),
             }
         }
     }
+}
+
+/// Why a file could not be read: the leftover in its `path`, if that is why it is missing.
+fn cause(path: &str, problem: String) -> String {
+    leftovers::find(path).filter(|_| !Path::new(path).exists()).map_or(problem, str::to_owned)
 }
 
 fn keys() -> impl Iterator<Item = String> {

@@ -9,6 +9,7 @@ use url::Url;
 
 use super::text_file::{MAX_FILE_BYTES, TOO_LARGE};
 use crate::message::subject;
+use crate::util::text::parse_duration;
 
 pub type Parsed<T> = Result<T, String>;
 
@@ -90,27 +91,42 @@ pub fn number(range: RangeInclusive<u32>) -> impl Fn(&str) -> Parsed<u32> {
 pub fn list<T>(item: impl Fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<Vec<T>> {
     move |text| {
         let items = text.split(',').map(str::trim).filter(|text| !text.is_empty());
-        let items = items.map(&item).collect::<Parsed<Vec<T>>>()?;
+        let one = |text: &str| {
+            let words = || text.split(|c: char| c.is_whitespace() || c == ';').filter(|word| !word.is_empty());
+            item(text).map_err(|why| match words().count() > 1 && words().all(|word| item(word).is_ok()) {
+                true => "put commas between the items".into(),
+                false => why,
+            })
+        };
+        let items = items.map(one).collect::<Parsed<Vec<T>>>()?;
         if items.is_empty() { Err("the list is empty".into()) } else { Ok(items) }
     }
 }
 
 pub fn duration(text: &str) -> Parsed<Duration> {
     const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
-    // To humantime a capital M is a month, which nobody means by `5M`.
-    match crate::util::text::parse_duration(&text.trim().to_ascii_lowercase()) {
-        Some(duration) if duration <= MAX_DURATION => Ok(duration),
-        Some(_) => Err("longer than 100 years".into()),
-        None => Err("a duration is a number with a unit: ms, s, m, h or d".into()),
-    }
+    let duration = parse_duration(text)?;
+    if duration <= MAX_DURATION { Ok(duration) } else { Err("longer than 100 years".into()) }
 }
 
-/// `1s 5s` would be read as one wait of six seconds.
+/// `1s 5s` would be read as one wait of six seconds, and `0,5s` as two.
 pub fn waits(text: &str) -> Parsed<Vec<Duration>> {
+    if text.contains(',') && duration(&text.replace(',', ".")).is_ok() {
+        return Err("each wait needs a unit, and a fraction takes a point: 0.5s".into());
+    }
     list(|item| match item.split_whitespace().skip(1).any(|word| word.starts_with(|c: char| c.is_ascii_digit())) {
         true => Err("put commas between the waits".into()),
         false => duration(item),
     })(text)
+}
+
+/// A stream's `max_age`, where zero is none.
+pub fn max_age(text: &str) -> Parsed<Option<Duration>> {
+    match duration(text)? {
+        Duration::ZERO => Ok(None),
+        age if age < Duration::from_millis(100) => Err("the server takes no age under 100ms".into()),
+        age => Ok(Some(age)),
+    }
 }
 
 pub fn positive_duration(text: &str) -> Parsed<Duration> {
@@ -128,15 +144,13 @@ pub fn size(text: &str) -> Parsed<u64> {
 
 /// A rate such as `100/s`, as the time between two messages.
 pub fn rate(text: &str) -> Parsed<Duration> {
-    let parse = || {
-        let (count, per) = text.split_once('/')?;
-        let count: f64 = count.trim().parse().ok()?;
-        let per = duration(per).or_else(|_| duration(&format!("1{}", per.trim()))).ok()?;
-        Duration::try_from_secs_f64(per.as_secs_f64() / count).ok()
-    };
-    parse()
-        .filter(|gap| !gap.is_zero() && gap.as_secs() <= 86_400)
-        .ok_or_else(|| "a rate is a count, a slash and s, m or h, of at least one a day".into())
+    const FORM: &str = "a rate is a count, a slash and s, m or h, of at least one a day";
+    let (count, per) = text.split_once('/').ok_or(FORM)?;
+    let count: f64 = count.trim().parse().map_err(|_| FORM)?;
+    let per = per.trim();
+    let per = if per.starts_with(char::is_alphabetic) { duration(&format!("1{per}")) } else { duration(per) }?;
+    let gap = Duration::try_from_secs_f64(per.as_secs_f64() / count).ok();
+    gap.filter(|gap| !gap.is_zero() && gap.as_secs() <= 86_400).ok_or_else(|| FORM.into())
 }
 
 pub fn reject_statuses(text: &str) -> Parsed<Vec<u16>> {

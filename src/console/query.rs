@@ -123,6 +123,11 @@ impl Query {
         }
         let number = |text: &str| text.parse::<u64>().map_err(|_| "give a whole number".to_owned());
         let numbers = |text: &str| text.split(',').map(|one| number(one.trim())).collect();
+        let since = self.get(Param::Since, Time::parse_loosely)?;
+        let until = self.get(Param::Until, Time::parse_loosely)?;
+        if let Some(why) = Time::pointless_bounds(since, until) {
+            return Err(Invalid::one(why));
+        }
         Ok(Selection {
             entries: self.get(Param::Entries, numbers)?.unwrap_or_default(),
             scope,
@@ -130,8 +135,8 @@ impl Query {
             reason: self.get(Param::Reason, str::parse)?,
             group: self.get(Param::Group, values::text)?,
             error: self.get(Param::Error, values::text)?,
-            since: self.get(Param::Since, Time::parse_loosely)?,
-            until: self.get(Param::Until, Time::parse_loosely)?,
+            since,
+            until,
             limit: self.get(Param::Limit, number)?,
             after: 0,
         })

@@ -28,15 +28,45 @@ impl Time {
         Duration::from_nanos(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
     }
 
-    /// A time as people give it: how long ago, RFC 3339, or a date with or without a time of day, in UTC.
+    /// A time as people give it: how long ago, a date in UTC, or a date and a time of day with its zone.
     pub fn parse_loosely(text: &str) -> Result<Self, String> {
+        const FORMS: &str = "give 2h (ago), 2026-03-01 (UTC) or 2026-03-01T09:30:00Z";
         let text = text.trim();
-        let ago = crate::util::text::parse_duration(&text.to_ascii_lowercase())
-            .map(|ago| Self(Self::now().0.saturating_sub(i64::try_from(ago.as_nanos()).unwrap_or(i64::MAX))));
-        let civil = || Some(jiff::tz::TimeZone::UTC.to_timestamp(text.parse().ok()?).ok()?.into());
-        ago.or_else(|| text.parse().ok())
-            .or_else(civil)
-            .ok_or_else(|| "give 2h, 2026-03-01 or 2026-03-01T09:30:00Z".into())
+        if let Ok(time) = text.parse() {
+            return Ok(time);
+        }
+        if let Ok(civil) = text.parse::<jiff::civil::DateTime>() {
+            // jiff would also pass over a zone's name, in brackets.
+            if !text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-') {
+                return Err("a time of day needs its zone; end it with Z for UTC, or an offset such as +01:00".into());
+            }
+            return jiff::tz::TimeZone::UTC.to_timestamp(civil).map(Self::from).map_err(|_| FORMS.into());
+        }
+        // Without a unit it is no duration. Even `0` may stand for 1970, or for no limit, as well as for now.
+        if !text.ends_with(char::is_alphabetic) || text.contains([':', '/']) {
+            return Err(FORMS.into());
+        }
+        let ago = crate::util::text::parse_duration(text).map_err(|why| format!("{why}; {FORMS}"))?;
+        Ok(Self(Self::now().0.saturating_sub(i64::try_from(ago.as_nanos()).unwrap_or(i64::MAX))))
+    }
+
+    /// Why these bounds of a selection take every entry or none, whatever the DLQ holds.
+    pub fn pointless_bounds(since: Option<Self>, until: Option<Self>) -> Option<&'static str> {
+        match (since, until) {
+            (Some(since), Some(until)) if since >= until => {
+                Some("since is not before until, so no entry is between them; swap them")
+            }
+            (Some(since), _) if since.is_future() => Some("since is in the future, so no entry is that new; check it"),
+            (None, Some(until)) if until.is_future() => {
+                Some("until is in the future, so it leaves no entry out; check it, or leave it out")
+            }
+            _ => None,
+        }
+    }
+
+    /// By more than clocks usually differ.
+    pub fn is_future(self) -> bool {
+        self.since(Self::now()) > Duration::from_secs(60)
     }
 
     /// The same moment without its fraction of a second, for people to read.
@@ -75,5 +105,31 @@ impl Serialize for Time {
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         jiff::Timestamp::deserialize(deserializer).map(Self::from)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_has_one_reading_or_is_refused() {
+        for text in ["2026-03-01", "20260301", "2026-03-01 00:00Z", "2026-03-01T01:00:00+01:00\r"] {
+            assert_eq!(Time::parse_loosely(text).unwrap().to_string(), "2026-03-01T00:00:00Z");
+        }
+        for (text, remedy) in [
+            ("2026-03-01 09:30", "zone"),
+            ("2026-03-01T09:30[Europe/Berlin]", "offset"),
+            ("2026-03-01[Asia/Tokyo]", "offset"),
+            ("01/02/2026", "2026-03-01"),
+            ("01-02-26", "2026-03-01"),
+            ("1772357400", "2026-03-01"),
+            ("1701011012", "2026-03-01"),
+            ("0", "2h"),
+            ("-2h", "no sign"),
+            ("1M", "30d"),
+        ] {
+            assert!(Time::parse_loosely(text).unwrap_err().contains(remedy), "{text}");
+        }
     }
 }

@@ -7,8 +7,8 @@ use serde_json::json;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use crate::config;
-use crate::nats::info::{ConsumerConfig, ConsumerInfo, Retention, StreamInfo};
+use crate::config::{self, Invalid, Setting, redacted};
+use crate::nats::info::{ConsumerConfig, ConsumerInfo, Retention, StreamInfo, limit};
 use crate::nats::{Ack, Error, JetStream};
 use crate::util::text;
 
@@ -17,6 +17,13 @@ const ACK_WAIT: Duration = Duration::from_secs(30);
 const MAX_ACK_PENDING: u32 = 20_000;
 /// A missing import is refused at once, while a probe that gets through may never be answered.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
+/// Below this, progress acks come too late even from the server's own machine, and messages are processed twice.
+const LEAST_ACK_WAIT: Duration = Duration::from_millis(10);
+/// Below this, a hitch of the network or of the sidecar is enough.
+const SAFE_ACK_WAIT: Duration = Duration::from_secs(1);
+/// Under these limits pulls still work, but most come back empty.
+const SMALL_MAX_BYTES: u64 = 1024;
+const SHORT_MAX_EXPIRES: Duration = Duration::from_millis(100);
 
 pub async fn find_or_create(
     js: &JetStream,
@@ -25,6 +32,8 @@ pub async fn find_or_create(
     settings: &config::Sidecar,
 ) -> anyhow::Result<(StreamInfo, ConsumerInfo)> {
     let Some(stream_info) = js.stream(stream).await? else {
+        refuse_leftover(Setting::Stream, stream, "there is no such stream")?;
+        let stream = redacted(Setting::Stream, stream);
         bail!(
             "there is no stream {stream}; {}. Check REDRIVE_STREAM (and REDRIVE_JS_DOMAIN, across a leaf node), or create it",
             text::existing(js.stream_names(None).await.ok())
@@ -33,18 +42,26 @@ pub async fn find_or_create(
     let consumer = match js.consumer(stream, name).await? {
         Some(consumer) => consumer,
         None if settings.create_consumer => {
+            refuse_leftover(Setting::Consumer, name, "the consumer is not created")?;
+            for filter in &settings.filter {
+                refuse_leftover(Setting::Filter, filter, "the consumer is not created")?;
+            }
             if let Some(filter) = settings.filter.iter().find(|filter| !stream_info.config.may_hold(filter)) {
-                let subjects = stream_info.config.subjects.join(", ");
+                let (filter, subjects) = (redacted(Setting::Filter, filter), stream_info.config.subjects.join(", "));
                 bail!(
                     "{filter} matches no subject of the stream {stream}, which takes {subjects}; check REDRIVE_FILTER"
                 );
             }
             create(js, stream, name, settings).await?
         }
-        None => bail!(
-            "the stream {stream} has no consumer {name}; {}. Check REDRIVE_CONSUMER, or set REDRIVE_CREATE_CONSUMER=true to create it",
-            text::existing(js.consumer_names(stream).await.ok())
-        ),
+        None => {
+            refuse_leftover(Setting::Consumer, name, "there is no such consumer")?;
+            let name = redacted(Setting::Consumer, name);
+            bail!(
+                "the stream {stream} has no consumer {name}; {}. Check REDRIVE_CONSUMER, or set REDRIVE_CREATE_CONSUMER=true to create it",
+                text::existing(js.consumer_names(stream).await.ok())
+            )
+        }
     };
     if let Some(why) = unfit(&consumer.config) {
         bail!("the consumer {name} {why}");
@@ -56,6 +73,13 @@ pub async fn find_or_create(
         bail!("acks do not reach the consumer {name}; import the service $JS.ACK.> under the same name");
     }
     Ok((stream_info, consumer))
+}
+
+/// A name that looks damaged is used if it exists. Created, it would be a second consumer of the same messages.
+fn refuse_leftover(setting: Setting, text: &str, outcome: &str) -> Result<(), Invalid> {
+    let Some(why) = config::leftover(setting, text) else { return Ok(()) };
+    let (variable, text) = (config::catalog::variable(setting.key()), redacted(setting, text));
+    Err(Invalid::one(format!("{outcome}; {variable} is {text:?}: {why}")))
 }
 
 /// Why `run` cannot serve a consumer with these settings, and what to do.
@@ -72,8 +96,26 @@ pub fn unfit(config: &ConsumerConfig) -> Option<String> {
         Some(format!("delivers headers only, so its dead letters would have no body; {NEW}"))
     } else if !config.priority_groups.is_empty() {
         Some(format!("has priority groups, which redrive does not join; {NEW}"))
+    } else if config.shortest_ack_wait() < LEAST_ACK_WAIT || config.backoff.iter().any(|step| *step < 0) {
+        let (wait, flags) = short_wait(config);
+        Some(format!(
+            "has {wait}, too short for any ack, so messages would be processed twice (the server's API counts \
+             nanoseconds); change it with `nats consumer edit {flags}`"
+        ))
     } else {
         None
+    }
+}
+
+/// The setting that gives the shortest wait for an ack, and the flags of the `nats` CLI that mend it.
+fn short_wait(config: &ConsumerConfig) -> (String, &'static str) {
+    match config.backoff.iter().min() {
+        None => (format!("an ack_wait of {}", text::duration(config.ack_wait)), "--wait=30s"),
+        Some(&step) => {
+            let step =
+                u64::try_from(step).map_or("less than 0s".into(), |step| text::duration(Duration::from_nanos(step)));
+            (format!("a backoff step of {step}, which takes the place of ack_wait"), "--backoff=none --wait=30s")
+        }
     }
 }
 
@@ -107,12 +149,40 @@ pub fn max_attempts(configured: u32, consumer: &ConsumerConfig) -> Option<u32> {
 }
 
 pub fn warn_of_risks(stream: &StreamInfo, consumer: &ConsumerInfo, settings: &config::Sidecar) {
-    let edit = format!("nats consumer edit {} {}", consumer.stream_name, consumer.name);
+    let edit =
+        format!("nats consumer edit {} {}", text::shell_word(&consumer.stream_name), text::shell_word(&consumer.name));
     let (config, retention) = (&consumer.config, stream.config.retention);
     if let Some(limit) = config.delivery_limit().filter(|_| retention != Retention::Limits) {
         warn!(
             "max_deliver is {limit} on a stream with {retention} retention: if this sidecar is killed during a message's last \
              delivery, the server may drop the message before it is copied. Let redrive count the attempts: {edit} --max-deliver=-1"
+        );
+    }
+    if config.shortest_ack_wait() < SAFE_ACK_WAIT || config.backoff.contains(&0) {
+        let (wait, flags) = short_wait(config);
+        warn!(
+            "the consumer has {wait}: after any delay that long, messages may be processed twice. To allow more: {edit} {flags}"
+        );
+    }
+    if let Some(bytes) = limit(config.max_bytes).filter(|bytes| *bytes < SMALL_MAX_BYTES) {
+        warn!(
+            "the consumer's max_bytes is {bytes}, so few messages fit a pull: they come one at a time, and NATS 2.9 may \
+             deliver some twice. To raise it: {edit} --max-pull-bytes=8388608"
+        );
+    }
+    if !config.max_expires.is_zero() && config.max_expires < SHORT_MAX_EXPIRES {
+        warn!(
+            "the consumer's max_expires is {}, so redrive must pull that often even when idle. To raise it: {edit} \
+             --max-pull-expire=30s",
+            text::duration(config.max_expires)
+        );
+    }
+    // Not refused: the stream may still hold such messages, or be about to take them, and replays need the sidecar.
+    for filter in config.filters().into_iter().filter(|filter| !stream.config.may_hold(filter)) {
+        warn!(
+            "the consumer's filter {filter} matches no subject of the stream, which takes {}, so it brings no new \
+             message. To change it: {edit} --filter=SUBJECT",
+            stream.config.subjects.join(", ")
         );
     }
     if config.may_expire() {

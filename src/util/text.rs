@@ -8,20 +8,41 @@ pub fn decode(input: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }
 
-/// Reads `1h 30m` and the like.
-pub fn parse_duration(text: &str) -> Option<Duration> {
-    // Term by term, because humantime panics on a sum that only just overflows.
-    let (mut rest, mut sum) = (text, Duration::ZERO);
-    loop {
-        let unit = rest.find(char::is_alphabetic).unwrap_or(rest.len());
-        let end = rest[unit..].find(|c: char| c.is_ascii_digit()).map_or(rest.len(), |next| unit + next);
-        let (term, more) = rest.split_at(end);
-        sum = sum.checked_add(humantime::parse_duration(term).ok()?)?;
-        if more.is_empty() {
-            return Some(sum);
-        }
-        rest = more;
+/// Reads `1h 30m` and the like, with the lengths that the `nats` CLI gives to the units.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    const FORM: &str = "a duration is a number with a unit: ms, s, m, h or d";
+    let mut rest = text.trim();
+    if rest == "0" {
+        return Ok(Duration::ZERO);
     }
+    if rest.starts_with(['-', '+']) {
+        return Err("a duration has no sign; take it out");
+    }
+    // Term by term, because humantime reads `1 5s` as 15s, and panics on a sum that only just overflows.
+    let mut sum = Duration::ZERO;
+    loop {
+        let (number, after) = split_while(rest, |c| c.is_ascii_digit() || c == '.');
+        let (unit, after) = split_while(after.trim_start(), char::is_alphabetic);
+        let (unit, times) = match unit.to_ascii_lowercase().as_str() {
+            _ if number.is_empty() => return Err(FORM),
+            _ if unit == "M" => return Err("M is a month to the nats CLI; write m for minutes, or 30d for a month"),
+            "" if after.starts_with(',') => return Err("each number needs a unit, and a fraction takes a point: 1.5s"),
+            "" => return Err(FORM),
+            "month" | "months" => ("d".into(), 30),
+            "y" | "yr" | "yrs" | "year" | "years" => ("d".into(), 365),
+            unit => (unit.to_owned(), 1),
+        };
+        let term = humantime::parse_duration(&format!("{number}{unit}")).map_err(|_| FORM)?;
+        sum = term.checked_mul(times).and_then(|term| sum.checked_add(term)).ok_or("longer than 100 years")?;
+        rest = after.trim_start();
+        if rest.is_empty() {
+            return Ok(sum);
+        }
+    }
+}
+
+fn split_while(text: &str, keep: impl Fn(char) -> bool) -> (&str, &str) {
+    text.split_at(text.find(|c| !keep(c)).unwrap_or(text.len()))
 }
 
 /// A duration to about three digits, in units that redrive and the `nats` CLI both accept.
@@ -37,6 +58,7 @@ pub fn duration(duration: Duration) -> String {
     };
     match duration.as_secs() {
         0 if duration.is_zero() => "0s".into(),
+        0 if duration < Duration::from_micros(10) => format!("{}ns", duration.as_nanos()),
         0 => trimmed(duration.as_secs_f64() * 1e3, "ms"),
         1..60 => trimmed(duration.as_secs_f64(), "s"),
         s @ 60..3600 => pair(s / 60, "m", s % 60, "s"),
@@ -141,11 +163,19 @@ mod tests {
 
     #[test]
     fn a_duration_is_the_sum_of_its_terms_and_never_overflows() {
-        for (text, millis) in [("0", 0), ("1h30m", 5_400_000), ("1.5s 250 ms", 1750)] {
-            assert_eq!(parse_duration(text), Some(Duration::from_millis(millis)), "{text}");
+        for (text, millis) in [("0", 0), ("1h30m", 5_400_000), ("1.5s 250 ms", 1750), ("2H 1MIN 5S", 7_265_000)] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
         }
-        for wrong in ["", "5", "1h30", "1é2s", "18446744073709551615s1000ms"] {
-            assert_eq!(parse_duration(wrong), None, "{wrong}");
+        for wrong in ["", "5", "1h30", "1é2s", "1 5s", "1. 5s", "1,5s", "-1s", "1h30M", "18446744073709551615s1000ms"]
+        {
+            assert!(parse_duration(wrong).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn long_units_are_those_of_the_nats_cli() {
+        for (text, days) in [("1D", 1), ("2W", 14), ("1w", 7), ("1month", 30), ("1y", 365), ("2Y1d", 731)] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_secs(days * 86_400)), "{text}");
         }
     }
 

@@ -142,3 +142,58 @@ async fn a_filter_that_can_match_nothing_creates_no_consumer() {
     assert_contains(&sidecar.exits(1).await.stderr(), &["order.new", "orders.>", "REDRIVE_FILTER"]);
     assert_eq!(rig.js.stream(STREAM).await["state"]["consumer_count"], 1);
 }
+
+#[tokio::test]
+async fn a_wait_too_short_for_any_ack_is_refused_with_a_remedy_that_works() {
+    for (consumer, cause) in [
+        (json!({"ack_wait": 30}), "ack_wait of 30ns"),
+        (json!({"backoff": [1, 5, 30], "max_deliver": 5}), "backoff step of 1ns"),
+        (json!({"backoff": [nanos(30_000), nanos(5)], "max_deliver": 5}), "backoff step of 5ms"),
+    ] {
+        let rig = Rig::with_consumer(consumer).await;
+        rig.publish("order").await;
+        let error = rig.sidecar().exits(1).await.stderr();
+        assert_contains(&error, &[CONSUMER, cause, "nanoseconds"]);
+        assert_eq!(rig.deliveries().await, 0);
+        assert_eq!(rig.js.api("STREAM.NAMES", Value::Null).await["streams"], json!([STREAM]));
+
+        edit_consumer(&rig, error.split('`').nth(1).unwrap()).await;
+        let _sidecar = rig.sidecar().start().await;
+        rig.expect_all_processed().await;
+    }
+}
+
+#[tokio::test]
+async fn a_consumer_that_is_only_risky_is_served_with_a_warning_and_a_remedy_that_works() {
+    for (consumer, cause) in [
+        (json!({"ack_wait": nanos(500)}), "ack_wait of 500ms"),
+        (json!({"backoff": [nanos(30_000), 0], "max_deliver": 5}), "backoff step of 0s"),
+        (json!({"max_bytes": 8}), "max_bytes is 8"),
+        (json!({"max_expires": nanos(30)}), "max_expires is 30ms"),
+    ] {
+        let rig = Rig::with_consumer(consumer).await;
+        rig.publish("order").await;
+        let mut sidecar = rig.sidecar().start().await;
+        rig.expect_all_processed().await;
+        let warning: Value = serde_json::from_str(&sidecar.wait_for_log(cause).await).unwrap();
+        edit_consumer(&rig, warning["message"].as_str().unwrap()).await;
+        assert!(!rig.sidecar().start().await.stderr().contains("WARN"), "{cause}");
+    }
+}
+
+/// Runs `nats consumer edit` with the flags that `advice` gives.
+async fn edit_consumer(rig: &Rig, advice: &str) {
+    let mut args = vec!["consumer", "edit", STREAM, CONSUMER, "--force"];
+    args.extend(advice.split(' ').filter(|word| word.starts_with("--")));
+    crate::doctor::nats(rig, &args).await;
+}
+
+#[tokio::test]
+async fn a_filter_that_the_stream_no_longer_takes_gets_a_warning_and_its_backlog_is_served() {
+    let rig = Rig::with_consumer(json!({"filter_subject": SUBJECT})).await;
+    rig.publish("order").await;
+    rig.js.update_stream(STREAM, json!({"subjects": ["sales.>"]})).await;
+    let sidecar = rig.sidecar().start().await;
+    assert_contains(&sidecar.stderr(), &["filter orders.new matches no subject", "sales.>"]);
+    rig.app.wait_for_requests(1).await;
+}

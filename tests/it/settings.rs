@@ -172,3 +172,15 @@ async fn a_query_in_the_apps_url_is_hidden() {
     let config = Redrive::new(&["config", "--app", "http://127.0.0.1:1/in?token=hunter2"]).exits(0).await;
     assert!(config.stdout().contains("/in?***") && !config.stdout().contains("hunter2"));
 }
+
+#[tokio::test]
+async fn settings_that_contradict_each_other_are_refused() {
+    let config = |app: &str, admin: &str| Redrive::new(&["config", "--app", app, "--admin-addr", admin]);
+    for (app, admin) in [("http://localhost:8080", "127.0.0.1:8080"), ("http://127.0.0.1:8080/in", ":8080")] {
+        assert_contains(&config(app, admin).exits(2).await.stderr(), &["to itself", "REDRIVE_ADMIN_ADDR"]);
+    }
+    config("http://app:8080", ":8080").exits(0).await;
+    config("http://127.0.0.1:8080", "127.0.0.2:8080").exits(0).await;
+    let failed = Redrive::new(&["config", "--health-path", "/up/{subject}"]).exits(2).await;
+    assert_contains(&failed.stderr(), &["REDRIVE_HEALTH_PATH"]);
+}

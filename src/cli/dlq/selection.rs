@@ -2,6 +2,7 @@
 
 use clap::builder::NonEmptyStringValueParser;
 
+use crate::cli::output;
 use crate::config::{Scope, values};
 use crate::dlq::Selection;
 use crate::message::Time;
@@ -27,10 +28,10 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     error: Option<String>,
     /// Died at or after this: 2h (ago), 2026-03-01 (UTC) or 2026-03-01T09:30:00+01:00
-    #[arg(long, value_name = "TIME", value_parser = Time::parse_loosely)]
+    #[arg(long, value_name = "TIME", value_parser = Time::parse_loosely, allow_hyphen_values = true)]
     since: Option<Time>,
     /// Died before this
-    #[arg(long, value_name = "TIME", value_parser = Time::parse_loosely)]
+    #[arg(long, value_name = "TIME", value_parser = Time::parse_loosely, allow_hyphen_values = true)]
     until: Option<Time>,
     /// At most this many, the oldest
     #[arg(long, value_parser = positive_number)]
@@ -44,7 +45,10 @@ pub fn positive_number(text: &str) -> Result<u64, &'static str> {
 impl Args {
     pub fn within(self, scope: &Scope) -> Selection {
         let Self { entries, subject, reason, group, error, since, until, limit } = self;
-        Selection {
+        if let Some(why) = Time::pointless_bounds(since, until) {
+            output::note(format!("warning: {why}"));
+        }
+        let selection = Selection {
             entries: entries.into_iter().collect(),
             scope: scope.clone(),
             subject,
@@ -52,9 +56,11 @@ impl Args {
             group,
             error,
             since,
-            until,
+            until: None,
             limit,
             after: 0,
-        }
+        };
+        // Alone, a time in the future selects everything, for which `rm` and `replay` want `--all`.
+        Selection { until: until.filter(|until| selection.is_narrowed() || !until.is_future()), ..selection }
     }
 }
