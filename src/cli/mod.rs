@@ -18,5 +18,6 @@ mod setup;
 mod start;
 mod status;
 mod table;
+mod usage;
 
 pub use start::main;

@@ -7,13 +7,14 @@ use tracing::warn;
 
 use super::command::{Cli, Command};
 use super::exit::Exit;
-use super::{console, demo, dlq, doctor, flags, output, probe, serve, settings, setup, status};
+use super::{console, demo, dlq, doctor, flags, output, probe, serve, settings, setup, status, usage};
 use crate::config::{Config, Invalid, Setting, Source, Sources};
 use crate::telemetry::logs;
 use crate::util::{Panicked, supervise};
 
 pub fn main() -> ExitCode {
-    let matches = flags::add_settings(Cli::command()).get_matches();
+    let matches = flags::add_settings(Cli::command()).try_get_matches();
+    let matches = matches.unwrap_or_else(|error| usage::without_secrets(error).exit());
     let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
     let environment = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.to_string_lossy().into_owned())));

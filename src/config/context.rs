@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use super::catalog::Setting;
+use super::redact::shown_path;
 use super::source::Pairs;
 use super::text_file::read_text;
 
@@ -16,6 +17,8 @@ const FIELDS: &[(&str, Setting)] = &[
     ("token", Setting::NatsToken),
     ("creds", Setting::NatsCreds),
     ("nkey", Setting::NatsNkey),
+    ("user_jwt", Setting::NatsJwt),
+    ("user_seed", Setting::NatsSeed),
     ("cert", Setting::NatsCert),
     ("key", Setting::NatsKey),
     ("ca", Setting::NatsCa),
@@ -24,10 +27,13 @@ const FIELDS: &[(&str, Setting)] = &[
     ("jetstream_api_prefix", Setting::JsApiPrefix),
     ("inbox_prefix", Setting::InboxPrefix),
 ];
-/// In these, `~/` is the home folder.
-const PATHS: &[Setting] =
-    &[Setting::NatsCreds, Setting::NatsNkey, Setting::NatsCert, Setting::NatsKey, Setting::NatsCa];
-const UNSUPPORTED: &[&str] = &["nsc", "user_jwt", "user_seed", "socks_proxy", "windows_cert_store"];
+/// The fields that redrive cannot follow, and what to do instead.
+const UNSUPPORTED: &[(&str, &str)] = &[
+    ("nsc", "set NATS_URL and NATS_CREDS instead"),
+    ("socks_proxy", "set NATS_URL to an address that needs no proxy, such as a tunnel's"),
+    ("windows_cert_store", "export the certificate, and set NATS_URL, NATS_CERT and NATS_KEY instead"),
+    ("jetstream_event_prefix", "it hears advisories only on $JS.EVENT, so use a context without that field"),
+];
 
 fn folder(environment: &Pairs) -> Option<PathBuf> {
     let set = |name| environment.get(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -42,25 +48,51 @@ pub fn selected(environment: &Pairs) -> Option<String> {
 
 /// `name` may also be a file's path.
 pub fn read(name: &str, environment: &Pairs) -> Result<Pairs, String> {
-    let path = match Path::new(name).is_file() {
-        true => name.into(),
-        false => folder(environment).ok_or("HOME is not set")?.join(format!("context/{name}.json")),
-    };
-    let text = read_text(&path).map_err(|why| format!("{}: {why}, or see `nats context ls`", path.display()))?;
-    let fields: Map<String, Value> = serde_json::from_str(&text)
-        .map_err(|error| format!("{} is not a JSON object (line {})", path.display(), error.line()))?;
-    let text = |field: &str| match fields.get(field)? {
-        Value::String(text) if !text.is_empty() => Some(text.clone()),
-        Value::Bool(true) => Some("true".into()),
-        _ => None,
-    };
-    if let Some(field) = UNSUPPORTED.iter().find(|field| text(field).is_some()) {
-        return Err(format!("it uses {field}, which redrive cannot; set NATS_URL and NATS_CREDS instead"));
+    let path = find(name, environment)?;
+    read_text(&path).and_then(|text| parse(&text)).map_err(|why| format!("{}: {why}", path.display()))
+}
+
+fn find(name: &str, environment: &Pairs) -> Result<PathBuf, String> {
+    let folder = folder(environment).map(|folder| folder.join("context"));
+    let saved = folder.as_ref().map(|folder| folder.join(format!("{name}.json")));
+    saved.into_iter().chain([Path::new(name).into()]).find(|path| path.is_file()).ok_or_else(|| {
+        let name = shown_path(name);
+        match folder {
+            Some(folder) => {
+                format!("{name:?} is no file, nor a context in {}; see `nats context ls`", folder.display())
+            }
+            None => format!("{name:?} is no file, and HOME is not set; set it, or give the context's path"),
+        }
+    })
+}
+
+fn parse(text: &str) -> Result<Pairs, String> {
+    let fields: Map<String, Value> =
+        serde_json::from_str(text).map_err(|error| format!("it is not a JSON object (line {})", error.line()))?;
+    let mut pairs = Pairs::new();
+    for (field, value) in fields {
+        // Go reads a field's name in any case.
+        let field = field.to_ascii_lowercase();
+        let text = match value {
+            Value::Null | Value::Bool(false) => continue,
+            Value::String(text) if text.is_empty() => continue,
+            Value::String(text) if field == "jetstream_event_prefix" && text == "$JS.EVENT" => continue,
+            Value::String(text) => Some(text),
+            Value::Bool(true) => Some("true".into()),
+            _ => None,
+        };
+        if let Some((_, remedy)) = UNSUPPORTED.iter().find(|(name, _)| *name == field) {
+            return Err(format!("it uses {field}, which redrive cannot; {remedy}"));
+        }
+        if let Some((_, setting)) = FIELDS.iter().find(|(name, _)| *name == field) {
+            pairs.insert(setting.key().into(), text.ok_or_else(|| format!("{field} is not text; put it in quotes"))?);
+        }
     }
-    let pair = |&(field, setting): &(&str, Setting)| {
-        let text = text(field)?;
-        let at_home = text.strip_prefix("~/").zip(environment.get("HOME")).filter(|_| PATHS.contains(&setting));
-        Some((setting.key().to_owned(), at_home.map(|(rest, home)| format!("{home}/{rest}")).unwrap_or(text)))
-    };
-    Ok(FIELDS.iter().filter_map(pair).collect())
+    // The CLI does not look at the keys of a context that has a user and a password.
+    if [Setting::NatsUser, Setting::NatsPassword].iter().all(|setting| pairs.contains_key(setting.key())) {
+        for key in [Setting::NatsCreds, Setting::NatsNkey, Setting::NatsJwt, Setting::NatsSeed] {
+            pairs.remove(key.key());
+        }
+    }
+    Ok(pairs)
 }

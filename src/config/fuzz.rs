@@ -8,6 +8,8 @@ const PATHS: &[Setting] = &[
     Setting::NatsContext,
     Setting::NatsCreds,
     Setting::NatsNkey,
+    Setting::NatsJwt,
+    Setting::NatsSeed,
     Setting::NatsCert,
     Setting::NatsKey,
     Setting::NatsCa,

@@ -3,21 +3,23 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::catalog::Setting;
+use super::catalog::{Kind, Setting};
+use super::keys::holds_a_key;
 use super::reader::Reader;
-use super::server::{Server, server};
+use super::server::{Server, servers};
 use super::source::Source;
-use super::values::{self, Secret, list, secret};
+use super::supplied::{self, Supplied};
+use super::user_key::UserKey;
+use super::values::{self, Secret};
 
 #[derive(Clone, Debug)]
 pub struct Nats {
     pub servers: Vec<Server>,
-    pub user: Option<String>,
-    pub password: Option<Secret>,
-    pub token: Option<Secret>,
-    /// Each is a file's path, or its content.
-    pub creds: Option<Secret>,
-    pub nkey: Option<Secret>,
+    /// With no password, this is a token.
+    pub user: Option<Secret>,
+    pub password: Option<Supplied>,
+    pub token: Option<Supplied>,
+    pub user_key: Option<UserKey>,
     pub cert: Option<PathBuf>,
     pub key: Option<PathBuf>,
     pub ca: Option<PathBuf>,
@@ -35,16 +37,18 @@ impl Nats {
         let mut sources = Setting::ALL.iter().filter_map(|setting| Some(&read.found(*setting)?.source));
         let context = sources.find(|source| matches!(source, Source::Context(_))).map(Source::to_string);
         let prefix = |text: &str| values::literal(text.trim_end_matches(".>").trim_end_matches('.'));
+        let environment = read.environment();
+        let secret = |text: &str| supplied::secret(text, environment);
+        let file = |text: &str| supplied::file(text, environment);
         let nats = Self {
-            servers: read.value(Setting::NatsUrl, list(server)),
-            user: read.optional(Setting::NatsUser, values::text),
+            servers: read.value(Setting::NatsUrl, servers),
+            user: read.optional(Setting::NatsUser, values::secret),
             password: read.optional(Setting::NatsPassword, secret),
             token: read.optional(Setting::NatsToken, secret),
-            creds: key_or_file(read, Setting::NatsCreds),
-            nkey: key_or_file(read, Setting::NatsNkey),
-            cert: read.optional(Setting::NatsCert, values::file),
-            key: read.optional(Setting::NatsKey, values::file),
-            ca: read.optional(Setting::NatsCa, values::file),
+            user_key: UserKey::read(read),
+            cert: read.optional(Setting::NatsCert, file),
+            key: read.optional(Setting::NatsKey, file),
+            ca: read.optional(Setting::NatsCa, file),
             tls_first: read.value(Setting::TlsFirst, values::switch),
             timeout: read.value(Setting::NatsTimeout, values::positive_duration),
             js_domain: read.optional(Setting::JsDomain, values::name),
@@ -58,6 +62,10 @@ impl Nats {
         if read.found(Setting::JsDomain).is_some() && read.found(Setting::JsApiPrefix).is_some() {
             read.report("REDRIVE_JS_DOMAIN and REDRIVE_JS_API_PREFIX are both set; keep one");
         }
+        if environment.get("NATS_SOCKS_PROXY").is_some_and(|proxy| !proxy.is_empty()) {
+            read.report("NATS_SOCKS_PROXY is set, but redrive cannot use a proxy; unset it, and give NATS_URL an address that needs none, such as a tunnel's");
+        }
+        refuse_stray_keys(read);
         nats
     }
 
@@ -67,15 +75,16 @@ impl Nats {
     }
 }
 
-fn key_or_file(read: &mut Reader<'_>, setting: Setting) -> Option<Secret> {
-    let found = read.found(setting)?;
-    if values::holds_a_seed(&found.text) {
-        return read.optional(setting, secret);
+/// A key would pass for the name of a stream or a domain, and from there reach the logs.
+fn refuse_stray_keys(read: &mut Reader<'_>) {
+    use Setting::{App, AppPath, HealthPath, NatsCa, NatsCert, NatsCreds, NatsKey, NatsNkey, NatsUser};
+    // These may have a key or a token in them on purpose, or are paths, which have their own error.
+    let exempt = [NatsUser, NatsCreds, NatsNkey, App, AppPath, HealthPath, NatsCa, NatsCert, NatsKey];
+    let others = Setting::ALL.iter().filter(|setting| setting.row().kind == Kind::Text && !exempt.contains(setting));
+    for &setting in others {
+        if let Some(found) = read.found(setting).filter(|found| holds_a_key(&found.text)) {
+            let spelling = &found.spelling;
+            read.report(format!("{spelling} holds a key or a JWT; those go in NATS_CREDS, NATS_NKEY or NATS_JWT"));
+        }
     }
-    // The usual report quotes the value, and a damaged seed still gives away a secret.
-    if found.text.trim_start_matches(['"', '\'', ' ']).starts_with("SU") && values::file(&found.text).is_err() {
-        read.report(format!("{} is neither a file nor a whole seed; give one, without quotes", found.spelling));
-        return None;
-    }
-    read.optional(setting, |text| values::file(text).and(secret(text)))
 }

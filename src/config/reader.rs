@@ -3,7 +3,8 @@
 use super::catalog::{self, Setting};
 use super::invalid::Invalid;
 use super::leftovers;
-use super::redact::redacted;
+use super::redact::refused;
+use super::source::Pairs;
 use super::sources::{Found, Sources};
 use super::values::Parsed;
 
@@ -23,10 +24,14 @@ impl<'a> Reader<'a> {
         self.sources.get(setting)
     }
 
+    pub fn environment(&self) -> &'a Pairs {
+        &self.sources.environment
+    }
+
     pub fn optional<T>(&mut self, setting: Setting, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
         let problem = match self.found(setting).map(|found| (found, checked(setting, &found.text, &parse))) {
             Some((_, Ok(value))) => return Some(value),
-            Some((found, Err(why))) => format!("{} is {:?}: {why}", found.spelling, redacted(setting, &found.text)),
+            Some((found, Err(why))) => format!("{} is {:?}: {why}", found.spelling, refused(setting, &found.text)),
             None if self.required.contains(&setting) => {
                 format!("{} (or --{}) is not set", catalog::variable(setting.key()), catalog::flag(setting.key()))
             }

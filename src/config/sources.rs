@@ -11,7 +11,7 @@ use figment::value::{Dict, Map};
 use figment::{Figment, Metadata, Profile, Provider};
 
 use super::catalog::{self, CONFIG_KEY, Setting};
-use super::redact::redacted;
+use super::redact::shown_path;
 use super::source::{Pairs, Source};
 use super::text_file::read_text;
 use super::{context, file, leftovers, slips};
@@ -26,9 +26,11 @@ pub struct Found {
 }
 
 /// The settings as text, before any is parsed.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Sources {
     found: BTreeMap<Setting, Found>,
+    /// A setting may name any variable.
+    pub(super) environment: Pairs,
     pub warnings: Vec<String>,
     pub problems: Vec<String>,
 }
@@ -65,7 +67,7 @@ impl Provider for Layer {
 impl Sources {
     /// `flags` is keyed like the file. The process's environment is passed in, so tests set no variables.
     pub fn gather(flags: Pairs, environment: &Pairs) -> Self {
-        let mut sources = Self::default();
+        let mut sources = Self { environment: environment.clone(), ..Self::default() };
         let defaults = Setting::ALL.iter().map(|setting| (setting.key().to_owned(), setting.row().default.to_owned()));
         let mut layers = vec![Layer { source: Source::Default, values: defaults.collect() }];
         let paths = [flags.get(CONFIG_KEY), environment.get(&catalog::variable(CONFIG_KEY))];
@@ -112,19 +114,14 @@ impl Sources {
         let has_url = Setting::NatsUrl.keys().any(|key| given(&key).is_some());
         let name = given(Setting::NatsContext.key()).or_else(|| context::selected(environment).filter(|_| !has_url))?;
         let values = context::read(&name, environment)
-            .map_err(|problem| {
-                let (name, problem) = (redacted(Setting::NatsContext, &name), cause(&name, problem));
-                self.problems.push(format!("the nats context {name} (NATS_CONTEXT): {problem}"));
-            })
+            .map_err(|problem| self.problems.push(format!("the nats context (NATS_CONTEXT): {}", cause(&name, problem))))
             .ok()?;
         Some(Layer { source: Source::Context(name), values })
     }
 
     fn read_file(&mut self, path: &str) -> Pairs {
         let values = file::read(Path::new(path)).unwrap_or_else(|problem| {
-            // The file is no setting, so it is shown as a context is, which may be a path too.
-            let (path, problem) = (redacted(Setting::NatsContext, path), cause(path, problem));
-            self.problems.push(format!("the settings file {path}: {problem}"));
+            self.problems.push(format!("the settings file {}: {}", shown_path(path), cause(path, problem)));
             Pairs::new()
         });
         for key in values.keys().filter(|key| !keys().any(|known| known == **key)) {
@@ -166,12 +163,9 @@ impl Sources {
             match read_text(Path::new(&path)).as_deref().map(|text| text.trim_end_matches(['\r', '\n'])) {
                 Ok("") => self.problems.push(format!("{name}: {path} is empty; put the secret in it")),
                 Ok(secret) => drop(values.insert(key.to_owned(), secret.to_owned())),
-                // What is no file's path may be the secret itself.
-                Err(problem) => self.problems.push(format!(
-                    "{name}: {}: {}",
-                    redacted(setting, &path),
-                    cause(&path, problem.clone())
-                )),
+                Err(problem) => {
+                    self.problems.push(format!("{name}: {}: {}", shown_path(&path), cause(&path, problem.clone())));
+                }
             }
         }
     }

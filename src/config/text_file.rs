@@ -6,8 +6,7 @@ use std::path::Path;
 pub(super) const MAX_FILE_BYTES: u64 = 1 << 20;
 pub(super) const TOO_LARGE: &str = "it is larger than 1 MiB; check the path";
 
-/// The file is in UTF-8 or, with a byte-order mark, UTF-16.
-pub fn read_text(path: &Path) -> Result<String, String> {
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
@@ -15,7 +14,12 @@ pub fn read_text(path: &Path) -> Result<String, String> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(TOO_LARGE.into());
     }
-    let mut text = String::new();
+    Ok(bytes)
+}
+
+/// The file is in UTF-8 or, with a byte-order mark, UTF-16.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let (bytes, mut text) = (read_bytes(path)?, String::new());
     crate::util::text::decode(&bytes[..]).read_to_string(&mut text).map_err(|_| "it is not text; save it as UTF-8")?;
     Ok(text)
 }

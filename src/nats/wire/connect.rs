@@ -123,7 +123,7 @@ impl Dialer {
         let tcp = TcpStream::connect(format!("{}:{}", server.host, server.port)).await.map_err(broken)?;
         tcp.set_nodelay(true).map_err(broken)?;
         let mut stream: Box<dyn Stream> = Box::new(tcp);
-        let wants_tls = server.tls || settings.tls_first || settings.ca.is_some() || settings.cert.is_some();
+        let wants_tls = tls::is_wanted(settings, server);
         let tls_first = if server.websocket { wants_tls } else { settings.tls_first };
         if tls_first {
             stream = tls::secure(settings, server, stream).await?;
@@ -151,7 +151,14 @@ impl Dialer {
             input.clear();
             stream = tls::secure(settings, server, stream).await?;
         }
-        let login = login::login(settings, server, &self.name, &info.nonce).map_err(|why| refused(server, why))?;
+        let login = login::login(settings, server, info.nonce.as_bytes()).map_err(|why| refused(server, why))?;
+        let sig = login.signature.map(|sig| base64::Engine::encode(&base64::prelude::BASE64_URL_SAFE_NO_PAD, sig));
+        let login = serde_json::json!({
+            "name": self.name, "lang": "rust", "version": env!("CARGO_PKG_VERSION"),
+            "protocol": 1, "verbose": false, "pedantic": false, "echo": true, "headers": true, "no_responders": true,
+            "user": login.user, "pass": login.password, "auth_token": login.token,
+            "jwt": login.jwt, "nkey": login.nkey, "sig": sig,
+        });
         // A server that rejects the client's certificate may have hung up already. Reading tells why.
         let _ = stream.write_all(format!("CONNECT {login}\r\nPING\r\n").as_bytes()).await;
         let _ = stream.flush().await;

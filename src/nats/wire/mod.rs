@@ -12,10 +12,13 @@ mod client;
 mod connect;
 mod link;
 mod login;
+mod pem;
 pub mod protocol;
 mod shared;
 mod tls;
+mod tls_advice;
 mod transport;
+mod trust;
 mod websocket;
 
 pub use client::{Client, Subscription};

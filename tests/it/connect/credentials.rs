@@ -45,7 +45,7 @@ async fn an_nkey_logs_in_from_a_file_or_as_the_seed_itself() {
     let public = write(&folder, "user.pub", &user.public_key());
     fails(&rig, &[("NATS_NKEY", &public)], 1, &["NATS_NKEY", "starts with SU"]).await;
     for damaged in [&seed[..40], &format!("{seed:?}")] {
-        fails(&rig, &[("NATS_NKEY", damaged)], 2, &["NATS_NKEY", "whole seed"]).await;
+        fails(&rig, &[("NATS_NKEY", damaged)], 2, &["NATS_NKEY", "whole content"]).await;
         assert_no_secret(&rig.redrive(&["config"]).env("NATS_NKEY", damaged).exits(2).await.stdout());
     }
     fails(&rig, &[("NATS_CREDS", &file)], 1, &["no JWT", "use NATS_NKEY"]).await;
@@ -63,6 +63,49 @@ async fn jwt_credentials_log_in_from_a_file_or_as_its_content() {
     fails(&rig, &[("NATS_CREDS", &Operator::new().creds(&user))], 1, &[REFUSED, "another operator"]).await;
     fails(&rig, &[("NATS_NKEY", &file)], 1, &[REFUSED, "belongs in NATS_CREDS"]).await;
     fails(&rig, &[("NATS_CREDS", &format!("{file}.gone"))], 2, &["NATS_CREDS", "cannot read"]).await;
+}
+
+#[tokio::test]
+async fn a_jwt_logs_in_with_its_seed_or_as_a_bearer_token() {
+    let (operator, user, folder) = (Operator::new(), KeyPair::new_user(), tempfile::tempdir().unwrap());
+    let rig = rig(&operator.config(&[]), ConnectOptions::with_credentials(&operator.creds(&user)).unwrap()).await;
+    let (url, jwt, seed) = (rig.server.url(), operator.user(&user, false), user.seed().unwrap());
+    works(&rig, &[("NATS_JWT", &jwt), ("NATS_SEED", &seed)]).await;
+    works(&rig, &[("NATS_JWT", &operator.user(&user, true))]).await;
+    let (jwt_file, seed_file) = (write(&folder, "jwt", &format!("{jwt}\n")), write(&folder, "seed", &seed));
+    connects(&url, &[("NATS_JWT_FILE", &jwt_file), ("NATS_SEED_FILE", &seed_file)]).await;
+    connects(&url, &[("NATS_JWT", &format!("file://{jwt_file}")), ("NATS_SEED", &seed_file)]).await;
+    let toml = write(&folder, "redrive.toml", &format!("nats_jwt = {jwt:?}"));
+    rig.redrive(&["setup", "--config", &toml, "--nats-seed", &seed]).exits(0).await;
+
+    fails(&rig, &[("NATS_JWT", &jwt)], 1, &[REFUSED, "set NATS_SEED too"]).await;
+    fails(&rig, &[("NATS_SEED", &seed)], 1, &[REFUSED, "NATS_JWT and NATS_SEED"]).await;
+    let stranger = KeyPair::new_user().seed().unwrap();
+    fails(&rig, &[("NATS_JWT", &jwt), ("NATS_SEED", &stranger)], 1, &[REFUSED, "the seed of NATS_JWT"]).await;
+    fails(&rig, &[("NATS_JWT", &seed), ("NATS_SEED", &jwt)], 1, &["NATS_JWT holds no JWT"]).await;
+}
+
+#[tokio::test]
+async fn a_password_that_is_named_by_file_is_read_at_every_connection() {
+    let (mut rig, folder) = (Rig::with_password(SECRET).await, tempfile::tempdir().unwrap());
+    let file = format!("file://{}", write(&folder, "password", SECRET));
+    let settings = [("NATS_USER", "worker"), ("NATS_PASSWORD", &file)];
+    let _sidecar = with(rig.sidecar(), &settings).start().await;
+    rig.server.stop().await;
+    write(&folder, "password", "new-s3cret\n");
+    rig.server.configure("authorization { user: worker, password: new-s3cret }");
+    rig.server.start().await;
+    let login = ConnectOptions::with_user_and_password("worker".into(), "new-s3cret".into());
+    rig.js = JetStream::connect(&rig.server.url(), login).await;
+    expect_main_job(&rig, &settings).await;
+}
+
+#[tokio::test]
+async fn a_password_that_only_starts_like_a_scheme_is_taken_as_typed() {
+    for password in ["data:s3cret,x", "file:s3cret", "~$HOME/s3cret", "https://s3cret"] {
+        let server = Server::with_config(&format!("authorization {{ user: worker, password: {password:?} }}")).await;
+        connects(&server.url(), &[("NATS_USER", "worker"), ("NATS_PASSWORD", password)]).await;
+    }
 }
 
 #[tokio::test]

@@ -73,9 +73,14 @@ impl Operator {
         format!("operator: {operator:?}\nsystem_account: {system}\nresolver: MEMORY\nresolver_preload: {accounts:#}")
     }
 
+    /// A user's JWT. A bearer needs no seed.
+    pub fn user(&self, user: &KeyPair, bearer: bool) -> String {
+        jwt(&self.account, user, json!({"type": "user", "subs": -1, "data": -1, "payload": -1, "bearer_token": bearer}))
+    }
+
     /// The text of a `.creds` file.
     pub fn creds(&self, user: &KeyPair) -> String {
-        let jwt = jwt(&self.account, user, json!({"type": "user", "subs": -1, "data": -1, "payload": -1}));
+        let jwt = self.user(user, false);
         let block = |name, text| format!("-----BEGIN {name}-----\n{text}\n------END {name}------\n\n");
         block("NATS USER JWT", jwt) + &block("USER NKEY SEED", user.seed().unwrap())
     }

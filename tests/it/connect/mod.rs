@@ -1,8 +1,10 @@
 //! Every way to reach NATS, each against a server that is set up that way, and its likeliest mistakes.
 
+mod certificates;
 mod context;
 mod credentials;
 mod keys;
+mod secrets;
 mod topology;
 mod transport;
 
@@ -71,6 +73,14 @@ async fn works(rig: &Rig, settings: Settings<'_>) {
     assert!(!sidecar.logs().iter().any(is_warning));
     let config = with(rig.redrive(&["config"]), settings).exits(0).await;
     assert_no_secret(&(sidecar.stderr() + &config.stdout() + &config.stderr()));
+}
+
+/// The server takes this login. Quicker than [`works`], for the many ways to spell one.
+async fn connects(url: &str, settings: Settings<'_>) {
+    for command in ["setup", "config"] {
+        let done = with(Redrive::new(&[command]).env("NATS_URL", url), settings).exits(0).await;
+        assert_no_secret(&(done.stdout() + &done.stderr()));
+    }
 }
 
 /// A sidecar with these settings exits with `code`, and says all of `parts`.

@@ -104,3 +104,22 @@ async fn a_secure_websocket_carries_messages_of_any_size() {
     fails(&rig, &settings[..1], 1, &["UnknownIssuer", "set NATS_CA"]).await;
     fails(&rig, &[("NATS_URL", &url("ws"))], 1, &["wss://"]).await;
 }
+
+#[tokio::test]
+async fn a_websocket_url_keeps_its_query_and_does_not_show_it() {
+    use tokio::io::{AsyncBufReadExt, BufReader};
+
+    let gateway = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("ws://{}/nats?key=s3cret&a=%2C", gateway.local_addr().unwrap());
+    let (first_lines, mut requests) = tokio::sync::mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = gateway.accept().await {
+            let _ = first_lines.send(BufReader::new(stream).lines().next_line().await.unwrap());
+        }
+    });
+    for (command, code) in [("status", 1), ("config", 0)] {
+        let done = with(Redrive::new(&[command]), &[("NATS_URL", &url)]).exits(code).await;
+        assert_no_secret(&(done.stdout() + &done.stderr()));
+    }
+    assert_eq!(requests.try_recv().unwrap().unwrap(), "GET /nats?key=s3cret&a=%2C HTTP/1.1");
+}
