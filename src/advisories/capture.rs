@@ -1,9 +1,8 @@
 //! From one advisory to one dead letter.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use dashmap::DashMap;
 use tracing::warn;
 
 use super::FinalDeliveries;
@@ -27,7 +26,7 @@ pub struct Capture {
     final_deliveries: FinalDeliveries,
     clearer: Option<SourceClearer>,
     /// Streams that were found to be gone, and when.
-    deleted: Mutex<HashMap<String, Instant>>,
+    deleted: DashMap<String, Instant>,
     impossible: LogThrottle,
 }
 
@@ -45,7 +44,7 @@ impl Capture {
             retrier,
             final_deliveries,
             clearer: clear_source.then(SourceClearer::default),
-            deleted: Mutex::default(),
+            deleted: DashMap::new(),
             impossible: LogThrottle::default(),
         }
     }
@@ -169,7 +168,7 @@ impl Capture {
     }
 
     async fn stream(&self, name: &str) -> Result<Option<StreamInfo>, Error> {
-        if self.deleted.lock().get(name).is_some_and(|asked| asked.elapsed() < FRESH) {
+        if self.deleted.get(name).is_some_and(|asked| asked.elapsed() < FRESH) {
             return Ok(None);
         }
         if let Some(info) = self.js.stream(name).await? {
@@ -180,9 +179,8 @@ impl Capture {
         if self.js.stream(name).await?.is_some() {
             return Err(Error::NoResponders(name.to_owned()));
         }
-        let mut streams = self.deleted.lock();
-        streams.retain(|_, asked| asked.elapsed() < FRESH);
-        streams.insert(name.to_owned(), Instant::now());
+        self.deleted.retain(|_, asked| asked.elapsed() < FRESH);
+        self.deleted.insert(name.to_owned(), Instant::now());
         Ok(None)
     }
 }

@@ -7,45 +7,45 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use dashmap::DashSet;
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
 
 use crate::message::Time;
 
 const REMEMBERED: usize = 20_000;
 
 #[derive(Clone, Default)]
-pub struct FinalDeliveries(Arc<Mutex<Inner>>);
+pub struct FinalDeliveries(Arc<Inner>);
 
 #[derive(Default)]
 struct Inner {
-    held: FxHashSet<u64>,
-    settled: VecDeque<(u64, Time)>,
+    held: DashSet<u64>,
+    settled: Mutex<VecDeque<(u64, Time)>>,
 }
 
 impl FinalDeliveries {
     pub fn hold(&self, sequence: u64) {
-        self.0.lock().held.insert(sequence);
+        self.0.held.insert(sequence);
     }
 
     /// `late` is whether the server may have given up on it in the meantime.
     pub fn settle(&self, sequence: u64, published: Time, late: bool) {
-        let mut inner = self.0.lock();
-        inner.held.remove(&sequence);
         if late {
-            inner.settled.push_front((sequence, published));
-            inner.settled.truncate(REMEMBERED);
+            let mut settled = self.0.settled.lock();
+            settled.push_front((sequence, published));
+            settled.truncate(REMEMBERED);
         }
+        self.0.held.remove(&sequence);
     }
 
     pub fn holds(&self, sequence: u64) -> bool {
-        self.0.lock().held.contains(&sequence)
+        self.0.held.contains(&sequence)
     }
 
     pub fn has_settled(&self, sequence: u64, published: Option<Time>) -> bool {
         self.0
-            .lock()
             .settled
+            .lock()
             .iter()
             .any(|settled| settled.0 == sequence && published.is_none_or(|time| time == settled.1))
     }

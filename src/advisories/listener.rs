@@ -18,8 +18,7 @@ use super::capture::Capture;
 use super::consumers::{AdvisoryConsumer, open_consumers};
 use crate::config::{self, Scope};
 use crate::message::Message;
-use crate::nats::wire::Subscription;
-use crate::nats::{Ack, Error, JetStream, PullEvent, PullFrame, Puller};
+use crate::nats::{Ack, Error, JetStream, PullEvent, PullFrame, Puller, RawLink, Subscription};
 use crate::util::LogThrottle;
 
 /// Live advisories beyond this many are left to the stream, which keeps memory flat in a burst.
@@ -39,6 +38,7 @@ type Id = u64;
 
 pub struct AdvisoryListener {
     js: JetStream,
+    link: RawLink,
     settings: config::Streams,
     scope: Scope,
     capture: Arc<Capture>,
@@ -63,18 +63,24 @@ pub struct AdvisoryListener {
 
 impl AdvisoryListener {
     /// Starts listening. It opens the stream's side by itself, unless it is given that with [`Self::adopt`].
-    pub fn new(js: &JetStream, settings: &config::Streams, scope: Scope, capture: Arc<Capture>) -> Self {
+    pub fn new(
+        js: &JetStream,
+        link: &RawLink,
+        settings: &config::Streams,
+        scope: Scope,
+        capture: Arc<Capture>,
+    ) -> Self {
         let (sender, live) = mpsc::channel(LIVE_QUEUE);
         let subscribe = |kind: AdvisoryKind| {
             let sender = sender.clone();
-            js.client
-                .subscribe(&kind.subject(&scope), move |frame| drop(sender.try_send(Advisory::parse(&frame.message))))
+            link.subscribe(&kind.subject(&scope), move |frame| drop(sender.try_send(Advisory::parse(&frame.message))))
         };
         Self {
             _subscriptions: AdvisoryKind::ALL.into_iter().filter(|_| !js.imported).map(subscribe).collect(),
             capture,
-            largest: js.client.max_payload(),
+            largest: link.max_payload(),
             js: js.clone(),
+            link: link.clone(),
             settings: settings.clone(),
             scope,
             live,
@@ -102,7 +108,7 @@ impl AdvisoryListener {
         let pullers = consumers.into_iter().enumerate().map(|(index, consumer)| {
             let (info, sender) = (&consumer.info, sender.clone());
             let sink = move |pulled| drop(sender.send((index, pulled)));
-            let puller = Puller::new(&self.js, &info.stream_name, &info.name, (&info.config).into(), sink);
+            let puller = Puller::new(&self.js, &self.link, info, sink);
             (consumer, puller)
         });
         (self.consumers, self.pulled) = (pullers.collect(), pulled);
@@ -177,7 +183,7 @@ impl AdvisoryListener {
                         self.ignore(&what, &why);
                     }
                 }
-                delivery.ack.ack(&self.js.client);
+                delivery.ack.ack(&self.link);
             }
             PullEvent::Refused(_) => reopen_soon(&mut self.reopen, now),
             PullEvent::Nothing => {}
@@ -196,7 +202,7 @@ impl AdvisoryListener {
         let foreign = self.settings.namespace.owns(&advisory.stream)
             || self.js.domain.as_deref().is_some_and(|own| own != advisory.domain);
         if foreign || self.finished.iter().any(|ids| ids.contains(&id)) {
-            ack.inspect(|ack| ack.ack(&self.js.client));
+            ack.inspect(|ack| ack.ack(&self.link));
         } else if let Some(waiting) = self.started.get_mut(&id) {
             *waiting = ack.or(waiting.take());
         } else {
@@ -214,10 +220,10 @@ impl AdvisoryListener {
                 if self.unreadable.is_due() {
                     warn!("cannot read an exhausted message: {error}; its advisory is kept for later");
                 }
-                return ack.iter().for_each(|ack| ack.nak(&self.js.client, POSTPONE));
+                return ack.iter().for_each(|ack| ack.nak(&self.link, POSTPONE));
             }
         };
-        ack.inspect(|ack| ack.ack(&self.js.client));
+        ack.inspect(|ack| ack.ack(&self.link));
         if self.finished[0].len() >= 2 * LIVE_QUEUE {
             self.finished.swap(0, 1);
             self.finished[0].clear();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::capture::Capture;
@@ -23,7 +24,8 @@ pub async fn watch(js: &JetStream, config: &Config, telemetry: &Telemetry) -> an
     let retrier = Retrier::default();
     let capture =
         Arc::new(Capture::new(js, writer.clone(), retrier.clone(), FinalDeliveries::default(), config.clear_source));
-    let mut listener = AdvisoryListener::new(js, settings, scope.clone(), capture.clone());
+    let link = js.raw_link().await?;
+    let mut listener = AdvisoryListener::new(js, link, settings, scope.clone(), capture.clone());
     retry(UNTIL_ANSWERED, || writer.dlq.ensure()).await?;
     let (mut marked_consumer, mut searched) = (None, Vec::new());
     if let Ok(consumers) = retry(BRIEFLY, || open_consumers(js, settings, scope)).await {
@@ -42,17 +44,14 @@ pub async fn watch(js: &JetStream, config: &Config, telemetry: &Telemetry) -> an
         }
         _ => {}
     }
-    let service = service::serve(&js.client, telemetry, None);
+    let mut service = JoinSet::new();
+    service.spawn(service::serve(js.client.clone(), telemetry.clone(), None));
+    link.flush().await;
     telemetry.lock().status.unready = None;
     info!(scope = %scope, dlq = writer.dlq.stream, clear_source = config.clear_source, "watching");
 
     let search = StrandedSearch { js, config, capture: &capture, retrier: &retrier };
-    tokio::join!(
-        listener.run(),
-        service,
-        writer.dlq.keep_deleting_orphan_parts(),
-        search.run(marked_consumer, searched)
-    );
+    tokio::join!(listener.run(), writer.dlq.keep_deleting_orphan_parts(), search.run(marked_consumer, searched));
     Ok(())
 }
 

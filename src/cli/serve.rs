@@ -4,7 +4,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::exit::Exit;
 use crate::config::Config;
-use crate::nats::{IfUnreachable, JetStream};
+use crate::nats::JetStream;
 use crate::sidecar::Sidecar;
 use crate::telemetry::{Role, Telemetry};
 
@@ -31,7 +31,7 @@ async fn connect(config: &Config, role: Role) -> anyhow::Result<(JetStream, Tele
         crate::telemetry::admin::start(address, &telemetry, config.streams.namespace.dlq_stream()).await?;
     }
     let name = format!("redrive {} {}", role.name(), config.scope.tokens());
-    let js = JetStream::connect(&config.nats, &name, IfUnreachable::Wait).await?;
+    let js = JetStream::connect_patiently(&config.nats, &name).await?;
     telemetry.lock().js = Some(js.clone());
     Ok((js, telemetry))
 }

@@ -7,15 +7,14 @@ use super::exit::Exit;
 use super::output::{self, Format, Output};
 use super::table::{Column, Table};
 use crate::config::{Config, Scope};
-use crate::nats::IfUnreachable;
-use crate::nats::wire::Client;
+use crate::nats::Client;
 use crate::telemetry::{Role, Status, service};
 use crate::util::text;
 
 pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
     use Column::{Fixed, Number, Text};
     // No JetStream call is made, so this also works while a cluster has no leader.
-    let client = Client::connect(&config.nats, "redrive", IfUnreachable::Fail).await?;
+    let client = Client::connect(&config.nats, "redrive").await?;
     let (sidecars, watchers) = tokio::join!(service::gather(&client, Role::Run), service::gather(&client, Role::Watch));
     let mut sidecars = sidecars?;
     let names =

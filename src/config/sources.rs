@@ -114,7 +114,9 @@ impl Sources {
         let has_url = Setting::NatsUrl.keys().any(|key| given(&key).is_some());
         let name = given(Setting::NatsContext.key()).or_else(|| context::selected(environment).filter(|_| !has_url))?;
         let values = context::read(&name, environment)
-            .map_err(|problem| self.problems.push(format!("the nats context (NATS_CONTEXT): {}", cause(&name, problem))))
+            .map_err(|problem| {
+                self.problems.push(format!("the nats context (NATS_CONTEXT): {}", cause(&name, problem)))
+            })
             .ok()?;
         Some(Layer { source: Source::Context(name), values })
     }

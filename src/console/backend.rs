@@ -48,6 +48,6 @@ impl Backend {
     }
 
     pub fn check_connected(&self) -> Result<(), nats::Error> {
-        if self.js.client.link().borrow().up { Ok(()) } else { Err(nats::Error::Disconnected) }
+        self.js.client.check_up()
     }
 }

@@ -13,8 +13,7 @@ use serde::Deserialize;
 use super::consumer_samples::{Acks, ConsumerSamples};
 use crate::config::Scope;
 use crate::message::{Message, Time};
-use crate::nats::wire::{Client, Subscription};
-use crate::nats::{ConsumerEvent, Error, parse_ack_subject};
+use crate::nats::{ConsumerEvent, Error, JetStream, RawLink, Subscription, ack_subject};
 use crate::telemetry::Histogram;
 
 /// Acknowledged messages that are remembered, in each of two generations.
@@ -22,8 +21,11 @@ const MAX_REMEMBERED: usize = 200_000;
 const ACK_SAMPLE_SIZE: usize = 200;
 
 pub struct AckListener {
-    client: Client,
+    /// Acks have the consumer's name in their subjects. Without room for this connection, the doctor does without them.
+    link: Result<RawLink, Error>,
     subjects: [String; 4],
+    /// For each subject, why it was not heard. Known once stopped.
+    unheard: [Option<Error>; 4],
     counts: Arc<Mutex<Counts>>,
     subscriptions: Vec<Subscription>,
 }
@@ -44,8 +46,8 @@ struct ConsumerCounts {
 }
 
 impl AckListener {
-    pub fn start(client: &Client, scope: &Scope, start: Instant) -> Self {
-        let names = scope.tokens();
+    pub async fn start(js: &JetStream, scope: &Scope) -> Self {
+        let (link, names) = (js.raw_link().await.cloned(), scope.tokens());
         let subjects = [
             format!("$JS.ACK.{names}.*.*.*.*.*"),
             format!("$JS.ACK.*.*.{names}.*.*.*.*.>"),
@@ -53,15 +55,24 @@ impl AckListener {
             ConsumerEvent::AckSample.subject(scope),
         ];
         let counts =
-            Arc::new(Mutex::new(Counts { start, consumers: FxHashMap::default(), acknowledged: Default::default() }));
+            Counts { start: Instant::now(), consumers: FxHashMap::default(), acknowledged: Default::default() };
+        let counts = Arc::new(Mutex::new(counts));
         let subscribe = |subject: &String| {
             let counts = counts.clone();
-            client.subscribe(subject, move |frame| counts.lock().record(&frame.message))
+            Some(link.as_ref().ok()?.subscribe(subject, move |frame| counts.lock().record(&frame.message)))
         };
-        Self { subscriptions: subjects.iter().map(subscribe).collect(), client: client.clone(), subjects, counts }
+        let subscriptions = subjects.iter().filter_map(subscribe).collect();
+        Self { subscriptions, link, subjects, unheard: Default::default(), counts }
+    }
+
+    /// When it began to listen.
+    pub fn started(&self) -> Instant {
+        self.counts.lock().start
     }
 
     pub fn stop(&mut self) {
+        let check = |subject: &String| self.link.clone()?.check_subscription(subject);
+        self.unheard = self.subjects.each_ref().map(|subject| check(subject).err());
         self.subscriptions.clear();
     }
 
@@ -69,8 +80,8 @@ impl AckListener {
         let counts = self.counts.lock();
         let consumer = counts.consumers.get(format!("{}.{}", samples.stream, samples.consumer).as_bytes());
         let mut allowed = |index: usize, check: &str| {
-            let skipped = |error: Error| samples.skipped.push(format!("{check}: {error}"));
-            self.client.allowed(&self.subjects[index]).map_err(skipped).is_ok()
+            samples.skipped.extend(self.unheard[index].iter().map(|error| format!("{check}: {error}")));
+            self.unheard[index].is_none()
         };
         let acks = allowed(0, "acks, so rates behind a filter are estimates");
         allowed(2, "messages reaching max_deliver");
@@ -93,7 +104,7 @@ impl Counts {
             ack_time: u64,
         }
         let start = self.start;
-        if let Some((names, numbers)) = parse_ack_subject(&message.subject) {
+        if let Some((names, numbers)) = ack_subject::parse(&message.subject) {
             self.record_ack(names, numbers, &message.body);
         } else if let Some(names) = message.subject.strip_prefix(ConsumerEvent::MaxDeliveries.prefix().as_bytes()) {
             Self::consumer(&mut self.consumers, names, start).exhausted += 1;

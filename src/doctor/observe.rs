@@ -56,8 +56,8 @@ impl Doctor<'_> {
             Some(url) => Some(monitor::read(url).await?),
             None => None,
         };
-        let start = Instant::now();
-        let mut listener = AckListener::start(client, self.scope, start);
+        let mut listener = AckListener::start(self.js, self.scope).await;
+        let start = listener.started();
         let (before, server) =
             tokio::join!(service::gather(client, Role::Run), self.sample_window(&mut streams, start, &mut listener));
         let mut server = server?;

@@ -16,6 +16,16 @@ pub fn covers(pattern: &str, subject: &[u8]) -> bool {
     tokens.next().is_none()
 }
 
+/// The number in a token, or in a header, that has nothing but digits.
+pub fn decimal(digits: &[u8]) -> Option<u64> {
+    if digits.is_empty() {
+        return None;
+    }
+    digits
+        .iter()
+        .try_fold(0u64, |number, byte| number.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into()))
+}
+
 /// Whether some subject matches both patterns.
 pub fn overlaps(one: &str, other: &str) -> bool {
     let (mut ones, mut others) = (one.split('.'), other.split('.'));

@@ -5,8 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Error;
-use super::wire::protocol::decimal;
-use super::wire::{Client, Frame};
+use super::raw::{Frame, RawLink};
 use crate::message::{Headers, Message, Time};
 
 #[derive(Clone, Debug)]
@@ -24,39 +23,18 @@ pub struct PulledMessage {
 }
 
 impl PulledMessage {
-    /// Whatever has an ack subject is data, even if its headers look like a status. The rest comes back.
-    pub fn from_frame(frame: Frame) -> Result<Self, Message> {
-        match numbers(&frame.reply) {
-            Some([deliveries, sequence, consumer_sequence, time, pending]) => Ok(Self {
-                message: frame.message,
-                ack: Ack(frame.reply),
-                deliveries: u32::try_from(deliveries).unwrap_or(u32::MAX),
-                sequence,
-                consumer_sequence,
-                time: Time::from_nanos(i64::try_from(time).unwrap_or(i64::MAX)),
-                pending,
-            }),
-            None => Err(frame.message),
+    /// `numbers` are those of its ack subject.
+    pub(super) fn new(frame: Frame, [deliveries, sequence, consumer_sequence, time, pending]: [u64; 5]) -> Self {
+        Self {
+            message: frame.message,
+            ack: Ack(frame.reply),
+            deliveries: u32::try_from(deliveries).unwrap_or(u32::MAX),
+            sequence,
+            consumer_sequence,
+            time: Time::from_nanos(i64::try_from(time).unwrap_or(i64::MAX)),
+            pending,
         }
     }
-}
-
-fn numbers(reply: &[u8]) -> Option<[u64; 5]> {
-    parse_ack_subject(reply).map(|(_, numbers)| numbers)
-}
-
-/// The `<stream>.<consumer>` and the five numbers in
-/// `$JS.ACK.[<domain>.<account>.]<stream>.<consumer>.<numbers>[.<more>]`.
-pub fn parse_ack_subject(subject: &[u8]) -> Option<(&[u8], [u64; 5])> {
-    let mut rest = subject.strip_prefix(b"$JS.ACK.")?;
-    let second_dot = |text: &[u8]| memchr::memchr_iter(b'.', text).nth(1);
-    if memchr::memchr_iter(b'.', rest).count() != 6 {
-        rest = &rest[second_dot(rest)? + 1..];
-    }
-    let (names, numbers) = rest.split_at(second_dot(rest)?);
-    let mut tokens = numbers[1..].split(|byte| *byte == b'.');
-    let mut next = || decimal(tokens.next()?);
-    Some((names, [next()?, next()?, next()?, next()?, next()?]))
 }
 
 /// The subject on which one delivery is answered.
@@ -71,50 +49,39 @@ impl Ack {
         Self(format!("$JS.ACK.{stream}.{consumer}.1.0.0.0.0").into())
     }
 
-    pub fn ack(&self, client: &Client) {
-        self.send(client, b"");
+    pub fn ack(&self, link: &RawLink) {
+        self.send(link, b"");
     }
 
     /// Restarts the server's wait for an ack.
-    pub fn progress(&self, client: &Client) {
-        self.send(client, b"+WPI");
+    pub fn progress(&self, link: &RawLink) {
+        self.send(link, b"+WPI");
     }
 
     /// Asks for a redelivery, which the server counts.
-    pub fn nak(&self, client: &Client, delay: Duration) {
+    pub fn nak(&self, link: &RawLink, delay: Duration) {
         if delay.is_zero() {
-            self.send(client, b"-NAK");
+            self.send(link, b"-NAK");
         } else {
-            self.send(client, format!("-NAK {{\"delay\":{}}}", delay.as_nanos()).as_bytes());
+            self.send(link, format!("-NAK {{\"delay\":{}}}", delay.as_nanos()).as_bytes());
         }
     }
 
     /// Acknowledges, and waits for the consumer to say that it knows.
-    pub async fn confirm(&self, client: &Client) -> Result<(), Error> {
-        client.request(&self.0, &Headers::default(), b"").await.map(drop)
+    pub async fn confirm(&self, link: &RawLink) -> Result<(), Error> {
+        self.ask(link, b"").await
     }
 
     /// Shows that acks get through at all.
-    pub async fn reaches_the_consumer(&self, client: &Client) -> Result<(), Error> {
-        client.request(&self.0, &Headers::default(), b"+WPI").await.map(drop)
+    pub async fn reaches_the_consumer(&self, link: &RawLink) -> Result<(), Error> {
+        self.ask(link, b"+WPI").await
     }
 
-    fn send(&self, client: &Client, verb: &[u8]) {
-        let _ = client.publish(&self.0, b"", &Headers::default(), verb);
+    async fn ask(&self, link: &RawLink, verb: &[u8]) -> Result<(), Error> {
+        link.request(&self.0, &Headers::default(), verb, |answer| answer.body.is_empty()).await.map(drop)
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn both_forms_of_ack_subject_are_read() {
-        for reply in ["$JS.ACK.S.7.1.2.3.4.5", "$JS.ACK.hub.ACC.S.7.1.2.3.4.5", "$JS.ACK._.ACC.S.7.1.2.3.4.5.x"] {
-            assert_eq!(numbers(reply.as_bytes()), Some([1, 2, 3, 4, 5]), "{reply}");
-        }
-        for reply in ["", "_INBOX.x", "$JS.ACK.S.C.1.2.3.4", "$JS.ACK.S.C.1.2.x.4.5"] {
-            assert_eq!(numbers(reply.as_bytes()), None, "{reply}");
-        }
+    fn send(&self, link: &RawLink, verb: &[u8]) {
+        let _ = link.publish(&self.0, b"", &Headers::default(), verb);
     }
 }

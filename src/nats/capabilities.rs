@@ -1,6 +1,6 @@
 //! What the server can do. Nothing else reads its version.
 
-use super::wire::protocol::ServerInfo;
+use async_nats::ServerInfo;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capabilities {

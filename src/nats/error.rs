@@ -33,10 +33,24 @@ pub enum Error {
     Unreachable { server: String, cause: String },
     #[error("{server} refused the connection: {cause}")]
     Refused { server: String, cause: String },
+    #[error(
+        "{server} has no room for a connection ({cause}); a redrive command opens up to two, so raise the account's or the server's max_connections"
+    )]
+    TooManyConnections { server: String, cause: String },
+    #[error(
+        "the server refuses more subscriptions, and redrive needs up to 8 on a connection; raise max_subscriptions, of the server, the account or the user"
+    )]
+    TooManySubscriptions,
     #[error("not connected to NATS")]
     Disconnected,
     #[error("no answer on {0} in time")]
     Timeout(String),
+    #[error(
+        "another subscriber answers on {subject}, with {answer:?}; find it with `nats server request subscriptions --detail`, and narrow its subjects, or it may acknowledge deliveries too"
+    )]
+    StrayAnswer { subject: String, answer: String },
+    #[error("{0} has characters that NATS does not take")]
+    Unsendable(&'static str),
     #[error("nothing answers on {0}")]
     NoResponders(String),
     #[error(
@@ -55,6 +69,10 @@ pub enum Error {
     NoRemoteJetStream(String),
     #[error("the replicas of {0} lack messages that its leader has; see `nats stream info {0}`, and try again")]
     Behind(String),
+    #[error(
+        "cannot read {stream}: its pulls fail ({why}); check that CONSUMER.MSG.NEXT reaches it, through any import or leaf node"
+    )]
+    PullsFail { stream: String, why: String },
     #[error("redrive leaves the last tenth of its limit unused")]
     Full,
     #[error("an entry of {0} is more than nine tenths of its whole limit")]
@@ -92,10 +110,16 @@ impl Error {
         }
     }
 
+    /// Whether the server may have acted on the request, although it has not said so.
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self, Self::Disconnected | Self::Timeout(_) | Self::StrayAnswer { .. })
+    }
+
     /// Whether the same call may work in a moment, as after a restart or an election.
     pub fn is_transient(&self) -> bool {
         use code::{CLUSTER_NOT_LEADER, CLUSTER_UNAVAILABLE, CONCURRENT_WRITE, CONSUMER_OFFLINE, STREAM_OFFLINE};
-        matches!(self, Self::Disconnected | Self::Timeout(_) | Self::NoResponders(_) | Self::NoRemoteJetStream(_))
+        self.is_unanswered()
+            || matches!(self, Self::NoResponders(_) | Self::NoRemoteJetStream(_))
             || [
                 CLUSTER_UNAVAILABLE,
                 CLUSTER_NOT_LEADER,

@@ -1,7 +1,7 @@
 use bytes::BytesMut;
 
-use super::parse_ack_subject;
-use super::wire::protocol::{Op, parse};
+use super::ack_subject;
+use super::raw::protocol::{Op, parse};
 use crate::fuzz::run;
 
 /// The operations in these bytes when they come `step` at a time, and whether all were well formed.
@@ -47,7 +47,7 @@ fn frames_are_the_same_wherever_the_reads_end() {
 fn an_ack_subject_gives_its_own_tokens() {
     let samples = ["$JS.ACK.S.C.1.2.3.1798208709000000000.5", "$JS.ACK.hub.ACC.S.7.1.2.3.4.5.x"];
     run("ack subjects", &samples, &["$JS.ACK.", "_", ".1"], |subject| {
-        let Some((names, numbers)) = parse_ack_subject(subject) else { return false };
+        let Some((names, numbers)) = ack_subject::parse(subject) else { return false };
         let tokens: Vec<&[u8]> = subject.split(|byte| *byte == b'.').collect();
         let tokens = &tokens[if tokens.len() == 9 { 2 } else { 4 }..];
         assert_eq!(names, tokens[..2].join(&b'.'));

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::{BRIEFLY, Error, JetStream, Lookup, PullEvent, PullFrame, PulledMessage, Puller, Stored, retry};
-use crate::message::Headers;
+use super::{BRIEFLY, Error, JetStream, Lookup, PullEvent, PullFrame, PulledMessage, Puller, RawLink, Stored, retry};
 
 /// A short listing reads little; a long one soon reaches the full window.
 const FIRST_WINDOW: usize = 64;
@@ -17,6 +16,8 @@ const INACTIVE: Duration = Duration::from_secs(30);
 /// Tries for a replica that has caught up.
 const CATCH_UP_TRIES: u32 = 100;
 const CATCH_UP_PAUSE: Duration = Duration::from_millis(150);
+/// How long one new consumer after another may bring nothing. An election takes less.
+const BROKEN_FOR: Duration = Duration::from_secs(30);
 
 pub struct Scan {
     js: JetStream,
@@ -31,6 +32,7 @@ pub struct Scan {
 
 struct Reader {
     name: String,
+    link: RawLink,
     puller: Puller,
     arrivals: mpsc::UnboundedReceiver<PullFrame>,
     delivered: u64,
@@ -52,7 +54,7 @@ impl Scan {
     }
 
     pub async fn next(&mut self) -> Result<Option<Stored>, Error> {
-        let mut lagged = 0;
+        let (mut lagged, mut broken_since) = (0, None);
         while self.last.is_none_or(|last| self.next <= last) {
             let Some(reader) = &mut self.reader else {
                 self.reader = Some(retry(BRIEFLY, || self.open()).await?);
@@ -77,9 +79,17 @@ impl Scan {
                         return Ok(Some(Stored { sequence, time, message }));
                     }
                 }
-                Step::Idle if self.last.is_none() => {}
+                Step::Idle if self.last.is_none() => broken_since = None,
                 // What was still to come may have been deleted since. A new consumer knows.
-                Step::Idle | Step::Broken => self.close(),
+                Step::Idle => self.close(),
+                Step::Broken(why) => {
+                    reader.puller.check_allowed()?;
+                    if broken_since.get_or_insert_with(Instant::now).elapsed() > BROKEN_FOR {
+                        return Err(Error::PullsFail { stream: self.stream.clone(), why });
+                    }
+                    self.close();
+                    tokio::time::sleep(CATCH_UP_PAUSE).await;
+                }
             }
         }
         self.close();
@@ -100,19 +110,18 @@ impl Scan {
             "filter_subject": self.filter, "ack_policy": "none", "headers_only": true,
             "mem_storage": true, "num_replicas": 1, "inactive_threshold": INACTIVE.as_nanos() as u64,
         });
+        let link = self.js.raw_link().await?.clone();
         let info = self.js.put_consumer(&self.stream, &name, &config).await?;
         let (sender, arrivals) = mpsc::unbounded_channel();
-        let puller =
-            Puller::new(&self.js, &self.stream, &name, (&info.config).into(), move |pulled| drop(sender.send(pulled)));
-        Ok(Reader { name, puller, arrivals, delivered: 0, pending: info.num_pending })
+        let puller = Puller::new(&self.js, &link, &info, move |pulled| drop(sender.send(pulled)));
+        Ok(Reader { name, link, puller, arrivals, delivered: 0, pending: info.num_pending })
     }
 
     fn close(&mut self) {
         if let Some(reader) = self.reader.take() {
             let subject = self.js.api_subject(&format!("CONSUMER.DELETE.{}.{}", self.stream, reader.name));
             // If this is lost, the consumer expires by itself.
-            let reply = self.js.client.new_inbox();
-            let _ = self.js.client.publish(subject.as_bytes(), reply.as_bytes(), &Headers::default(), b"");
+            let _ = reader.link.request_unheard(subject.as_bytes());
         }
     }
 }
@@ -126,7 +135,7 @@ impl Drop for Scan {
 enum Step {
     Message(PulledMessage),
     Idle,
-    Broken,
+    Broken(String),
 }
 
 impl Reader {
@@ -143,7 +152,7 @@ impl Reader {
                 Ok(pulled) => pulled,
                 Err(_) => match tokio::time::timeout(Duration::from_secs(2), self.arrivals.recv()).await {
                     Ok(Some(pulled)) => pulled,
-                    _ => return Step::Broken,
+                    _ => return Step::Broken("no answer".into()),
                 },
             };
             let now = Instant::now();
@@ -154,7 +163,8 @@ impl Reader {
                 }
                 PullEvent::Nothing if now - heard < Duration::from_millis(500) => heard = now,
                 PullEvent::Nothing => return Step::Idle,
-                PullEvent::Message(_) | PullEvent::Refused(_) => return Step::Broken,
+                PullEvent::Message(_) => return Step::Broken("some deliveries were lost".into()),
+                PullEvent::Refused(status) => return Step::Broken(status),
             }
         }
     }

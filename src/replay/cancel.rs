@@ -44,7 +44,7 @@ pub async fn cancel(
 }
 
 async fn return_to_dlq(dlq: &Dlq, queue: &ReplayQueue, planned: PlannedEntry) -> anyhow::Result<bool> {
-    let replays = &queue.store;
+    let (replays, link) = (&queue.store, dlq.js.raw_link().await?);
     let Some((entry, message)) = planned.load(replays).await? else { return Ok(false) };
     let record = Record { kind: EntryKind::Dead, ..entry.head.record.clone() };
     let originals = retry(BRIEFLY, || dlq.find_all(&record)).await?;
@@ -58,11 +58,15 @@ async fn return_to_dlq(dlq: &Dlq, queue: &ReplayQueue, planned: PlannedEntry) ->
         }
     }
     if retry(BRIEFLY, || replays.remove(&entry)).await? {
-        queue.publish_outcome(&ReplayOutcome {
-            replay: ReplayOutcome::name(&record),
-            failure: None,
-            cancelled: Some((planned.number, planned.stored)),
-        });
+        queue.publish_outcome(
+            link,
+            &ReplayOutcome {
+                replay: ReplayOutcome::name(&record),
+                failure: None,
+                cancelled: Some((planned.number, planned.stored)),
+            },
+        );
+        link.flush().await;
         return Ok(true);
     }
     // A sidecar was quicker. The copy goes only if there is a newer dead letter: a second cancel may be what took it.

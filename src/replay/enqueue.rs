@@ -1,19 +1,17 @@
 //! Moves an entry to its consumer's replay queue, and waits for a sidecar to report the outcome.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Context;
-use parking_lot::Mutex;
+use dashmap::DashMap;
 use tokio::sync::{oneshot, watch};
 
 use super::totals::ReplayResult;
 use crate::config::Scope;
 use crate::message::Message;
-use crate::nats::wire::Subscription;
-use crate::nats::{BRIEFLY, Error, retry};
+use crate::nats::{BRIEFLY, Error, Subscription, retry};
 use crate::store::replay_queue::{self, ReplayOutcome};
 use crate::store::{Dlq, Entry, EntryKind, Put, Record, ReplayStream};
 
@@ -21,7 +19,7 @@ use crate::store::{Dlq, Entry, EntryKind, Put, Record, ReplayStream};
 const FIRST_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(8);
 
-type Listeners = Arc<Mutex<HashMap<String, oneshot::Sender<ReplayOutcome>>>>;
+type Listeners = Arc<DashMap<String, oneshot::Sender<ReplayOutcome>>>;
 
 pub struct Enqueuer {
     dlq: Dlq,
@@ -38,18 +36,19 @@ pub struct Queued<'a> {
 }
 
 impl Enqueuer {
-    pub fn new(dlq: &Dlq, replays: &ReplayStream) -> Self {
-        let listeners = Listeners::default();
+    pub async fn new(dlq: &Dlq, replays: &ReplayStream) -> Result<Self, Error> {
+        let (link, listeners) = (dlq.js.raw_link().await?, Listeners::default());
         let waiting = listeners.clone();
         let subject = replay_queue::outcome_subject(dlq.namespace(), &Scope::default());
-        let _outcomes = dlq.js.client.subscribe(&subject, move |frame| {
+        let _outcomes = link.subscribe(&subject, move |frame| {
             if let Ok(outcome) = serde_json::from_slice::<ReplayOutcome>(&frame.message.body)
-                && let Some(listener) = waiting.lock().remove(&outcome.replay)
+                && let Some((_, listener)) = waiting.remove(&outcome.replay)
             {
                 let _ = listener.send(outcome);
             }
         });
-        Self { dlq: dlq.clone(), replays: replays.clone(), listeners, _outcomes }
+        link.flush().await;
+        Ok(Self { dlq: dlq.clone(), replays: replays.clone(), listeners, _outcomes })
     }
 
     /// `None` if someone else has queued it. The original of an `edited` message stays in the DLQ.
@@ -57,7 +56,7 @@ impl Enqueuer {
         let record =
             Record { kind: if edited { EntryKind::Edited } else { EntryKind::Dead }, ..entry.head.record.clone() };
         let (listener, reported) = oneshot::channel();
-        self.listeners.lock().insert(ReplayOutcome::name(&record), listener);
+        self.listeners.insert(ReplayOutcome::name(&record), listener);
         let queued = Queued { enqueuer: self, record, reported };
 
         // A replay queue forgets what is processed, so only the id stops a slower operator from queueing it again.
@@ -138,6 +137,6 @@ impl Queued<'_> {
 
 impl Drop for Queued<'_> {
     fn drop(&mut self) {
-        self.enqueuer.listeners.lock().remove(&ReplayOutcome::name(&self.record));
+        self.enqueuer.listeners.remove(&ReplayOutcome::name(&self.record));
     }
 }

@@ -60,7 +60,7 @@ impl Replay {
     /// Looks at where the entries would go. Nothing moves yet.
     pub async fn prepare(dlq: &Dlq, replays: &ReplayStream, plan: Plan, options: Options) -> anyhow::Result<Self> {
         let route = match &options.destination {
-            Destination::ReplayQueue => Route::ReplayQueue(Enqueuer::new(dlq, replays)),
+            Destination::ReplayQueue => Route::ReplayQueue(Enqueuer::new(dlq, replays).await?),
             Destination::OriginalSubject => Route::Subject(Publisher::new(dlq, None).await?),
             Destination::Subject(subject) => Route::Subject(Publisher::new(dlq, Some(subject)).await?),
         };

@@ -94,7 +94,7 @@ impl Publisher {
     /// Tells whether this was the first copy.
     async fn store(&self, subject: &[u8], message: &Message, id: &str) -> Result<bool, Error> {
         let js = &self.dlq.js;
-        match js.publish(subject, &without_control_headers(&message.headers, Some(id)), &message.body).await {
+        match js.republish(subject, &without_control_headers(&message.headers, Some(id)), &message.body).await {
             Ok(receipt) if !receipt.duplicate => return Ok(true),
             // Some servers also remember the id of a write that they refused.
             Ok(receipt) if receipt.seq > 0 => {
@@ -107,7 +107,7 @@ impl Publisher {
             Err(error) if error.is_duplicate_in_progress() => {}
             Err(error) => return Err(error),
         }
-        js.publish(subject, &without_control_headers(&message.headers, None), &message.body).await.map(|_| true)
+        js.republish(subject, &without_control_headers(&message.headers, None), &message.body).await.map(|_| true)
     }
 }
 

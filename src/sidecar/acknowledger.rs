@@ -14,7 +14,7 @@ use super::delivery::Delivery;
 use super::events::Event;
 use crate::advisories::FinalDeliveries;
 use crate::message::Time;
-use crate::nats::{Ack, Error, JetStream, Retrier};
+use crate::nats::{Ack, Error, JetStream, RawLink, Retrier};
 use crate::policy::{MessageId, Source};
 use crate::store::replay_queue::{self, ReplayOutcome, ReplayQueue};
 
@@ -24,6 +24,7 @@ const LAST_ACK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Acknowledger {
     js: JetStream,
+    link: RawLink,
     queue: ReplayQueue,
     retrier: Retrier,
     final_deliveries: FinalDeliveries,
@@ -33,8 +34,16 @@ pub struct Acknowledger {
 }
 
 impl Acknowledger {
-    pub fn new(queue: ReplayQueue, retrier: Retrier, final_deliveries: FinalDeliveries) -> Self {
-        Self { js: queue.store.js.clone(), queue, retrier, final_deliveries, last_ack: None, next_progress: None }
+    pub fn new(link: &RawLink, queue: ReplayQueue, retrier: Retrier, final_deliveries: FinalDeliveries) -> Self {
+        Self {
+            js: queue.store.js.clone(),
+            link: link.clone(),
+            queue,
+            retrier,
+            final_deliveries,
+            last_ack: None,
+            next_progress: None,
+        }
     }
 
     /// From here until its ack, an advisory that calls a final delivery exhausted is not believed.
@@ -50,14 +59,14 @@ impl Acknowledger {
         delivery.dead_lettering = None;
         let (id, stale) = (delivery.info.id, delivery.epoch != binding.epoch());
         if !(stale || id.source == Source::ReplayQueue || delivery.info.last_delivery) {
-            delivery.ack.ack(&self.js.client);
+            delivery.ack.ack(&self.link);
             self.last_ack = Some((delivery.ack, delivery.epoch));
             return;
         }
         let (checked, head) = (self.checked_ack(&delivery, binding), delivery.head.clone());
         let (replays, retrier) = (self.queue.store.clone(), self.retrier.clone());
         awaiting.hold(delivery, async move {
-            if stale || checked.ack.confirm(&checked.js.client).await.is_err() {
+            if stale || checked.ack.confirm(&checked.link).await.is_err() {
                 retrier.until_done("confirm an ack", || checked.confirm()).await;
             }
             if let Some(head) = head {
@@ -70,7 +79,10 @@ impl Acknowledger {
     pub fn confirmed(&self, now: Instant, delivery: Delivery, binding: &Binding) {
         if let Some(head) = delivery.head.filter(|_| delivery.info.replay) {
             let replay = ReplayOutcome::name(&head.record);
-            self.queue.publish_outcome(&ReplayOutcome { replay, failure: delivery.replay_failure, cancelled: None });
+            self.queue.publish_outcome(
+                &self.link,
+                &ReplayOutcome { replay, failure: delivery.replay_failure, cancelled: None },
+            );
         }
         if delivery.info.last_delivery {
             let (id, ack_wait) = (delivery.info.id, binding.info().config.shortest_ack_wait());
@@ -81,13 +93,13 @@ impl Acknowledger {
 
     pub fn nak(&self, delivery: Delivery, after: Duration, binding: &Binding) {
         if delivery.epoch == binding.epoch() {
-            return delivery.ack.nak(&self.js.client, after);
+            return delivery.ack.nak(&self.link, after);
         }
         let checked = self.checked_ack(&delivery, binding);
         // It is not held meanwhile, so that it is taken as new when it comes again.
         tokio::spawn(async move {
             if checked.is_current().await.unwrap_or(false) {
-                checked.ack.nak(&checked.js.client, after);
+                checked.ack.nak(&checked.link, after);
             }
         });
     }
@@ -108,7 +120,7 @@ impl Acknowledger {
         for delivery in held {
             let period = if delivery.info.id.source == Source::Consumer { of_consumer } else { of_queue };
             if now - delivery.renewed_at >= period {
-                delivery.ack.progress(&self.js.client);
+                delivery.ack.progress(&self.link);
                 delivery.renewed_at = now;
             }
             self.next_progress = Some(now + of_consumer.min(of_queue));
@@ -120,9 +132,11 @@ impl Acknowledger {
     pub async fn confirm_all(&self, binding: &Binding) {
         let confirm = async {
             match &self.last_ack {
-                Some((ack, epoch)) if *epoch == binding.epoch() => ack.confirm(&self.js.client).await,
+                Some((ack, epoch)) if *epoch == binding.epoch() => ack.confirm(&self.link).await,
                 // A round trip at least shows that the naks have arrived.
-                _ => self.js.consumer(&binding.info().stream_name, &binding.info().name).await.map(drop),
+                _ => {
+                    self.js.consumer_after_deliveries(&binding.info().stream_name, &binding.info().name).await.map(drop)
+                }
             }
         };
         match tokio::time::timeout(LAST_ACK_TIMEOUT, confirm).await {
@@ -137,13 +151,14 @@ impl Acknowledger {
             Source::Consumer => (binding.info().stream_name.clone(), binding.info().name.clone()),
             Source::ReplayQueue => (self.queue.store.stream.clone(), self.queue.consumer_name()),
         };
-        CheckedAck { js: self.js.clone(), ack: delivery.ack.clone(), stream, consumer, id }
+        CheckedAck { js: self.js.clone(), link: self.link.clone(), ack: delivery.ack.clone(), stream, consumer, id }
     }
 }
 
 /// For a delivery whose stream may have been replaced since.
 struct CheckedAck {
     js: JetStream,
+    link: RawLink,
     ack: Ack,
     stream: String,
     consumer: String,
@@ -160,7 +175,7 @@ impl CheckedAck {
         if !self.is_current().await? {
             return Ok(());
         }
-        match self.ack.confirm(&self.js.client).await {
+        match self.ack.confirm(&self.link).await {
             Err(error) if self.js.consumer(&self.stream, &self.consumer).await?.is_some() => Err(error),
             _ => Ok(()),
         }

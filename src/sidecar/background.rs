@@ -7,7 +7,8 @@ use tokio::task::JoinSet;
 
 use crate::advisories::{AdvisoryListener, Capture, open_consumers};
 use crate::config::Config;
-use crate::nats::{BRIEFLY, retry};
+use crate::message::Headers;
+use crate::nats::{BRIEFLY, RawLink, retry};
 use crate::store::{Dlq, EntryStore, ReplayStream, replay_queue};
 use crate::telemetry::{Telemetry, service};
 
@@ -17,6 +18,7 @@ const WAIT_FOR_STORED_ADVISORIES: Duration = Duration::from_secs(2);
 /// The tasks end when the result is dropped. This comes before the first pull, which makes the server
 /// send the advisories that a killed sidecar left due.
 pub async fn start(
+    link: &RawLink,
     config: &Config,
     telemetry: &Telemetry,
     capture: Capture,
@@ -24,16 +26,33 @@ pub async fn start(
     replays: &ReplayStream,
 ) -> JoinSet<()> {
     let (js, Config { scope, streams, .. }) = (&dlq.js, config);
-    let mut listener = AdvisoryListener::new(js, streams, scope.clone(), Arc::new(capture));
+    let mut listener = AdvisoryListener::new(js, link, streams, scope.clone(), Arc::new(capture));
     let opening = retry(BRIEFLY, || open_consumers(js, streams, scope));
     if let Ok(Ok(consumers)) = tokio::time::timeout(WAIT_FOR_STORED_ADVISORIES, opening).await {
         listener.adopt(consumers);
     }
     let mut tasks = JoinSet::new();
-    tasks.spawn(service::serve(&js.client, telemetry, Some(replay_queue::sidecar_subject(&streams.namespace, scope))));
+    let endpoint = replay_queue::sidecar_subject(&streams.namespace, scope);
+    tasks.spawn(answer_with_status(link, telemetry, &endpoint));
+    tasks.spawn(service::serve(js.client.clone(), telemetry.clone(), Some(endpoint)));
     tasks.spawn(listener.run());
     for store in [EntryStore::clone(dlq), EntryStore::clone(replays)] {
         tasks.spawn(async move { store.keep_deleting_orphan_parts().await });
     }
     tasks
+}
+
+/// Subscribes at once. It is on the raw link, because the subject has the consumer's name in it.
+fn answer_with_status(link: &RawLink, telemetry: &Telemetry, subject: &str) -> impl Future<Output = ()> + use<> {
+    let (answers, telemetry) = (link.clone(), telemetry.clone());
+    let subscription = link.subscribe(subject, move |request| {
+        if !request.reply.is_empty() {
+            let status = serde_json::to_vec(&telemetry.status()).unwrap_or_default();
+            let _ = answers.publish(&request.reply, b"", &Headers::default(), &status);
+        }
+    });
+    async move {
+        let _subscription = subscription;
+        std::future::pending().await
+    }
 }

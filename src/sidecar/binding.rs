@@ -11,8 +11,7 @@ use super::periodic::Periodic;
 use crate::config::Scope;
 use crate::message::Origin;
 use crate::nats::info::ConsumerInfo;
-use crate::nats::wire::Subscription;
-use crate::nats::{Ack, ConsumerEvent, Error, JetStream, PulledMessage};
+use crate::nats::{Ack, ConsumerEvent, Error, JetStream, PulledMessage, RawLink, Subscription};
 
 const DESCRIBE_EVERY: Duration = Duration::from_secs(5);
 const DESCRIBE_UNBOUND: Duration = Duration::from_secs(1);
@@ -26,6 +25,7 @@ pub struct Epoch(u64);
 
 pub struct Binding {
     js: JetStream,
+    link: RawLink,
     events: Events,
     stream: Arc<str>,
     name: Arc<str>,
@@ -51,12 +51,20 @@ struct DeliveryCounts {
 }
 
 impl Binding {
-    pub fn new(now: Instant, js: &JetStream, events: &Events, info: ConsumerInfo, configured_attempts: u32) -> Self {
+    pub fn new(
+        now: Instant,
+        js: &JetStream,
+        link: &RawLink,
+        events: &Events,
+        info: ConsumerInfo,
+        configured_attempts: u32,
+    ) -> Self {
         let (deleted, sink) =
             (ConsumerEvent::Deleted.subject(&Scope::one(&info.stream_name, &info.name)), events.clone());
         let elsewhere = info.delivered.consumer_seq;
         Self {
             js: js.clone(),
+            link: link.clone(),
             events: events.clone(),
             stream: info.stream_name.as_str().into(),
             name: info.name.as_str().into(),
@@ -67,7 +75,7 @@ impl Binding {
             deliveries: DeliveryCounts { received: 0, last: 0, elsewhere, elsewhere_before: elsewhere },
             describe: Periodic::after_a_period(now),
             keep_alive: Periodic::at_once(now),
-            _deletions: js.client.subscribe(&deleted, move |_| sink.send(Event::ConsumerDeleted)),
+            _deletions: link.subscribe(&deleted, move |_| sink.send(Event::ConsumerDeleted)),
         }
     }
 
@@ -128,7 +136,7 @@ impl Binding {
         if self.describe.start(now, period) {
             let (js, stream, name) = (self.js.clone(), self.stream.clone(), self.name.clone());
             self.events.spawn(async move {
-                let result = js.consumer(&stream, &name).await.map(|info| info.map(Box::new));
+                let result = js.consumer_after_deliveries(&stream, &name).await.map(|info| info.map(Box::new));
                 Event::ConsumerDescribed { asked: now, result }
             });
         }
@@ -140,7 +148,7 @@ impl Binding {
     fn keep_alive(&mut self, now: Instant) -> Option<Instant> {
         let period = Some(self.info.config.inactive_threshold / 4).filter(|period| !period.is_zero())?;
         if self.keep_alive.start(now, period) {
-            Ack::of_nothing(&self.stream, &self.name).progress(&self.js.client);
+            Ack::of_nothing(&self.stream, &self.name).progress(&self.link);
             self.keep_alive.finish(now);
         }
         self.keep_alive.due(period)

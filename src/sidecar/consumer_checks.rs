@@ -68,7 +68,8 @@ pub async fn find_or_create(
     }
     let probe = Ack::of_nothing(stream, name);
     if js.imported
-        && let Ok(Err(Error::NoResponders(_))) = timeout(PROBE_TIMEOUT, probe.reaches_the_consumer(&js.client)).await
+        && let Ok(Err(Error::NoResponders(_))) =
+            timeout(PROBE_TIMEOUT, probe.reaches_the_consumer(js.raw_link().await?)).await
     {
         bail!("acks do not reach the consumer {name}; import the service $JS.ACK.> under the same name");
     }

@@ -11,8 +11,7 @@ use super::periodic::Periodic;
 use crate::app;
 use crate::config::Config;
 use crate::nats::info::{ConsumerConfig, ConsumerInfo};
-use crate::nats::wire::Subscription;
-use crate::nats::{Ack, PullEvent, PullFrame, PulledMessage, Puller, Retrier, Stored};
+use crate::nats::{Ack, PullEvent, PullFrame, PulledMessage, Puller, RawLink, Retrier, Stored, Subscription};
 use crate::policy::{MessageId, Source};
 use crate::store::ReplayQueue;
 use crate::util::LogThrottle;
@@ -24,6 +23,7 @@ const MAX_REQUESTED: usize = 2048;
 const REOPEN_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Intake {
+    link: RawLink,
     events: Events,
     retrier: Retrier,
     limits: Limits,
@@ -57,6 +57,7 @@ impl Intake {
     /// `consumers` are the user's, and the replay queue's.
     pub fn new(
         now: Instant,
+        link: &RawLink,
         config: &Config,
         events: &Events,
         retrier: &Retrier,
@@ -66,14 +67,15 @@ impl Intake {
         let puller = |info: &ConsumerInfo, source| {
             let events = events.clone();
             let sink = move |frame| events.send(Event::Pulled(source, frame));
-            Puller::new(&queue.store.js, &info.stream_name, &info.name, (&info.config).into(), sink)
+            Puller::new(&queue.store.js, link, info, sink)
         };
         let sink = events.clone();
-        let cancellations = queue.on_cancel(move |sequence, time| {
+        let cancellations = queue.on_cancel(link, move |sequence, time| {
             sink.send(Event::ReplayCancelled(MessageId { source: Source::ReplayQueue, sequence, time: time.nanos() }));
         });
         let batch = config.app.batch;
         Self {
+            link: link.clone(),
             events: events.clone(),
             retrier: retrier.clone(),
             limits: Limits {
@@ -226,7 +228,7 @@ impl Intake {
 
     fn leave_alone(&self, sequence: u64, ack: &Ack, why: &str) {
         warn!("message {sequence} of {} is left alone: {why}", self.queue.store.stream);
-        ack.nak(&self.queue.store.js.client, UNUSABLE_DELAY);
+        ack.nak(&self.link, UNUSABLE_DELAY);
     }
 
     fn reopen_queue(&mut self, now: Instant) {

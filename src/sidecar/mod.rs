@@ -30,7 +30,7 @@ use tokio::task::JoinSet;
 use crate::advisories::{Capture, FinalDeliveries};
 use crate::app::App;
 use crate::config::Config;
-use crate::nats::{JetStream, Retrier, UNTIL_ANSWERED, retry};
+use crate::nats::{JetStream, RawLink, Retrier, UNTIL_ANSWERED, retry};
 use crate::policy::{Action, ConsumerState, Dispatcher, Rules};
 use crate::store::{Dlq, DlqWriter, ReplayQueue, ReplayStream};
 use crate::telemetry::Telemetry;
@@ -49,7 +49,7 @@ use shutdown::Shutdown;
 const EVENTS_A_TURN: usize = 4096;
 
 pub struct Sidecar {
-    js: JetStream,
+    link: RawLink,
     inbox: mpsc::UnboundedReceiver<Event>,
     binding: Binding,
     intake: Intake,
@@ -73,7 +73,7 @@ impl Sidecar {
             !config.streams.namespace.owns(stream),
             "{stream} is one of redrive's own streams; set REDRIVE_STREAM to yours"
         );
-        let app = App::new(&config.app, &settings.reject_status)?;
+        let (app, link) = (App::new(&config.app, &settings.reject_status)?, js.raw_link().await?);
         let (stream_info, consumer) =
             retry(UNTIL_ANSWERED, || consumer_checks::find_or_create(js, stream, name, settings)).await?;
         let writer = DlqWriter::new(Dlq::new(js, &config.streams), telemetry);
@@ -83,23 +83,25 @@ impl Sidecar {
 
         let (retrier, final_deliveries) = (Retrier::default(), FinalDeliveries::default());
         let capture = Capture::new(js, writer.clone(), retrier.clone(), final_deliveries.clone(), false);
-        let background = background::start(config, telemetry, capture, &writer.dlq, &queue.store).await;
+        let background = background::start(link, config, telemetry, capture, &writer.dlq, &queue.store).await;
 
         consumer_checks::warn_of_risks(&stream_info, &consumer, settings);
         let (now, (events, inbox)) = (Instant::now(), Events::channel());
-        let intake = Intake::new(now, config, &events, &retrier, &queue, [&consumer, &queue_consumer]);
-        let binding = Binding::new(now, js, &events, consumer, settings.max_attempts);
+        let intake = Intake::new(now, link, config, &events, &retrier, &queue, [&consumer, &queue_consumer]);
+        let binding = Binding::new(now, js, link, &events, consumer, settings.max_attempts);
+        // What the server refuses of all this is known before the sidecar can be ready.
+        link.flush().await;
         let reporter = Reporter::new(telemetry, config);
         reporter.announce(config, &app, &binding);
         Ok(Self {
-            js: js.clone(),
+            link: link.clone(),
             inbox,
             binding,
             intake,
             dispatcher: Dispatcher::new(now, &rules(config, &app), fastrand::Rng::new()),
             forwarder: Forwarder::new(now, app, &events),
             copier: Copier::new(writer, queue.store.clone(), retrier.clone()),
-            acknowledger: Acknowledger::new(queue, retrier, final_deliveries),
+            acknowledger: Acknowledger::new(link, queue, retrier, final_deliveries),
             awaiting_io: AwaitingIo::new(&events),
             shutdown: Shutdown::new(settings.shutdown_grace),
             reporter,
@@ -111,7 +113,7 @@ impl Sidecar {
     pub async fn run(mut self, stop: impl Future<Output = ()>) {
         let mut stop = std::pin::pin!(stop);
         let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
-        let mut link = self.js.client.link();
+        let mut link = self.link.watch();
         let mut events = Vec::new();
         while let Some(deadline) = self.turn(Instant::now()) {
             // A timer that is early only costs a turn, while setting it anew costs every message.

@@ -14,7 +14,6 @@ use percent_encoding::{percent_decode, percent_encode_byte};
 use super::parts::{LARGEST_MESSAGE, Parts};
 use super::{EntryKind, Record, fingerprint};
 use crate::message::{Headers, Message, Origin, subject};
-use crate::nats::wire::protocol::decimal;
 use crate::util::text;
 
 const VERSION: &str = "1";
@@ -95,7 +94,7 @@ impl Head {
                 .fields()
                 .filter(|(name, _)| name == b"Nats-Msg-Size")
                 .last()
-                .map_or(Some(0), |(_, size)| decimal(size)),
+                .map_or(Some(0), |(_, size)| subject::decimal(size)),
             size => Some(size as u64),
         };
         if self.parts.is_none() && size != Some(self.size as u64) {

@@ -9,8 +9,7 @@ use super::{Record, ReplayStream};
 use crate::config::{Namespace, Scope};
 use crate::message::{Headers, Time};
 use crate::nats::info::ConsumerInfo;
-use crate::nats::wire::Subscription;
-use crate::nats::{Error, durable_name};
+use crate::nats::{Error, RawLink, Subscription, durable_name};
 use crate::policy::State;
 use crate::telemetry::Status;
 
@@ -91,7 +90,8 @@ impl ReplayQueue {
     pub async fn sidecars(&self) -> Result<Sidecars, Error> {
         let (subject, none) = (sidecar_subject(self.store.namespace(), &self.scope), Headers::default());
         // With a subscriber that only listens in, there is silence in place of "no responders".
-        let answer = self.store.js.client.request(subject.as_bytes(), &none, b"");
+        let link = self.store.js.raw_link().await?;
+        let answer = link.request(subject.as_bytes(), &none, b"", |answer| answer.body.starts_with(b"{"));
         if let Ok(Ok(answer)) = tokio::time::timeout(Duration::from_secs(2), answer).await
             && let Ok(Status { state, .. }) = serde_json::from_slice(&answer.body)
         {
@@ -105,8 +105,8 @@ impl ReplayQueue {
     }
 
     /// Calls `cancelled` with the sequence and time of each replay that is taken back.
-    pub fn on_cancel(&self, cancelled: impl Fn(u64, Time) + Send + 'static) -> Subscription {
-        self.store.js.client.subscribe(&outcome_subject(self.store.namespace(), &self.scope), move |frame| {
+    pub fn on_cancel(&self, link: &RawLink, cancelled: impl Fn(u64, Time) + Send + Sync + 'static) -> Subscription {
+        link.subscribe(&outcome_subject(self.store.namespace(), &self.scope), move |frame| {
             if let Ok(ReplayOutcome { cancelled: Some((sequence, time)), .. }) =
                 serde_json::from_slice(&frame.message.body)
             {
@@ -115,9 +115,9 @@ impl ReplayQueue {
         })
     }
 
-    pub fn publish_outcome(&self, outcome: &ReplayOutcome) {
+    pub fn publish_outcome(&self, link: &RawLink, outcome: &ReplayOutcome) {
         let subject = outcome_subject(self.store.namespace(), &self.scope);
         let body = serde_json::to_vec(outcome).unwrap_or_default();
-        let _ = self.store.js.client.publish(subject.as_bytes(), b"", &Headers::default(), &body);
+        let _ = link.publish(subject.as_bytes(), b"", &Headers::default(), &body);
     }
 }

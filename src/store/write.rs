@@ -8,6 +8,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
+use bytes::Bytes;
 
 use super::{EntryStore, Head, Record, format, parts};
 use crate::message::{Headers, Message};
@@ -46,7 +47,7 @@ impl EntryStore {
             result = Box::pin(self.write(&head, &fields, message, once, &same)).await;
         }
         // After a timeout the head may yet land, and then it needs its parts.
-        if let Some(parts) = head.parts.filter(|_| !matches!(result, Err(Error::Timeout(_) | Error::Disconnected))) {
+        if let Some(parts) = head.parts.filter(|_| !result.as_ref().is_err_and(Error::is_unanswered)) {
             let stored = matches!(result, Ok(Put::Stored(_)));
             let _ = Box::pin(self.delete_orphan_parts(&record.key(), |token| stored || token == parts.token)).await;
         }
@@ -81,16 +82,16 @@ impl EntryStore {
             }
             claim => claim?,
         };
-        let mut body = &message.body[..];
+        let mut body = message.body.clone();
         if let Some(parts) = &head.parts {
-            body = &[];
+            body = Bytes::new();
             for (index, part) in parts.cut(message).enumerate() {
-                self.publish(&self.part_subject(&head.record, parts, index), &Headers::default(), &part).await?;
+                self.publish(&self.part_subject(&head.record, parts, index), &Headers::default(), part.into()).await?;
             }
         }
         let (mut last, mut placeholder) = (0, None);
         while started.elapsed() < parts::WRITE_TIME {
-            match self.publish(&subject, &format::block(fields, last, once), body).await {
+            match self.publish(&subject, &format::block(fields, last, once), body.clone()).await {
                 Err(error) if error.is(code::WRONG_LAST_SEQUENCE) || error.is(code::CONCURRENT_WRITE) => {}
                 Ok(Put::Stored(number)) => {
                     if let Some(placeholder) = placeholder {
@@ -114,8 +115,8 @@ impl EntryStore {
         Err(Error::Timeout(subject))
     }
 
-    async fn publish(&self, subject: &str, headers: &Headers, body: &[u8]) -> Result<Put, Error> {
-        match self.js.publish(subject.as_bytes(), headers, body).await? {
+    async fn publish(&self, subject: &str, headers: &Headers, body: Bytes) -> Result<Put, Error> {
+        match self.js.publish(subject, headers, body).await? {
             receipt if receipt.stream != self.stream => {
                 Err(Error::Unexpected(format!("{subject} went to the stream {}, not {}", receipt.stream, self.stream)))
             }

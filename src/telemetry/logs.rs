@@ -2,6 +2,10 @@
 
 use std::io::IsTerminal;
 
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
 use crate::config;
 
 pub fn start(settings: config::Log) {
@@ -11,9 +15,11 @@ pub fn start(settings: config::Log) {
         .with_max_level(settings.level)
         .with_target(false)
         .log_internal_errors(false);
+    // async-nats logs credentials and messages. What matters of its news is logged by `nats`.
+    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::TRACE);
     if settings.json.unwrap_or(!terminal) {
-        logs.json().flatten_event(true).init();
+        logs.json().flatten_event(true).finish().with(own).init();
     } else {
-        logs.with_ansi(console::colors_enabled_stderr()).init();
+        logs.with_ansi(console::colors_enabled_stderr()).finish().with(own).init();
     }
 }

@@ -10,7 +10,7 @@ use super::metrics::Metrics;
 use super::status::{Role, Status};
 use crate::config::Config;
 use crate::message::Time;
-use crate::nats::JetStream;
+use crate::nats::{Error, JetStream};
 
 pub struct Readings {
     pub status: Status,
@@ -51,9 +51,9 @@ impl Telemetry {
 
     pub fn status(&self) -> Status {
         let (now, mut readings) = (Instant::now(), self.lock());
-        let connected = readings.js.as_ref().is_some_and(|js| js.client.link().borrow().up);
+        let ready = readings.js.as_ref().map_or(Err(Error::Disconnected), JetStream::check_ready);
         Status {
-            unready: if connected { readings.status.unready.clone() } else { Some("not connected to NATS".into()) },
+            unready: ready.err().map(|error| error.to_string()).or_else(|| readings.status.unready.clone()),
             handler: readings.handler.recent_quantiles(now),
             publish_to_ack: readings.publish_to_ack.recent_quantiles(now),
             ..readings.status.clone()

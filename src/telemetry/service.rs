@@ -1,20 +1,11 @@
 //! Answers the NATS services API, so that `redrive status` and `nats micro ls` both find the process.
 
-use std::time::Duration;
-
+use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
 use super::readings::Telemetry;
 use super::status::{Role, Status};
-use crate::message::Headers;
-use crate::nats::Error;
-use crate::nats::wire::Client;
-
-/// Nobody knows how many will answer, so asking ends after a silence.
-const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
-const NEXT_ANSWER_TIMEOUT: Duration = Duration::from_millis(300);
-const MAX_QUEUED_REQUESTS: usize = 64;
+use crate::nats::{Client, Error};
 
 impl Role {
     pub fn service(self) -> &'static str {
@@ -50,44 +41,20 @@ impl Verb {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Request {
-    Service(Verb),
-    /// On the process's own endpoint.
-    Status,
-}
-
-/// Subscribes at once, and answers for as long as the result is polled. `endpoint` gets the bare [`Status`].
-pub fn serve(client: &Client, telemetry: &Telemetry, endpoint: Option<String>) -> impl Future<Output = ()> + use<> {
-    let (client, telemetry) = (client.clone(), telemetry.clone());
+/// Answers for as long as it is polled. `endpoint` is the subject on which the process gives its bare [`Status`], if any.
+///
+/// async-nats' own service takes nine subscriptions, and its counters are not ours to set.
+pub async fn serve(client: Client, telemetry: Telemetry, endpoint: Option<String>) {
     let Status { id, role, .. } = telemetry.status();
-    let (sender, mut requests) = mpsc::channel(MAX_QUEUED_REQUESTS);
     let name = role.service();
-    let subjects = Verb::ALL.into_iter().flat_map(|verb| {
-        let all = verb.subject();
-        [all.clone(), format!("{all}.{name}"), format!("{all}.{name}.{id}")]
-            .map(|subject| (Request::Service(verb), subject))
-    });
-    let subscribe = |(request, subject): (Request, String)| {
-        let sender = sender.clone();
-        client.subscribe(&subject, move |frame| drop(sender.try_send((request, frame.reply))))
-    };
-    let subscriptions: Vec<_> =
-        subjects.chain(endpoint.clone().map(|subject| (Request::Status, subject))).map(subscribe).collect();
     // The `nats` CLI leaves out a service whose endpoint has no subject.
     let endpoint = endpoint.unwrap_or_else(|| format!("{}.{name}.{id}", Verb::Stats.subject()));
-    async move {
-        let _subscriptions = subscriptions;
-        while let Some((request, reply)) = requests.recv().await {
-            if !reply.is_empty() {
-                let answer = match request {
-                    Request::Service(verb) => answer(verb, &telemetry.status(), &endpoint),
-                    Request::Status => json!(telemetry.status()),
-                };
-                let _ = client.publish(&reply, b"", &Headers::default(), answer.to_string().as_bytes());
-            }
-        }
-    }
+    let answer = |subject: &str| {
+        let verb = Verb::ALL.into_iter().find(|verb| Some(verb.name()) == subject.split('.').nth(1))?;
+        Some(answer(verb, &telemetry.status(), &endpoint).to_string().into())
+    };
+    let subjects = ["$SRV.*".to_owned(), format!("$SRV.*.{name}"), format!("$SRV.*.{name}.{id}")];
+    join_all(subjects.map(|subject| client.serve(subject, &answer))).await;
 }
 
 fn answer(verb: Verb, status: &Status, subject: &str) -> Value {
@@ -118,17 +85,12 @@ fn answer(verb: Verb, status: &Status, subject: &str) -> Value {
 
 /// Asks every running process of this role.
 pub async fn gather(client: &Client, role: Role) -> Result<Vec<Status>, Error> {
-    let (inbox, subject) = (client.new_inbox(), format!("{}.{}", Verb::Stats.subject(), role.service()));
-    let (sender, mut answers) = mpsc::unbounded_channel();
-    let _subscription = client.subscribe(&inbox, move |frame| drop(sender.send(frame.message)));
-    client.publish(subject.as_bytes(), inbox.as_bytes(), &Headers::default(), b"")?;
-    let (mut all, mut timeout) = (Vec::<Status>::new(), FIRST_ANSWER_TIMEOUT);
-    while let Ok(Some(answer)) = tokio::time::timeout(timeout, answers.recv()).await {
-        let Ok(mut stats) = serde_json::from_slice::<Value>(&answer.body) else { break };
-        all.extend(stats.pointer_mut("/endpoints/0/data").and_then(|data| serde_json::from_value(data.take()).ok()));
-        timeout = NEXT_ANSWER_TIMEOUT;
-    }
-    client.allowed(&subject)?;
+    let status = |answer: bytes::Bytes| {
+        let mut stats: Value = serde_json::from_slice(&answer).ok()?;
+        serde_json::from_value(stats.pointer_mut("/endpoints/0/data")?.take()).ok()
+    };
+    let answers = client.request_all(&format!("{}.{}", Verb::Stats.subject(), role.service())).await?;
+    let mut all: Vec<Status> = answers.into_iter().filter_map(status).collect();
     all.sort_by(|a, b| (&a.stream, &a.consumer, a.started).cmp(&(&b.stream, &b.consumer, b.started)));
     Ok(all)
 }

@@ -11,5 +11,5 @@ mod token;
 pub use log_throttle::LogThrottle;
 pub use retry::RetryPolicy;
 pub use supervisor::{Panicked, supervise};
-pub use timer::sleep_until;
+pub use timer::{every, sleep_until};
 pub use token::unique_token;

@@ -1,6 +1,8 @@
-//! Waiting for a deadline that may not be set.
+//! Waiting for a deadline that may not be set, or for the next period.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use tokio::time::{Interval, MissedTickBehavior};
 
 /// Waits until then, or for ever.
 pub async fn sleep_until(deadline: Option<Instant>) {
@@ -8,4 +10,11 @@ pub async fn sleep_until(deadline: Option<Instant>) {
         Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
         None => std::future::pending().await,
     }
+}
+
+/// Ticks first after one `period`, and does not catch up on ticks that it missed.
+pub fn every(period: Duration) -> Interval {
+    let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + period, period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
 }

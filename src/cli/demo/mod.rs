@@ -167,7 +167,7 @@ impl Demo {
 
     async fn publish(&self, orders: impl Iterator<Item = Order>) -> anyhow::Result<()> {
         for order in orders {
-            self.js.publish(b"orders.created", &Headers::default(), &serde_json::to_vec(&order)?).await?;
+            self.js.publish("orders.created", &Headers::default(), serde_json::to_vec(&order)?.into()).await?;
         }
         Ok(())
     }

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::sign::SingleCertAndKey;
 use tokio_rustls::rustls::{self, ClientConfig};
 
-use super::transport::{Stream, refused, unreachable};
+use super::failure::{refused, unreachable};
 use super::trust::Trust;
 use super::{pem, tls_advice};
 use crate::config::{self, Server};
@@ -16,18 +14,6 @@ use crate::nats::Error;
 /// Whether the settings ask for TLS, whatever the server does.
 pub fn is_wanted(settings: &config::Nats, server: &Server) -> bool {
     server.tls || settings.tls_first || settings.ca.is_some() || settings.cert.is_some()
-}
-
-pub(super) async fn secure(
-    settings: &config::Nats,
-    server: &Server,
-    stream: Box<dyn Stream>,
-) -> Result<Box<dyn Stream>, Error> {
-    let config = client_config(settings).map_err(|why| refused(server, why))?;
-    let name = ServerName::try_from(server.certified_name().to_owned())
-        .map_err(|_| refused(server, "TLS cannot check that host name".into()))?;
-    let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
-    Ok(Box::new(stream.map_err(|error| failed(server, &error))?))
 }
 
 /// A failure of TLS is a mistake in the settings; any other may pass.

@@ -1,8 +1,9 @@
 //! The protocol's frames, to and from bytes.
 
+use async_nats::ServerInfo;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use serde::Deserialize;
 
+use crate::message::subject::decimal;
 use crate::message::{Headers, Message};
 
 /// The server's hard limit on `max_payload` is 64 MiB; a sourced message adds headers to that.
@@ -17,18 +18,6 @@ pub const PONG: &[u8] = b"PONG\r\n";
 pub struct Frame {
     pub message: Message,
     pub reply: Bytes,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct ServerInfo {
-    pub version: String,
-    pub max_payload: usize,
-    pub cluster: Option<String>,
-    pub connect_urls: Vec<String>,
-    pub tls_required: bool,
-    pub tls_available: bool,
-    pub nonce: String,
 }
 
 #[derive(Debug)]
@@ -102,15 +91,6 @@ impl<'a> Head<'a> {
         let headers = Headers::from_block(bytes.split_to(self.headers));
         Frame { message: Message { subject, headers, body: bytes }, reply }
     }
-}
-
-pub fn decimal(digits: &[u8]) -> Option<u64> {
-    if digits.is_empty() {
-        return None;
-    }
-    digits
-        .iter()
-        .try_fold(0u64, |number, byte| number.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into()))
 }
 
 pub fn publish(out: &mut BytesMut, subject: &[u8], reply: &[u8], headers: &[u8], body: &[u8]) {

@@ -9,14 +9,16 @@ use futures_util::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_websockets::{ClientBuilder, Limits, Message, WebSocketStream};
 
-use super::tls::failed;
-use super::transport::{Stream, refused, unreachable};
 use crate::config::Server;
 use crate::nats::Error;
+use crate::nats::connection::{failure, tls};
 
 /// Proxies limit the size of a frame, and the protocol does not care where one ends.
 const LARGEST_WRITE: usize = 64 * 1024;
 const LARGEST_READ: usize = 256 << 20;
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 struct Frames {
     socket: WebSocketStream<Box<dyn Stream>>,
@@ -24,19 +26,13 @@ struct Frames {
 }
 
 pub(super) async fn upgrade(server: &Server, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>, Error> {
-    let wrong = |error: &dyn std::fmt::Display| {
-        refused(server, format!("{error}; check that NATS_URL names its WebSocket port, with wss:// if that has TLS"))
-    };
-    let uri = format!("{server}{}", server.path).parse().map_err(|error| wrong(&error))?;
+    let uri = format!("{server}{}", server.path).parse();
+    let uri = uri.map_err(|_| failure::refused(server, "its path is no URL's; check NATS_URL".into()))?;
     let builder = ClientBuilder::from_uri(uri).limits(Limits::default().max_payload_len(Some(LARGEST_READ)));
     match builder.connect_on(stream).await {
         Ok((socket, _)) => Ok(Box::new(Frames { socket, unread: Bytes::new() })),
-        Err(tokio_websockets::Error::Io(error)) => Err(failed(server, &error)),
-        // A proxy answers so while the server behind it is starting.
-        Err(tokio_websockets::Error::Upgrade(tokio_websockets::upgrade::Error::DidNotSwitchProtocols(
-            status @ 500..,
-        ))) => Err(unreachable(server, format!("status {status}"))),
-        Err(error) => Err(wrong(&error)),
+        Err(tokio_websockets::Error::Io(error)) => Err(tls::failed(server, &error)),
+        Err(error) => Err(failure::no_websocket(server, &error)),
     }
 }
 
