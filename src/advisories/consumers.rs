@@ -14,9 +14,10 @@ use tracing::warn;
 use super::advisory::AdvisoryKind;
 use crate::config::{self, Scope};
 use crate::message::subject;
-use crate::nats::info::ConsumerInfo;
+use crate::nats::info::{ConsumerInfo, StreamConfig};
 use crate::nats::{Error, JetStream, code, durable_name};
-use crate::store::{self, ensure_stream};
+use crate::store::{self, Contents, ensure_stream, neighbours};
+use crate::util::text::shell_word;
 
 /// How long capture may be away, or the DLQ full, before advisories are lost.
 pub const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400);
@@ -44,6 +45,7 @@ impl AdvisoryConsumer {
 
 pub fn stream_config(settings: &config::Streams, subjects: &[String]) -> Value {
     let mut config = store::stream_config(
+        settings,
         &settings.namespace.advisory_stream(),
         "Advisories that redrive turns into dead letters",
         subjects,
@@ -58,7 +60,7 @@ pub async fn open_consumers(
     scope: &Scope,
 ) -> anyhow::Result<Vec<AdvisoryConsumer>> {
     ensure_captured(js, settings, scope).await?;
-    let mut consumers = Vec::new();
+    let (mut consumers, mut refusal) = (Vec::new(), None);
     for kind in AdvisoryKind::ALL {
         let wanted = kind.subject(scope);
         for stream in js.stream_names(Some(&wanted)).await? {
@@ -66,14 +68,29 @@ pub async fn open_consumers(
             // Reading would take the advisories from their owner, or keep them from being dropped.
             if info.config.retention != crate::nats::info::Retention::Limits {
                 warn!(
-                    "the stream {stream} captures {wanted} but does not have limits retention, so redrive cannot read it, and misses advisories while it is not running"
+                    "the stream {stream} captures {wanted} but does not have limits retention, so redrive cannot read it, and misses advisories while it is not running; re-create it with limits retention, or free them: {}",
+                    neighbours::release(
+                        &stream,
+                        &info.config.subjects,
+                        &AdvisoryKind::ALL.map(|kind| kind.subject(scope))
+                    )
                 );
                 continue;
             }
             for filter in narrowed(&wanted, &info.config.subjects) {
-                consumers.push(open_consumer(js, settings, &stream, &filter).await?);
+                match open_consumer(js, settings, &stream, &filter).await {
+                    Err(error) if matches!(error.downcast_ref(), Some(Error::TooManyConsumers { .. })) => {
+                        refusal = Some(error.context(format!("{filter} is missed while redrive is not running")));
+                    }
+                    consumer => consumers.push(consumer?),
+                }
             }
         }
+    }
+    match refusal {
+        Some(error) if consumers.is_empty() => return Err(error),
+        Some(error) => warn!("{error:#}"),
+        None => {}
     }
     Ok(consumers)
 }
@@ -84,26 +101,28 @@ pub async fn ensure_captured(js: &JetStream, settings: &config::Streams, scope: 
     let mut missing = Vec::new();
     for kind in AdvisoryKind::ALL {
         let (wanted, all) = (kind.subject(scope), kind.subject(&Scope::default()));
-        let mut taken = Vec::new();
-        let mut theirs = Vec::new();
+        let mut capturing = Vec::new();
         for stream in js.stream_names(Some(&all)).await? {
-            let subjects = js.stream(&stream).await?.map(|info| info.config.subjects).unwrap_or_default();
-            if stream == own { &mut taken } else { &mut theirs }.extend(subjects);
+            capturing.extend(js.stream(&stream).await?.map(|info| info.config));
         }
+        let subjects_of = |ours: bool| -> Vec<String> {
+            let streams = capturing.iter().filter(|stream| (stream.name == own) == ours);
+            streams.flat_map(|stream| stream.subjects.clone()).collect()
+        };
+        let (taken, theirs) = (subjects_of(true), subjects_of(false));
         if taken.iter().chain(&theirs).any(|subject| subject::covers(subject, wanted.as_bytes())) {
             continue;
         }
         match [all, wanted.clone()].into_iter().find(|subjects| narrowed(subjects, &theirs).is_empty()) {
             Some(subjects) => missing.push(subjects),
-            None => warn!(
-                "another stream captures only part of {wanted}, so the rest is missed while redrive is not running; widen that stream's subjects"
-            ),
+            None => warn_of_partial_capture(&own, &wanted, &capturing),
         }
     }
     if missing.is_empty() {
         return Ok(());
     }
-    let mut subjects = ensure_stream(js, settings, stream_config(settings, &missing)).await?.config.subjects;
+    let mut subjects =
+        ensure_stream(js, settings, stream_config(settings, &missing), Contents::Advisories).await?.config.subjects;
     if missing.iter().all(|needed| subjects.contains(needed)) {
         return Ok(());
     }
@@ -113,6 +132,27 @@ pub async fn ensure_captured(js: &JetStream, settings: &config::Streams, scope: 
     match js.call::<IgnoredAny>(&format!("STREAM.UPDATE.{own}"), &config).await {
         Err(error) if !error.is(code::SUBJECTS_OVERLAP) => Err(error.into()),
         _ => Ok(()),
+    }
+}
+
+/// Streams cannot overlap, so one can be widened only if no other has a part.
+fn warn_of_partial_capture(own: &str, wanted: &str, capturing: &[StreamConfig]) {
+    let overlaps = |subject: &String| subject::overlaps(subject, wanted);
+    let partial: Vec<_> = capturing.iter().filter(|stream| stream.subjects.iter().any(overlaps)).collect();
+    for stream in partial.iter().filter(|stream| stream.name != own) {
+        let (covered, kept): (Vec<&str>, Vec<&str>) =
+            stream.subjects.iter().map(String::as_str).partition(|subject| subject::covers(wanted, subject.as_bytes()));
+        let remedy = if partial.len() == 1 && !kept.iter().any(|subject| subject::overlaps(subject, wanted)) {
+            let subjects = shell_word(&[kept, vec![wanted]].concat().join(","));
+            let (name, covered) = (shell_word(&stream.name), covered.join(", "));
+            format!("it takes {covered}; widen that with `nats stream edit {name} --subjects {subjects}`")
+        } else {
+            neighbours::release(&stream.name, &stream.subjects, &[wanted.to_owned()])
+        };
+        warn!(
+            "the stream {} captures only part of {wanted}, so the rest is missed while redrive is not running: {remedy}",
+            stream.name
+        );
     }
 }
 
@@ -140,7 +180,11 @@ async fn open_consumer(
 ) -> anyhow::Result<AdvisoryConsumer> {
     let prefix = format!("{}-catch", settings.namespace.as_str());
     let name = durable_name(&prefix, filter.trim_start_matches("$JS.EVENT.ADVISORY.CONSUMER."));
-    let (own, others): (Vec<_>, Vec<_>) = js.consumers(stream).await?.into_iter().partition(|other| other.name == name);
+    let mut listing = js.list_consumers(stream).await?;
+    // On somebody else's stream, their consumers are of no concern.
+    listing.missing.retain(|other| other.starts_with(&prefix));
+    let listed = listing.whole(&format!("consumers of {stream}"))?;
+    let (own, others): (Vec<_>, Vec<_>) = listed.into_iter().partition(|other| other.name == name);
     let consumer = match own.into_iter().next() {
         Some(consumer) => consumer,
         None => {

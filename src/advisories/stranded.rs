@@ -58,7 +58,7 @@ impl StrandedSearch<'_> {
     async fn consumers(&self) -> Result<Vec<ConsumerInfo>, Error> {
         let Config { scope, streams, .. } = self.config;
         let mut all = Vec::new();
-        for stream in self.js.streams(scope.stream.as_deref()).await?.iter().map(|info| &info.config) {
+        for stream in self.js.every_stream(scope.stream.as_deref()).await?.iter().map(|info| &info.config) {
             if stream.retention == Retention::WorkQueue && !streams.namespace.owns(&stream.name) {
                 all.extend(self.js.consumers(&stream.name).await?);
             }

@@ -20,6 +20,9 @@ pub struct Args {
     /// Whose permissions to print; --stream and --consumer narrow them
     #[arg(long, requires = "print")]
     role: Option<Role>,
+    /// With --print nack: give every stream a size, for an account that requires one
+    #[arg(long, requires = "print", conflicts_with = "role")]
+    max_bytes_required: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -60,7 +63,9 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
             let text = describe(&streams, &config.streams.namespace.advisory_stream());
             Output::report(args.format, &json!({ "streams": streams }), text)?;
         }
-        (Some(Printable::Nack), None) => print(&nack::Resources::new(&config.streams), args.format)?,
+        (Some(Printable::Nack), None) => {
+            print(&nack::Resources::new(&config.streams, args.max_bytes_required), args.format)?
+        }
         (Some(Printable::Nack), Some(_)) => Err(Invalid::one("--role goes with --print permissions; leave it out"))?,
         (Some(Printable::Permissions), Some(role)) => print(&Permissions::of(role.into(), config), args.format)?,
         (Some(Printable::Permissions), None) => {

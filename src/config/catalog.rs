@@ -123,6 +123,7 @@ settings! {
     LogFormat("log_format", General, Text, "", "json", "text or json; by default text on a terminal, else json"),
 
     DlqReplicas("dlq_replicas", Streams, Text, "", "3", "Replicas of redrive's streams when they are created; by default 3 on a cluster, else 1"),
+    DlqStorage("dlq_storage", Streams, Text, "file", "memory", "Storage of redrive's streams when they are created: file, or memory, which a server's restart loses"),
     DlqMaxBytes("dlq_max_bytes", Streams, Text, "", "10GiB", "Size at which a new DLQ refuses entries"),
     DlqMaxAge("dlq_max_age", Streams, Text, "", "30d", "Age at which a new DLQ drops an entry"),
 

@@ -38,8 +38,26 @@ pub struct Console {
 pub struct Streams {
     pub namespace: Namespace,
     pub replicas: Option<u32>,
+    pub storage: Storage,
     pub max_bytes: Option<u64>,
     pub max_age: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Storage {
+    #[default]
+    File,
+    Memory,
+}
+
+impl Storage {
+    /// As the JetStream API spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::Memory => "memory",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +112,8 @@ impl Config {
             streams: Streams {
                 namespace: read.value(Setting::Namespace, Namespace::parse),
                 replicas: read.optional(Setting::DlqReplicas, number(1..=5)),
+                storage: read
+                    .value(Setting::DlqStorage, one_of(&[("file", Storage::File), ("memory", Storage::Memory)])),
                 max_bytes: read.optional(Setting::DlqMaxBytes, values::size),
                 max_age: read.value(Setting::DlqMaxAge, values::max_age),
             },

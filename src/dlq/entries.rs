@@ -8,7 +8,7 @@ use super::selection::Selection;
 use crate::config::Scope;
 use crate::message::subject;
 use crate::nats::info::Retention;
-use crate::nats::{BRIEFLY, Lookup, QueueScan, Scan, retry};
+use crate::nats::{BRIEFLY, Error, Lookup, QueueScan, Scan, retry};
 use crate::store::{Entry, EntryStore};
 
 /// Entries that cannot be read are named one by one up to here, and then counted.
@@ -68,7 +68,13 @@ impl Entries {
         let store = &self.store;
         while self.selection.limit.is_none_or(|limit| self.taken < limit) {
             let stored = match &mut self.source {
-                Source::Scan(scan) => scan.next().await?,
+                Source::Scan(scan) => match scan.next().await {
+                    Err(error @ Error::TooManyConsumers { .. }) => {
+                        self.source = Source::QueueScan(Box::new(scan.without_consumer().ok_or(error)?));
+                        continue;
+                    }
+                    stored => stored?,
+                },
                 Source::QueueScan(scan) => scan.next().await?,
                 Source::Numbers(numbers) => match numbers.next() {
                     Some(number) => {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::message::Time;
+use crate::nats::account::AccountInfo;
 use crate::nats::info::{ConsumerInfo, StreamInfo};
 use crate::telemetry::{Quantiles, Status};
 
@@ -51,7 +52,8 @@ pub struct Acks {
 pub struct Server {
     /// The median time of an API call.
     pub latency: f64,
-    /// Each limit on storage: its name, the bytes used and the bytes allowed.
+    pub account: AccountInfo,
+    /// Each of its own limits on storage: its name, the bytes used and the bytes allowed.
     pub storage: Vec<(&'static str, u64, u64)>,
     pub load: Option<Load>,
 }

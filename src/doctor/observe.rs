@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use futures_util::{StreamExt, stream};
-use serde_json::Value;
 use url::Url;
 
 use super::ack_listener::AckListener;
@@ -16,7 +15,7 @@ use super::monitor;
 use super::stream_samples::{ConsumerInfos, StreamSamples};
 use crate::config::{Namespace, Scope};
 use crate::message::{Time, subject};
-use crate::nats::info::{AccountInfo, limit};
+use crate::nats::account::AccountInfo;
 use crate::nats::{ConsumerEvent, Error, JetStream};
 use crate::telemetry::{Role, Status, service};
 use crate::util::text;
@@ -184,7 +183,7 @@ impl Doctor<'_> {
             }
             self.sample_streams(streams, start).await?;
             let asked = Instant::now();
-            match self.js.call("INFO", &Value::Null).await {
+            match self.js.account().await {
                 Ok(info) => {
                     latencies.push(asked.elapsed().as_secs_f64());
                     account = info;
@@ -206,13 +205,10 @@ impl Doctor<'_> {
             }
         }
         latencies.sort_by(f64::total_cmp);
-        let limits = [
-            ("the account's file storage", account.storage, account.limits.max_storage),
-            ("the account's memory storage", account.memory, account.limits.max_memory),
-        ];
         Ok(Server {
             latency: latencies.get(latencies.len() / 2).copied().unwrap_or_default(),
-            storage: limits.into_iter().filter_map(|(name, used, max)| Some((name, used, limit(max)?))).collect(),
+            account,
+            storage: Vec::new(),
             load: None,
         })
     }

@@ -28,7 +28,7 @@ impl StreamSamples {
     /// Takes one more sample of the stream and of each of its consumers.
     pub async fn sample(&mut self, js: &JetStream, scope: &Scope, stream: &str, start: Instant) -> Result<(), Error> {
         let at = start.elapsed().as_secs_f64();
-        let (info, listed) = tokio::join!(js.stream(stream), js.consumers(stream));
+        let (info, listed) = tokio::join!(js.stream(stream), js.list_consumers(stream));
         self.unresponsive = info.as_ref().is_err_and(Error::is_transient);
         match info {
             Ok(info) => self.infos.extend(info.map(|info| (at, info))),
@@ -36,6 +36,8 @@ impl StreamSamples {
                 self.skip("retention and the stream's replicas", &error);
             }
         }
+        let whole = listed.as_ref().is_ok_and(|listing| listing.missing.is_empty());
+        let denied = matches!(listed, Err(Error::Denied { .. }));
         let listed = match (listed, &scope.consumer) {
             (Err(error @ Error::Denied { .. }), Some(name)) => {
                 self.skip("the stream's other consumers", &error);
@@ -48,7 +50,7 @@ impl StreamSamples {
                 }
                 return Ok(());
             }
-            (listed, _) => listed.unwrap_or_default(),
+            (listed, _) => listed.unwrap_or_default().found,
         };
         self.consumers.values_mut().for_each(|consumer| consumer.answered = false);
         for info in listed {
@@ -59,7 +61,7 @@ impl StreamSamples {
             *answered = true;
         }
         // One that was not listed is either deleted or without a leader. The names tell which.
-        if !js.capabilities().clustered && !self.unresponsive {
+        if !js.capabilities().may_be_clustered && !self.unresponsive && (whole || denied) {
             self.consumers.retain(|_, consumer| consumer.answered);
         } else if let Ok(names) = js.consumer_names(stream).await {
             let mut known = std::mem::take(&mut self.consumers);

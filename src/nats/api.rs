@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tracing::warn;
 
-use super::info::{ConsumerInfo, StreamInfo};
+use super::info::{ConsumerInfo, StreamInfo, limit};
 use super::jetstream::{decode, is_of_api};
+use super::listing::Listing;
 use super::{Error, JetStream, code, found};
 
 impl JetStream {
     pub async fn stream(&self, name: &str) -> Result<Option<StreamInfo>, Error> {
-        found(self.call(&format!("STREAM.INFO.{name}"), &Value::Null).await, &[code::STREAM_NOT_FOUND])
+        let info = self.call(&format!("STREAM.INFO.{name}"), &Value::Null).await;
+        found(info.inspect(|info| self.version.observe(info)), &[code::STREAM_NOT_FOUND])
     }
 
     /// `None` if the consumer, or its stream, does not exist.
@@ -28,17 +30,33 @@ impl JetStream {
         found(decode(&answer.body), &[code::CONSUMER_NOT_FOUND, code::STREAM_NOT_FOUND])
     }
 
-    /// The stream of this name, if it exists, or all of them.
-    pub async fn streams(&self, name: Option<&str>) -> Result<Vec<StreamInfo>, Error> {
+    /// The stream of this name, if it exists, or all of them. It fails if some cannot be reached.
+    pub async fn every_stream(&self, name: Option<&str>) -> Result<Vec<StreamInfo>, Error> {
         match name {
             Some(name) => Ok(self.stream(name).await?.into_iter().collect()),
-            None => self.pages("STREAM.LIST", json!({})).await,
+            None => self.list_streams().await?.whole("streams"),
         }
+    }
+
+    /// As [`Self::every_stream`], but those that a list cannot reach are only warned of.
+    pub async fn streams(&self, name: Option<&str>) -> Result<Vec<StreamInfo>, Error> {
+        if name.is_some() {
+            return self.every_stream(name).await;
+        }
+        let listing = self.list_streams().await?;
+        if let Err(error) = listing.check_whole("streams") {
+            warn!("{error}");
+        }
+        Ok(listing.found)
+    }
+
+    pub async fn list_streams(&self) -> Result<Listing<StreamInfo>, Error> {
+        self.list("STREAM.LIST", json!({})).await
     }
 
     /// All streams, or those that take some of `subject`.
     pub async fn stream_names(&self, subject: Option<&str>) -> Result<Vec<String>, Error> {
-        self.pages("STREAM.NAMES", json!({ "subject": subject })).await
+        self.list("STREAM.NAMES", json!({ "subject": subject })).await?.whole("streams")
     }
 
     /// How many messages a stream has on each subject that `filter` takes. Up to 100,000 subjects are told.
@@ -49,31 +67,16 @@ impl JetStream {
     }
 
     pub async fn consumer_names(&self, stream: &str) -> Result<Vec<String>, Error> {
-        self.pages(&format!("CONSUMER.NAMES.{stream}"), json!({})).await
+        self.list(&format!("CONSUMER.NAMES.{stream}"), json!({})).await?.whole(&format!("consumers of {stream}"))
     }
 
+    /// It fails if some cannot be reached.
     pub async fn consumers(&self, stream: &str) -> Result<Vec<ConsumerInfo>, Error> {
-        self.pages(&format!("CONSUMER.LIST.{stream}"), json!({})).await
+        self.list_consumers(stream).await?.whole(&format!("consumers of {stream}"))
     }
 
-    async fn pages<T: DeserializeOwned>(&self, endpoint: &str, mut request: Value) -> Result<Vec<T>, Error> {
-        #[derive(Deserialize)]
-        struct Page<T> {
-            total: usize,
-            #[serde(alias = "streams", alias = "consumers")]
-            items: Option<Vec<T>>,
-        }
-        let mut all = Vec::new();
-        loop {
-            request["offset"] = all.len().into();
-            let page: Page<T> = self.call(endpoint, &request).await?;
-            let items = page.items.unwrap_or_default();
-            let last = items.is_empty() || all.len() + items.len() >= page.total;
-            all.extend(items);
-            if last {
-                return Ok(all);
-            }
-        }
+    pub async fn list_consumers(&self, stream: &str) -> Result<Listing<ConsumerInfo>, Error> {
+        self.list(&format!("CONSUMER.LIST.{stream}"), json!({})).await
     }
 
     /// Creates a consumer. This overwrites one of the same name, so callers look first.
@@ -97,11 +100,42 @@ impl JetStream {
             let field = match () {
                 () if error.is(code::MAX_ACK_PENDING_EXCEEDED) => "max_ack_pending",
                 () if error.is(code::INACTIVE_THRESHOLD_EXCEEDED) => "inactive_threshold",
+                // The tier of the stream's own replicas exists, and may have room.
+                () if error.is(code::NO_TIER) || error.is(code::MAX_CONSUMERS) => "num_replicas",
                 () => return Err(error),
             };
-            // Left out, it takes the limit's value.
-            config.as_object_mut().and_then(|config| config.remove(field)).ok_or(error)?;
+            // Left out, it takes the limit's value, or the stream's.
+            if config.as_object_mut().and_then(|config| config.remove(field)).is_none() {
+                return Err(if error.is(code::MAX_CONSUMERS) {
+                    Box::pin(self.consumer_limit(stream)).await
+                } else {
+                    error
+                });
+            }
         }
+    }
+
+    /// Finds which of the three limits on a stream's consumers is reached.
+    async fn consumer_limit(&self, stream: &str) -> Error {
+        let (info, account) = (self.stream(stream).await.ok().flatten().unwrap_or_default(), self.account().await.ok());
+        let tier = account.as_ref().and_then(|account| account.tier(info.config.num_replicas));
+        let of_account = tier.and_then(|tier| Some((tier, limit(tier.limits().max_consumers)?)));
+        let of_stream = limit(info.config.max_consumers).filter(|max| of_account.is_none_or(|(_, other)| *max < other));
+        let limit = match (of_stream, of_account) {
+            (Some(max), _) => format!(
+                "its max_consumers is {max}; raise that (`nats stream edit {stream} --max-consumers`, where the server allows it)"
+            ),
+            (None, Some((tier, max))) => format!("{tier} has a max_consumers of {max}; raise that"),
+            (None, None) => format!(
+                "it has {}; raise the server's default_max_consumers, or set the stream's or the account's max_consumers",
+                info.state.consumer_count
+            ),
+        };
+        Error::TooManyConsumers { stream: stream.to_owned(), limit }
+    }
+
+    pub async fn delete_consumer(&self, stream: &str, name: &str) -> Result<(), Error> {
+        self.call::<serde::de::IgnoredAny>(&format!("CONSUMER.DELETE.{stream}.{name}"), &Value::Null).await.map(drop)
     }
 
     /// Changes some fields of a consumer. The rest go back as they came, those unknown to redrive too.

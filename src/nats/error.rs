@@ -25,6 +25,35 @@ pub mod code {
     pub const CLUSTER_NOT_LEADER: u32 = 10009;
     pub const STREAM_OFFLINE: u32 = 10118;
     pub const CONSUMER_OFFLINE: u32 = 10119;
+    pub const INCOMPLETE_RESULTS: u32 = 10004;
+    pub const LAST_SEQUENCE_UNAVAILABLE: u32 = 10163;
+    pub const TOO_MANY_REQUESTS: u32 = 10167;
+    pub const STREAM_OFFLINE_WITH_REASON: u32 = 10194;
+    pub const CONSUMER_OFFLINE_WITH_REASON: u32 = 10195;
+    pub const MEMBER_CHANGE_IN_PROGRESS: u32 = 10202;
+    pub const MAX_CONSUMERS: u32 = 10026;
+    pub const MAX_STREAMS: u32 = 10027;
+    pub const NO_MEMORY_LEFT: u32 = 10028;
+    pub const NO_STORAGE_LEFT: u32 = 10047;
+    pub const MAX_BYTES_REQUIRED: u32 = 10113;
+    pub const NO_TIER: u32 = 10120;
+    pub const MAX_STREAM_BYTES_EXCEEDED: u32 = 10122;
+
+    /// With these, the server says to try again.
+    pub(super) const TRANSIENT: [u32; 12] = [
+        CLUSTER_UNAVAILABLE,
+        CLUSTER_NOT_LEADER,
+        CLUSTER_NO_PEERS,
+        MEMBER_CHANGE_IN_PROGRESS,
+        INCOMPLETE_RESULTS,
+        STREAM_OFFLINE,
+        STREAM_OFFLINE_WITH_REASON,
+        CONSUMER_OFFLINE,
+        CONSUMER_OFFLINE_WITH_REASON,
+        CONCURRENT_WRITE,
+        LAST_SEQUENCE_UNAVAILABLE,
+        TOO_MANY_REQUESTS,
+    ];
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -73,6 +102,14 @@ pub enum Error {
         "cannot read {stream}: its pulls fail ({why}); check that CONSUMER.MSG.NEXT reaches it, through any import or leaf node"
     )]
     PullsFail { stream: String, why: String },
+    #[error(
+        "the server's list of {of} lacks {missing}: offline, or slow to answer; `nats server report jetstream` shows which servers are missing"
+    )]
+    Incomplete { of: String, missing: String },
+    #[error(
+        "the stream {stream} takes no more consumers: {limit}, or delete a consumer that is no longer used (`nats consumer report {stream}`)"
+    )]
+    TooManyConsumers { stream: String, limit: String },
     #[error("redrive leaves the last tenth of its limit unused")]
     Full,
     #[error("an entry of {0} is more than nine tenths of its whole limit")]
@@ -110,6 +147,16 @@ impl Error {
         }
     }
 
+    /// Whether a stream was refused for want of room, which a smaller one may find.
+    pub fn is_too_large_a_stream(&self) -> bool {
+        let Self::Api(ApiError { err_code, description }) = self else { return false };
+        match *err_code {
+            code::NO_STORAGE_LEFT | code::NO_MEMORY_LEFT | code::MAX_STREAM_BYTES_EXCEEDED => true,
+            code::CLUSTER_NO_PEERS => description.contains("insufficient storage") && !description.contains("offline"),
+            _ => false,
+        }
+    }
+
     /// Whether the server may have acted on the request, although it has not said so.
     pub fn is_unanswered(&self) -> bool {
         matches!(self, Self::Disconnected | Self::Timeout(_) | Self::StrayAnswer { .. })
@@ -117,19 +164,9 @@ impl Error {
 
     /// Whether the same call may work in a moment, as after a restart or an election.
     pub fn is_transient(&self) -> bool {
-        use code::{CLUSTER_NOT_LEADER, CLUSTER_UNAVAILABLE, CONCURRENT_WRITE, CONSUMER_OFFLINE, STREAM_OFFLINE};
         self.is_unanswered()
-            || matches!(self, Self::NoResponders(_) | Self::NoRemoteJetStream(_))
-            || [
-                CLUSTER_UNAVAILABLE,
-                CLUSTER_NOT_LEADER,
-                STREAM_OFFLINE,
-                CONSUMER_OFFLINE,
-                CONCURRENT_WRITE,
-                code::CLUSTER_NO_PEERS,
-            ]
-            .iter()
-            .any(|code| self.is(*code))
+            || matches!(self, Self::NoResponders(_) | Self::NoRemoteJetStream(_) | Self::Incomplete { .. })
+            || code::TRANSIENT.iter().any(|code| self.is(*code))
     }
 }
 

@@ -15,6 +15,8 @@ pub struct StreamInfo {
     pub created: Time,
     pub state: StreamState,
     pub cluster: Option<Cluster>,
+    /// When the server wrote this. 2.9 leaves it out.
+    pub ts: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -23,7 +25,9 @@ pub struct StreamConfig {
     pub name: String,
     pub subjects: Vec<String>,
     pub retention: Retention,
+    pub storage: String,
     pub num_replicas: u32,
+    pub max_consumers: i64,
     pub discard: String,
     pub max_msgs: i64,
     pub max_bytes: i64,
@@ -78,6 +82,7 @@ pub struct StreamState {
     pub first_ts: Time,
     pub last_seq: u64,
     pub last_ts: Time,
+    pub consumer_count: u64,
     pub subjects: BTreeMap<String, u64>,
 }
 
@@ -177,22 +182,6 @@ impl ConsumerInfo {
     pub fn at_ack_cap(&self) -> bool {
         limit(self.config.max_ack_pending).is_some_and(|cap| self.num_ack_pending >= cap)
     }
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct AccountInfo {
-    pub domain: String,
-    pub memory: u64,
-    pub storage: u64,
-    pub limits: AccountLimits,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct AccountLimits {
-    pub max_memory: i64,
-    pub max_storage: i64,
 }
 
 /// The server writes "no limit" as 0 or -1.

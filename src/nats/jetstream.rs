@@ -8,10 +8,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::capabilities::Capabilities;
+use super::account::AccountInfo;
+use super::capabilities::{Capabilities, ObservedVersion};
 use super::connection::Expected;
 use super::error::ApiError;
-use super::info::AccountInfo;
 use super::pull::Inboxes;
 use super::{BRIEFLY, Client, Error, RawLink, UNTIL_ANSWERED, code, retry};
 use crate::config;
@@ -24,6 +24,7 @@ pub struct JetStream {
     raw_link: Arc<OnceCell<RawLink>>,
     pull_inboxes: Arc<OnceLock<Inboxes>>,
     prefix: Arc<str>,
+    pub(super) version: ObservedVersion,
     /// The JetStream domain that answers; empty if it has no name, and `None` if this user may not ask.
     pub domain: Option<Arc<str>>,
     /// It is another account's, so the advisories in this one are not about it.
@@ -59,15 +60,16 @@ impl JetStream {
             raw_link: Arc::new(OnceCell::new_with(raw_link)),
             pull_inboxes: Arc::default(),
             prefix: settings.api_prefix().into(),
+            version: ObservedVersion::default(),
             domain: None,
             imported: settings.js_api_prefix.is_some(),
         };
         let ask = || async {
-            match js.call::<AccountInfo>("INFO", &Value::Null).await {
+            match js.account().await {
                 Err(Error::NoResponders(_)) if js.imported || settings.js_domain.is_some() => {
                     Err(Error::NoRemoteJetStream(js.prefix.to_string()))
                 }
-                Err(Error::NoResponders(_)) if !js.capabilities().clustered => Err(Error::NoJetStream),
+                Err(Error::NoResponders(_)) if js.client.server().cluster.is_none() => Err(Error::NoJetStream),
                 Err(e) if e.is(code::NOT_ENABLED) || e.is(code::NOT_ENABLED_FOR_ACCOUNT) => Err(Error::NoJetStream),
                 Err(Error::Denied { action: "publish to", .. }) => Ok(None),
                 other => other.map(Some),
@@ -93,13 +95,13 @@ impl JetStream {
         self.raw_link.get().map_or(Ok(()), |link| link.connection().check_ready())
     }
 
-    /// Of the server that is connected now.
+    /// What depends on the version is known once a stream has been looked up.
     pub fn capabilities(&self) -> Capabilities {
-        (&self.client.server()).into()
+        self.version.capabilities(&self.client.server(), self.domain.as_deref(), self.imported)
     }
 
-    pub fn default_replicas(&self) -> u32 {
-        if self.capabilities().clustered { 3 } else { 1 }
+    pub async fn account(&self) -> Result<AccountInfo, Error> {
+        self.call("INFO", &Value::Null).await
     }
 
     pub fn api_subject(&self, endpoint: &str) -> String {

@@ -1,5 +1,6 @@
 //! The NATS side. The server's traps, and the differences between its versions, are handled here and nowhere else.
 
+pub mod account;
 mod ack;
 pub mod ack_subject;
 mod api;
@@ -13,6 +14,7 @@ mod exact_subject;
 mod fuzz;
 pub mod info;
 mod jetstream;
+mod listing;
 mod messages;
 mod names;
 mod pull;

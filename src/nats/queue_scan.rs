@@ -25,6 +25,10 @@ impl QueueScan {
         Self { js: js.clone(), stream: stream.to_owned(), filter, next: 1, last, width: 1, found: VecDeque::new() }
     }
 
+    pub(super) fn starting_at(self, next: u64) -> Self {
+        Self { next, ..self }
+    }
+
     pub async fn next(&mut self) -> Result<Option<Stored>, Error> {
         if self.found.is_empty() && self.next <= self.last {
             let (js, stream, filter) = (&self.js, &self.stream, &self.filter);

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::{BRIEFLY, Error, JetStream, Lookup, PullEvent, PullFrame, PulledMessage, Puller, RawLink, Stored, retry};
+use super::{
+    BRIEFLY, Error, JetStream, Lookup, PullEvent, PullFrame, PulledMessage, Puller, QueueScan, RawLink, Stored, retry,
+};
 
 /// A short listing reads little; a long one soon reaches the full window.
 const FIRST_WINDOW: usize = 64;
@@ -96,6 +98,14 @@ impl Scan {
         Ok(None)
     }
 
+    /// The rest of the scan, for a stream that takes no more consumers. That way cannot follow, and it reads bodies
+    /// too, which may be too large for the link to a remote JetStream.
+    pub fn without_consumer(&self) -> Option<QueueScan> {
+        let last = self.last.filter(|_| !self.js.capabilities().remote)?;
+        let filter = self.filter.clone().unwrap_or(">".into());
+        Some(QueueScan::new(&self.js, &self.stream, filter, last).starting_at(self.next))
+    }
+
     /// The consumer may be on a replica that is behind, as after a restart, and would end the scan too soon.
     async fn leader_has_more(&self, last: u64) -> Result<bool, Error> {
         let filter = self.filter.as_deref().unwrap_or(">");
@@ -111,7 +121,7 @@ impl Scan {
             "mem_storage": true, "num_replicas": 1, "inactive_threshold": INACTIVE.as_nanos() as u64,
         });
         let link = self.js.raw_link().await?.clone();
-        let info = self.js.put_consumer(&self.stream, &name, &config).await?;
+        let info = self.js.put_consumer_within_limits(&self.stream, &name, config).await?;
         let (sender, arrivals) = mpsc::unbounded_channel();
         let puller = Puller::new(&self.js, &link, &info, move |pulled| drop(sender.send(pulled)));
         Ok(Reader { name, link, puller, arrivals, delivered: 0, pending: info.num_pending })

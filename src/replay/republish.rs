@@ -28,7 +28,7 @@ pub struct Publisher {
 impl Publisher {
     pub async fn new(dlq: &Dlq, to: Option<&str>) -> anyhow::Result<Self> {
         let streams: Vec<StreamConfig> =
-            retry(BRIEFLY, || dlq.js.streams(None)).await?.into_iter().map(|info| info.config).collect();
+            retry(BRIEFLY, || dlq.js.every_stream(None)).await?.into_iter().map(|info| info.config).collect();
         let mut interest = HashMap::new();
         for stream in streams.iter().filter(|stream| stream.retention == Retention::Interest) {
             let consumers = retry(BRIEFLY, || dlq.js.consumers(&stream.name)).await?;

@@ -7,9 +7,10 @@ use serde_json::{Map, Value, json};
 
 use crate::advisories::{self, AdvisoryKind};
 use crate::config::{self, Scope};
-use crate::store::{Dlq, ReplayStream};
+use crate::store::{Contents, Dlq, ReplayStream};
 
 const API_VERSION: &str = "jetstream.nats.io/v1beta2";
+const DEFAULT_MAX_PAYLOAD: u64 = 1 << 20;
 
 /// Serialized, it is a Kubernetes `List`. Displayed, it is YAML documents.
 pub struct Resources(Vec<StreamResource>);
@@ -20,10 +21,18 @@ struct StreamResource {
 }
 
 impl Resources {
-    pub fn new(settings: &config::Streams) -> Self {
+    /// With `all_sized`, every stream gets a size, as on an account with `max_bytes_required`.
+    pub fn new(settings: &config::Streams, all_sized: bool) -> Self {
         let advisories =
             advisories::stream_config(settings, &AdvisoryKind::ALL.map(|kind| kind.subject(&Scope::default())));
-        let streams = [Dlq::stream_config(settings), ReplayStream::stream_config(settings), advisories];
+        let mut streams = [Dlq::stream_config(settings), ReplayStream::stream_config(settings), advisories];
+        for (stream, contents) in streams.iter_mut().zip([Contents::Entries, Contents::Entries, Contents::Advisories]) {
+            if all_sized && stream["max_bytes"].as_u64().is_none() {
+                // All that is known of the account is that the DLQ fits, so none is larger.
+                let size = contents.size(settings.max_bytes, DEFAULT_MAX_PAYLOAD);
+                contents.set_size(stream, size.min(settings.max_bytes.unwrap_or(size)));
+            }
+        }
         Self(streams.iter().map(|stream| StreamResource::new(stream, settings)).collect())
     }
 }
@@ -64,6 +73,7 @@ impl Serialize for Resources {
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "# On a single server, print this with --dlq-replicas 1.")?;
+        writeln!(f, "# For an account with max_bytes_required, print this with --max-bytes-required.")?;
         writeln!(f, "# Leave out the last one if another stream captures those advisories.")?;
         for StreamResource { name, spec } in &self.0 {
             writeln!(f, "---\napiVersion: {API_VERSION}\nkind: Stream\nmetadata:\n  name: {name}\nspec:")?;

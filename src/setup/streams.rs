@@ -7,7 +7,7 @@ use crate::advisories::{self, AdvisoryKind};
 use crate::config::{self, Scope};
 use crate::nats::info::Retention;
 use crate::nats::{BRIEFLY, JetStream, retry};
-use crate::store::{Dlq, ReplayStream};
+use crate::store::{Dlq, ReplayStream, replay_queue};
 
 /// A stream that redrive will use, or that takes advisories which it needs.
 pub struct StreamReport {
@@ -46,6 +46,7 @@ pub async fn create_streams(
     retry(BRIEFLY, || dlq.ensure()).await?;
     retry(BRIEFLY, || replays.ensure()).await?;
     retry(BRIEFLY, || advisories::ensure_captured(js, settings, scope)).await?;
+    replay_queue::warn_of_neighbours(js, &settings.namespace, scope).await;
     let mut names: Vec<String> = vec![dlq.stream.clone(), replays.stream.clone()];
     for kind in AdvisoryKind::ALL {
         let capturing = js.stream_names(Some(&kind.subject(scope))).await?;

@@ -36,6 +36,8 @@ pub async fn start(
     tasks.spawn(answer_with_status(link, telemetry, &endpoint));
     tasks.spawn(service::serve(js.client.clone(), telemetry.clone(), Some(endpoint)));
     tasks.spawn(listener.run());
+    let (js, namespace, scope) = (js.clone(), streams.namespace.clone(), scope.clone());
+    tasks.spawn(async move { replay_queue::warn_of_neighbours(&js, &namespace, &scope).await });
     for store in [EntryStore::clone(dlq), EntryStore::clone(replays)] {
         tasks.spawn(async move { store.keep_deleting_orphan_parts().await });
     }

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use crate::config::{self, Invalid, Setting, redacted};
 use crate::nats::info::{ConsumerConfig, ConsumerInfo, Retention, StreamInfo, limit};
-use crate::nats::{Ack, Error, JetStream};
+use crate::nats::{Ack, BRIEFLY, Error, JetStream, retry};
 use crate::util::text;
 
 const ACK_WAIT: Duration = Duration::from_secs(30);
@@ -24,6 +24,8 @@ const SAFE_ACK_WAIT: Duration = Duration::from_secs(1);
 /// Under these limits pulls still work, but most come back empty.
 const SMALL_MAX_BYTES: u64 = 1024;
 const SHORT_MAX_EXPIRES: Duration = Duration::from_millis(100);
+const ONE_FILTER: &str =
+    "NATS 2.9 takes one filter subject; give REDRIVE_FILTER one, or upgrade the server that holds the stream";
 
 pub async fn find_or_create(
     js: &JetStream,
@@ -131,15 +133,23 @@ async fn create(js: &JetStream, stream: &str, name: &str, settings: &config::Sid
     match &settings.filter[..] {
         [] => {}
         [one] => config["filter_subject"] = json!(one),
-        _ if !js.capabilities().several_filters => {
-            bail!("NATS 2.9 takes one filter subject; give REDRIVE_FILTER one, or upgrade the server")
-        }
+        _ if !js.capabilities().several_filters => bail!(ONE_FILTER),
         several => config["filter_subjects"] = json!(several),
     }
-    let consumer = js
-        .put_consumer_within_limits(stream, name, config)
-        .await
-        .with_context(|| format!("cannot create the consumer {name}; check REDRIVE_FILTER and REDRIVE_DELIVER"))?;
+    let consumer = match js.put_consumer_within_limits(stream, name, config).await {
+        Err(error @ Error::TooManyConsumers { .. }) => bail!("cannot create the consumer {name}: {error}"),
+        created => created
+            .with_context(|| format!("cannot create the consumer {name}; check REDRIVE_FILTER and REDRIVE_DELIVER"))?,
+    };
+    // In a cluster of mixed versions, an older server than the stream's leader may have taken the request.
+    if settings.filter.len() > 1 && consumer.config.filter_subjects.is_empty() {
+        if let Err(error) = retry(BRIEFLY, || js.delete_consumer(stream, name)).await {
+            bail!(
+                "{ONE_FILTER}. The consumer was created with none, so run `nats consumer rm {stream} {name}` ({error})"
+            );
+        }
+        bail!(ONE_FILTER);
+    }
     info!(stream, consumer = name, "created the consumer");
     Ok(consumer)
 }

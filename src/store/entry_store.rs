@@ -10,8 +10,8 @@ use tracing::warn;
 use super::capacity::{self, Capacity};
 use super::format::{self, Unreadable};
 use super::parts::Parts;
-use super::{EntryKind, Head, Record, ensure_stream, stream_config};
-use crate::config::{self, Namespace, Scope};
+use super::{Contents, EntryKind, Head, Record, ensure_stream, neighbours, stream_config};
+use crate::config::{self, Namespace, Scope, Storage};
 use crate::message::{Message, Time};
 use crate::nats::info::limit;
 use crate::nats::{Error, JetStream, Lookup, Stored, code, found};
@@ -36,7 +36,7 @@ pub(super) struct StoreSpec {
 impl StoreSpec {
     pub fn stream_config(&self, settings: &config::Streams) -> Value {
         let subjects = self.prefixes(&settings.namespace).map(|prefix| format!("{prefix}.>"));
-        let mut config = stream_config(&(self.name)(&settings.namespace), self.description, &subjects);
+        let mut config = stream_config(settings, &(self.name)(&settings.namespace), self.description, &subjects);
         (self.configure)(&mut config, settings);
         config
     }
@@ -90,14 +90,21 @@ impl EntryStore {
 
     /// Creates the stream if it is missing, and warns of settings that would lose entries.
     pub async fn ensure(&self) -> anyhow::Result<()> {
-        let config = ensure_stream(&self.js, &self.settings, self.spec.stream_config(&self.settings)).await?.config;
+        let wanted = self.spec.stream_config(&self.settings);
+        let config = ensure_stream(&self.js, &self.settings, wanted, Contents::Entries).await?.config;
         for needed in [format!("{}.>", self.heads), format!("{}.>", self.parts)] {
-            if !config.subjects.iter().any(|subject| crate::message::subject::covers(subject, needed.as_bytes())) {
+            if !config.takes(needed.as_bytes()) {
+                let subjects = std::slice::from_ref(&needed);
+                let overlap = Box::pin(neighbours::overlap(&self.js, self.namespace(), &self.stream, subjects)).await;
                 bail!(
-                    "the stream {} exists but does not take {needed}; add that subject, or set REDRIVE_NAMESPACE",
-                    self.stream
+                    "the stream {} exists but does not take {needed}; add that subject, or set REDRIVE_NAMESPACE{}",
+                    self.stream,
+                    overlap.map_or(String::new(), |overlap| format!(". Before it can be added: {overlap}"))
                 );
             }
+        }
+        if config.storage == Storage::Memory.name() {
+            warn!("{} has memory storage, so its entries are lost when its servers restart", self.stream);
         }
         if self.spec.warns_of_drift && config.num_replicas > 1 && !self.js.capabilities().consistent_replicas {
             warn!(

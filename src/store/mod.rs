@@ -1,5 +1,6 @@
 //! Where messages are stored: the format, and one [`EntryStore`] that each of redrive's streams builds on.
 
+mod allowance;
 mod capacity;
 mod dlq;
 mod dlq_writer;
@@ -8,11 +9,13 @@ mod fingerprint;
 pub mod format;
 #[cfg(test)]
 mod fuzz;
+pub mod neighbours;
 mod orphan_parts;
 mod parts;
 mod record;
 pub mod replay_queue;
 mod replay_stream;
+mod sizing;
 mod streams;
 mod write;
 
@@ -24,5 +27,6 @@ pub use format::Head;
 pub use record::{EntryKind, Record};
 pub use replay_queue::ReplayQueue;
 pub use replay_stream::ReplayStream;
+pub use sizing::Contents;
 pub use streams::{ensure_stream, stream_config};
 pub use write::Put;

@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Record, ReplayStream};
+use super::{Record, ReplayStream, neighbours};
 use crate::config::{Namespace, Scope};
-use crate::message::{Headers, Time};
+use crate::message::{Headers, Message, Time};
 use crate::nats::info::ConsumerInfo;
-use crate::nats::{Error, RawLink, Subscription, durable_name};
+use crate::nats::{Error, JetStream, RawLink, Subscription, durable_name};
 use crate::policy::State;
 use crate::telemetry::Status;
 
@@ -56,6 +56,17 @@ pub fn sidecar_subject(namespace: &Namespace, scope: &Scope) -> String {
     namespace.subject(format!("sidecar.{}", scope.tokens()))
 }
 
+/// Warns of streams that take the subjects on which a scope's sidecars and operators talk.
+pub async fn warn_of_neighbours(js: &JetStream, namespace: &Namespace, scope: &Scope) {
+    let subjects = [sidecar_subject(namespace, scope), outcome_subject(namespace, scope)];
+    neighbours::warn_of_takers(js, namespace, &subjects).await;
+}
+
+/// A stream that takes the subject answers too, with its receipt.
+fn is_status(answer: &Message) -> bool {
+    answer.body.starts_with(b"{") && memchr::memmem::find(&answer.body, b"\"state\"").is_some()
+}
+
 impl ReplayOutcome {
     /// Names one replay of one death.
     pub fn name(queued: &Record) -> String {
@@ -91,7 +102,7 @@ impl ReplayQueue {
         let (subject, none) = (sidecar_subject(self.store.namespace(), &self.scope), Headers::default());
         // With a subscriber that only listens in, there is silence in place of "no responders".
         let link = self.store.js.raw_link().await?;
-        let answer = link.request(subject.as_bytes(), &none, b"", |answer| answer.body.starts_with(b"{"));
+        let answer = link.request(subject.as_bytes(), &none, b"", is_status);
         if let Ok(Ok(answer)) = tokio::time::timeout(Duration::from_secs(2), answer).await
             && let Ok(Status { state, .. }) = serde_json::from_slice(&answer.body)
         {

@@ -2,6 +2,7 @@
 
 use bytesize::ByteSize;
 
+use crate::config::Storage;
 use crate::doctor::consumer_samples::ConsumerSamples;
 use crate::doctor::finding::{Finding, FindingId, Severity};
 use crate::nats::info::Cluster;
@@ -20,10 +21,10 @@ pub fn server_bound(samples: &ConsumerSamples, all_lag: Option<usize>) -> Option
     if server.latency > SLOW_API {
         signs.push(format!("The JetStream API takes {} to answer.", seconds(server.latency)));
     }
-    for (name, used, max) in
-        server.storage.iter().filter(|(_, used, max)| *max > 0 && *used as f64 >= NEARLY_FULL * *max as f64)
-    {
-        signs.push(format!("{} of {} are used in {name}.", ByteSize(*used), ByteSize(*max)));
+    let of_server = server.storage.iter().map(|(name, used, max)| ((*name).to_owned(), *used, *max));
+    let limits = account_storage(samples).into_iter().chain(of_server);
+    for (name, used, max) in limits.filter(|(_, used, max)| *max > 0 && *used as f64 >= NEARLY_FULL * *max as f64) {
+        signs.push(format!("{} of {} are used in {name}.", ByteSize(used), ByteSize(max)));
     }
     let overloaded = server.load.is_some_and(|load| load.cpu >= NEARLY_FULL || load.slow_consumers > 0);
     let severity = if overloaded || !signs.is_empty() { Severity::Warning } else { Severity::Info };
@@ -49,6 +50,17 @@ pub fn server_bound(samples: &ConsumerSamples, all_lag: Option<usize>) -> Option
             advice,
         )
     })
+}
+
+/// The limits of the tier that the stream is in: each one's name, the bytes used and the bytes allowed.
+fn account_storage(samples: &ConsumerSamples) -> Vec<(String, u64, u64)> {
+    let replicas = samples.stream_infos.last().map_or(1, |(_, info)| info.config.num_replicas);
+    let Some(tier) = samples.server.account.tier(replicas) else { return Vec::new() };
+    let of = |storage: Storage| {
+        let (quota, tier_name) = (tier.quota(storage), tier.name.map_or(String::new(), |name| format!("{name} ")));
+        Some((format!("the account's {tier_name}{} storage", storage.name()), quota.used, quota.max?))
+    };
+    [Storage::File, Storage::Memory].into_iter().filter_map(of).collect()
 }
 
 pub fn replica_lag(samples: &ConsumerSamples) -> Option<Finding> {

@@ -42,7 +42,7 @@ impl Audience {
     /// Each consumer as `stream/name`.
     pub async fn consumers(&self, js: &JetStream) -> Result<Vec<String>, Error> {
         let mut names = Vec::new();
-        for stream in js.streams(None).await?.iter().map(|info| &info.config) {
+        for stream in js.every_stream(None).await?.iter().map(|info| &info.config) {
             let subjects: Vec<&Bytes> = self.subjects.iter().filter(|subject| stream.takes(subject)).collect();
             let all = self.whole_streams.contains(&stream.name);
             if subjects.is_empty() && !all {
