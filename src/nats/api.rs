@@ -100,18 +100,11 @@ impl JetStream {
             let field = match () {
                 () if error.is(code::MAX_ACK_PENDING_EXCEEDED) => "max_ack_pending",
                 () if error.is(code::INACTIVE_THRESHOLD_EXCEEDED) => "inactive_threshold",
-                // The tier of the stream's own replicas exists, and may have room.
-                () if error.is(code::NO_TIER) || error.is(code::MAX_CONSUMERS) => "num_replicas",
+                () if error.is(code::MAX_CONSUMERS) => return Err(Box::pin(self.consumer_limit(stream)).await),
                 () => return Err(error),
             };
-            // Left out, it takes the limit's value, or the stream's.
-            if config.as_object_mut().and_then(|config| config.remove(field)).is_none() {
-                return Err(if error.is(code::MAX_CONSUMERS) {
-                    Box::pin(self.consumer_limit(stream)).await
-                } else {
-                    error
-                });
-            }
+            // Left out, it takes the limit's value.
+            config.as_object_mut().and_then(|config| config.remove(field)).ok_or(error)?;
         }
     }
 

@@ -6,7 +6,8 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::{
-    BRIEFLY, Error, JetStream, Lookup, PullEvent, PullFrame, PulledMessage, Puller, QueueScan, RawLink, Stored, retry,
+    BRIEFLY, Error, JetStream, Lookup, PullEvent, PullFrame, PulledMessage, Puller, QueueScan, RawLink, Stored, code,
+    retry,
 };
 
 /// A short listing reads little; a long one soon reaches the full window.
@@ -115,13 +116,21 @@ impl Scan {
 
     async fn open(&self) -> Result<Reader, Error> {
         let name = format!("redrive-scan-{}", crate::util::unique_token());
-        let config = json!({
+        let mut config = json!({
             "name": name, "deliver_policy": "by_start_sequence", "opt_start_seq": self.next,
             "filter_subject": self.filter, "ack_policy": "none", "headers_only": true,
             "mem_storage": true, "num_replicas": 1, "inactive_threshold": INACTIVE.as_nanos() as u64,
         });
         let link = self.js.raw_link().await?.clone();
-        let info = self.js.put_consumer_within_limits(&self.stream, &name, config).await?;
+        let info = match self.js.put_consumer_within_limits(&self.stream, &name, config.clone()).await {
+            // The account has no tier R1, or that is full. The stream's own tier may have room.
+            Err(error) if error.is(code::NO_TIER) || matches!(error, Error::TooManyConsumers { .. }) => {
+                let replicas = self.js.stream(&self.stream).await?.map(|info| info.config.num_replicas);
+                config["num_replicas"] = replicas.filter(|replicas| *replicas > 1).ok_or(error)?.into();
+                self.js.put_consumer_within_limits(&self.stream, &name, config).await?
+            }
+            created => created?,
+        };
         let (sender, arrivals) = mpsc::unbounded_channel();
         let puller = Puller::new(&self.js, &link, &info, move |pulled| drop(sender.send(pulled)));
         Ok(Reader { name, link, puller, arrivals, delivered: 0, pending: info.num_pending })

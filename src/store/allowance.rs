@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 
-use super::sizing::Contents;
+use super::sizing::{Contents, SMALLEST, Size};
 use crate::config::{self, Storage};
 use crate::nats::account::{AccountInfo, Tier};
 use crate::nats::info::{StreamConfig, limit};
@@ -62,9 +62,9 @@ impl Allowance {
     }
 
     /// A size for a stream that must have one.
-    pub fn size(&self, replicas: u32, contents: Contents, max_payload: u64) -> u64 {
+    pub fn size(&self, replicas: u32, contents: Contents, max_payload: u64) -> Size {
         let largest = self.tier(replicas).and_then(|tier| tier.max_stream_bytes(self.storage));
-        contents.size(self.free(replicas), max_payload).min(largest.unwrap_or(u64::MAX))
+        Size::choose(contents, self.free(replicas), largest, max_payload)
     }
 
     /// The limit that refused a stream, and what helps. `asked` is its size, if a setting gave that.
@@ -111,7 +111,7 @@ impl Allowance {
         };
         const SHRINK: &str = "lower another stream's max_bytes, the DLQ's too (`nats stream edit --max-bytes`)";
         let max = self.tier(replicas).and_then(|tier| tier.quota(self.storage).max);
-        let free = self.free(replicas).filter(|free| *free < asked.unwrap_or(super::sizing::SMALLEST));
+        let free = self.free(replicas).filter(|free| *free < asked.unwrap_or(SMALLEST));
         match (max, free, asked) {
             (Some(0), ..) => format!("{owner} has no {kind}; give it some ({of_account}), or {otherwise}"),
             (_, Some(free), _) => format!(

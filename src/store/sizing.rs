@@ -35,7 +35,27 @@ impl Contents {
     }
 }
 
-/// The size to try after the server had no room for `size`. The steps are long, so that some room is left.
-pub fn smaller(size: u64) -> Option<u64> {
-    Some(size / 8).filter(|size| *size >= SMALLEST)
+/// A size that redrive chose. A server does not tell how much room it has, so where that may be the limit, a stream
+/// is created larger and then reduced. That way it never keeps the last of the server's room.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub asked: u64,
+    pub kept: u64,
+}
+
+impl Size {
+    const HEADROOM: u64 = 4;
+
+    /// `free` is what the account has for one replica, and `largest` what it allows one stream.
+    pub fn choose(contents: Contents, free: Option<u64>, largest: Option<u64>, max_payload: u64) -> Self {
+        let (size, largest) = (contents.size(free, max_payload), largest.unwrap_or(u64::MAX));
+        let asked = if free.is_some() { size } else { size * Self::HEADROOM };
+        Self { asked: asked.min(largest), kept: size.min(largest) }
+    }
+
+    /// What to try after a refusal.
+    pub fn smaller(self) -> Option<Self> {
+        let asked = self.asked / 2;
+        (asked >= SMALLEST).then_some(Self { asked, kept: (asked / Self::HEADROOM).max(SMALLEST).min(self.kept) })
+    }
 }

@@ -3,6 +3,7 @@
 
 mod support;
 
+mod accounts;
 mod admin;
 mod advisories;
 mod answers;
@@ -23,6 +24,7 @@ mod identity;
 mod layout;
 mod leftovers;
 mod monitoring;
+mod neighbours;
 mod outage;
 mod overload;
 mod permissions;

@@ -88,7 +88,7 @@ impl Operator {
 
 const ISSUED: u64 = 1_600_000_000;
 
-fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
+pub fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
     nats["version"] = 2.into();
     let claims = json!({"iat": ISSUED, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": nats});
     let parts = [json!({"typ": "JWT", "alg": "ed25519-nkey"}), claims];

@@ -3,7 +3,7 @@
 mod certificates;
 mod context;
 mod credentials;
-mod keys;
+pub mod keys;
 mod secrets;
 mod topology;
 mod transport;

@@ -27,7 +27,7 @@ pub async fn nats(rig: &Rig, args: &[&str]) -> String {
 }
 
 /// Runs a `nats` command that doctor printed.
-async fn run_printed(rig: &Rig, command: &str) {
+pub async fn run_printed(rig: &Rig, command: &str) {
     let words = command.strip_prefix("nats ").expect(command).split_whitespace();
     nats(rig, &words.chain(["--force"]).collect::<Vec<_>>()).await;
 }
