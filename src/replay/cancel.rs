@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 
 use crate::dlq::{Plan, PlannedEntry};
-use crate::nats::{BRIEFLY, retry};
+use crate::nats::{BRIEFLY, Error, retry};
 use crate::policy::State;
 use crate::store::replay_queue::{ReplayOutcome, ReplayQueue, Sidecars};
 use crate::store::{Dlq, Entry, EntryKind, Record, ReplayStream};
@@ -52,7 +52,11 @@ async fn return_to_dlq(dlq: &Dlq, queue: &ReplayQueue, planned: PlannedEntry) ->
         retry(BRIEFLY, || dlq.put(&record, &message)).await?;
     } else if entry.head.record.kind != EntryKind::Edited {
         // The command that queued it may be about to delete the original, so it cannot be relied on.
-        dlq.put_unless(&record, &message, None, |_| false).await?;
+        // Only a refusal is tried again: a write that got no answer may have landed, and this one would not see it.
+        let was_refused = |error: &anyhow::Error| {
+            error.downcast_ref().is_some_and(|error: &Error| error.is_transient() && !error.is_unanswered())
+        };
+        BRIEFLY.run(|| dlq.put_unless(&record, &message, None, |_| false), was_refused).await?;
         for original in &originals {
             retry(BRIEFLY, || dlq.remove(original)).await?;
         }

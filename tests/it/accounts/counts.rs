@@ -1,4 +1,4 @@
-//! Limits on the number of streams and consumers.
+//! Limits on the number of streams, consumers and buffered writes.
 
 use super::*;
 
@@ -49,4 +49,19 @@ async fn a_dlq_that_takes_no_more_consumers_is_still_listed() {
     assert_eq!(column(&rig.dead_letters().await, "sequence"), [1, 2, 3, 4, 5]);
     let follow = rig.redrive(&["dlq", "ls", "--follow"]).exits(1).await;
     assert_contains(&follow.stderr(), &["REDRIVE_DLQ takes no more", "max_consumers of 2"]);
+}
+
+#[tokio::test]
+async fn writes_that_the_server_has_no_buffer_for_are_tried_again() {
+    let mut rig = Rig::new().await;
+    rig.dead_letter_orders(200).await.stop().await;
+    // Older servers have no such limit.
+    if !["2.9.", "2.10."].iter().any(|old| rig.js.client.server_info().version.starts_with(old)) {
+        rig.server.stop().await;
+        rig.server.configure("jetstream { store_dir: store, max_buffered_msgs: 4 }");
+        rig.start_server().await;
+    }
+    let _sidecar = rig.sidecar().start().await;
+    assert_fields(&rig.replay(&["--all"]).exits(0).await.totals(), json!({"processed": 200}));
+    assert_eq!(rig.replayed(), orders(200));
 }
