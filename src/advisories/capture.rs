@@ -107,8 +107,20 @@ impl Capture {
     }
 
     async fn fetch(&self, advisory: &Advisory) -> Result<Result<Stored, Gone>, Error> {
-        let stored =
-            found(self.js.get(&advisory.stream, Lookup::Sequence(advisory.sequence)).await, &[code::STREAM_NOT_FOUND])?;
+        let stored = match self.js.get(&advisory.stream, Lookup::Sequence(advisory.sequence)).await {
+            Err(error @ Error::TooLargeForLeaf(_)) => {
+                let Advisory { stream, sequence, .. } = advisory;
+                warn!(stream, sequence, "{error}; its dead letter has no payload, which stays in the stream");
+                let stream_created = self.stream(stream).await?.map(|info| info.created);
+                return Ok(Err(Gone {
+                    why: error.to_string(),
+                    acknowledged: false,
+                    never_there: false,
+                    stream_created,
+                }));
+            }
+            stored => found(stored, &[code::STREAM_NOT_FOUND])?,
+        };
         let newer = match stored.flatten() {
             Some(stored) if stored.time <= advisory.time => return Ok(Ok(stored)),
             other => other,

@@ -5,7 +5,7 @@ use tracing::{debug, warn};
 use super::advisory::Advisory;
 use crate::message::subject;
 use crate::nats::info::Retention;
-use crate::nats::{Error, JetStream, Lookup, Stored, UNTIL_ANSWERED, retry};
+use crate::nats::{Error, JetStream, Stored, UNTIL_ANSWERED, retry};
 use crate::util::LogThrottle;
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ async fn delete(js: &JetStream, advisory: &Advisory, copied: &Stored) -> Result<
             && info.config.filters().iter().any(|filter| subject::covers(filter, &copied.message.subject))
     });
     // While a full DLQ delayed the copy, the stream may have been re-created.
-    if was_delivered && js.get(stream, Lookup::Sequence(*sequence)).await?.is_some_and(|now| now.time == copied.time) {
+    if was_delivered && js.still_holds(stream, *sequence, copied.time).await? {
         js.delete(stream, *sequence).await?;
         debug!(stream, sequence, "cleared from the work queue");
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::Value;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::advisory::{Advisory, AdvisoryKind};
 use super::capture::Capture;
@@ -40,7 +40,10 @@ impl StrandedSearch<'_> {
         };
         loop {
             let consumers = self.retrier.until_done("list the work queues", || self.consumers()).await;
-            join_all(consumers.iter().filter(is_due).map(|consumer| self.search_consumer(consumer))).await;
+            let searches = consumers.iter().filter(is_due).map(|consumer| self.search_consumer(consumer));
+            if let Some(error) = join_all(searches).await.into_iter().find_map(Result::err) {
+                return warn!("the search for stranded messages ends unfinished, until the next start: {error}");
+            }
             if let Some(marked_consumer) =
                 marked_consumer.take().filter(|own| !own.config.description.ends_with(SEARCHED))
             {
@@ -68,7 +71,7 @@ impl StrandedSearch<'_> {
     }
 
     /// Follows the ack floor up to what had been delivered at the start. Advisories tell of the rest.
-    async fn search_consumer(&self, first: &ConsumerInfo) {
+    async fn search_consumer(&self, first: &ConsumerInfo) -> Result<(), Error> {
         let (stream, name) = (&first.stream_name, &first.name);
         let (mut consumer, mut searched, mut told) = (first.clone(), 0, false);
         while searched < first.delivered.stream_seq {
@@ -77,9 +80,9 @@ impl StrandedSearch<'_> {
             tokio::time::sleep(DELETION_TIME).await;
             match self.retrier.until_done("look at a work queue", || self.js.consumer(stream, name)).await {
                 Some(now) if now.delivered.stream_seq >= first.delivered.stream_seq => consumer = now,
-                _ => return,
+                _ => return Ok(()),
             }
-            let copied = self.copy(&consumer, searched + 1, settled).await;
+            let copied = self.copy(&consumer, searched + 1, settled).await?;
             if copied > 0 {
                 info!(
                     stream,
@@ -97,17 +100,22 @@ impl StrandedSearch<'_> {
                 );
             }
         }
+        Ok(())
     }
 
-    async fn copy(&self, consumer: &ConsumerInfo, first: u64, last: u64) -> u64 {
+    /// Fails at a message that cannot cross a leaf node, because nothing tells its sequence.
+    async fn copy(&self, consumer: &ConsumerInfo, first: u64, last: u64) -> Result<u64, Error> {
         let (stream, mut copied) = (&consumer.stream_name, 0);
         for filter in consumer.config.filters() {
             let mut next = first;
             while next <= last {
                 let get = || async {
-                    found(self.js.get(stream, Lookup::Next(filter, next)).await, &[code::STREAM_NOT_FOUND])
+                    match self.js.get(stream, Lookup::Next(filter, next)).await {
+                        Err(lasting @ Error::TooLargeForLeaf(_)) => Ok(Err(lasting)),
+                        other => found(other, &[code::STREAM_NOT_FOUND]).map(Ok),
+                    }
                 };
-                let stored = self.retrier.until_done("read a stranded message", get).await.flatten();
+                let stored = self.retrier.until_done("read a stranded message", get).await?.flatten();
                 let Some(stored) = stored.filter(|stored| stored.sequence <= last) else { break };
                 let advisory = Advisory {
                     kind: AdvisoryKind::MaxDeliveries,
@@ -124,7 +132,7 @@ impl StrandedSearch<'_> {
                 (next, copied) = (stored.sequence + 1, copied + 1);
             }
         }
-        copied
+        Ok(copied)
     }
 
     async fn mark(&self, marked_consumer: &ConsumerInfo) -> Result<(), Error> {

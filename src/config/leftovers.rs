@@ -4,8 +4,8 @@
 //! name would process a stream again.
 
 use super::catalog::{Kind, Setting};
+use super::keys::holds_a_key;
 use super::redact::redacted;
-use super::values::holds_a_seed;
 
 const QUOTES: [char; 10] = ['"', '\'', '`', '“', '”', '„', '‘', '’', '«', '»'];
 const COMMENT: &str = "a comment became part of the value; put it on a line of its own";
@@ -51,7 +51,7 @@ pub(super) fn trim(text: &str) -> &str {
 pub fn leftover(setting: Setting, text: &str) -> Option<&'static str> {
     use Setting::*;
     match setting {
-        _ if setting.row().kind == Kind::Secret || holds_a_seed(text) => None,
+        _ if setting.row().kind == Kind::Secret || holds_a_key(text) => None,
         Stream | Consumer => find(text).or(text.contains([',', ';']).then_some("it looks like a list; give one name")),
         Filter | JsApiPrefix | InboxPrefix => {
             // A subject may start like a variable: `$KV.bucket.>`.

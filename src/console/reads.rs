@@ -174,7 +174,7 @@ pub async fn export(State(backend): State<Arc<Backend>>, Extension(query): Exten
 /// An entry outside the console's scope is not found.
 async fn load(backend: &Backend, number: &str) -> ApiResult<(Entry, Message)> {
     let loaded = match number.parse::<std::num::NonZeroU64>() {
-        Ok(number) => backend.dlq().load(number.get()).await?,
+        Ok(number) => backend.dlq().load(number.get(), None).await?,
         Err(_) => None,
     };
     let in_scope = loaded.filter(|(entry, _)| {

@@ -37,12 +37,14 @@ impl Export {
                 return Ok(None);
             }
             let store = &self.store;
-            let loads = numbers.into_iter().map(|number| retry(BRIEFLY, move || store.load(number)));
+            let loads =
+                numbers.into_iter().map(|(number, size)| retry(BRIEFLY, move || store.load(number, Some(size))));
             self.loaded = try_join_all(loads).await?.into_iter();
         }
     }
 
-    async fn list_batch(&mut self) -> anyhow::Result<Vec<u64>> {
+    /// Each entry's number, and its message's size.
+    async fn list_batch(&mut self) -> anyhow::Result<Vec<(u64, usize)>> {
         let (mut numbers, mut bytes) = (Vec::new(), 0usize);
         while numbers.len() < BATCH
             && bytes < BATCH_BYTES
@@ -51,8 +53,9 @@ impl Export {
             match entries.next().await? {
                 Some(Entry { number, head, .. }) => {
                     let headers = head.parts.map_or(head.headers.as_bytes().len(), |parts| parts.headers);
-                    bytes = [head.subject.len(), headers, head.size].into_iter().fold(bytes, usize::saturating_add);
-                    numbers.push(number);
+                    let size = [head.subject.len(), headers, head.size].into_iter().fold(0, usize::saturating_add);
+                    bytes = bytes.saturating_add(size);
+                    numbers.push((number, size));
                 }
                 None => self.entries = None,
             }

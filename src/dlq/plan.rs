@@ -8,7 +8,7 @@ use super::entries::Entries;
 use super::selection::Selection;
 use crate::config::Scope;
 use crate::message::{Message, Time};
-use crate::nats::{BRIEFLY, Lookup, retry};
+use crate::nats::{BRIEFLY, retry};
 use crate::store::{Entry, EntryStore};
 
 /// Messages that are read at once are kept within this. Reading one takes about four times its size.
@@ -112,11 +112,13 @@ impl Plan {
 impl PlannedEntry {
     /// `None` if it is gone.
     pub async fn load(self, store: &EntryStore) -> anyhow::Result<Option<(Entry, Message)>> {
-        Ok(retry(BRIEFLY, || store.load(self.number)).await?.filter(|(entry, _)| entry.stored == self.stored))
+        Ok(retry(BRIEFLY, || store.load(self.number, Some(self.size as usize)))
+            .await?
+            .filter(|(entry, _)| entry.stored == self.stored))
     }
 
     async fn remove(self, store: &EntryStore) -> anyhow::Result<bool> {
-        let stored = store.js.get(&store.stream, Lookup::Sequence(self.number)).await?;
+        let stored = store.get(self.number, Some(self.size as usize)).await?;
         match stored.filter(|stored| stored.time == self.stored).and_then(|stored| store.read(&stored)) {
             Some(entry) => Ok(store.remove(&entry?).await?),
             None => Ok(false),

@@ -110,6 +110,10 @@ pub enum Error {
         "the stream {stream} takes no more consumers: {limit}, or delete a consumer that is no longer used (`nats consumer report {stream}`)"
     )]
     TooManyConsumers { stream: String, limit: String },
+    #[error(
+        "a message of {0} seems too large to be read across the leaf node; raise max_payload on the leaf node to 4/3 of the largest message, or connect redrive to the hub"
+    )]
+    TooLargeForLeaf(String),
     #[error("redrive leaves the last tenth of its limit unused")]
     Full,
     #[error("an entry of {0} is more than nine tenths of its whole limit")]

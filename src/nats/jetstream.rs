@@ -12,6 +12,7 @@ use super::account::AccountInfo;
 use super::capabilities::{Capabilities, ObservedVersion};
 use super::connection::Expected;
 use super::error::ApiError;
+use super::leaf_reads::LeafReads;
 use super::pull::Inboxes;
 use super::{BRIEFLY, Client, Error, RawLink, UNTIL_ANSWERED, code, retry};
 use crate::config;
@@ -23,6 +24,7 @@ pub struct JetStream {
     pub client: Client,
     raw_link: Arc<OnceCell<RawLink>>,
     pull_inboxes: Arc<OnceLock<Inboxes>>,
+    pub(super) leaf_reads: Arc<LeafReads>,
     prefix: Arc<str>,
     pub(super) version: ObservedVersion,
     /// The JetStream domain that answers; empty if it has no name, and `None` if this user may not ask.
@@ -59,6 +61,7 @@ impl JetStream {
             client,
             raw_link: Arc::new(OnceCell::new_with(raw_link)),
             pull_inboxes: Arc::default(),
+            leaf_reads: Arc::default(),
             prefix: settings.api_prefix().into(),
             version: ObservedVersion::default(),
             domain: None,
@@ -87,6 +90,13 @@ impl JetStream {
 
     pub(super) fn pull_inboxes(&self, link: &RawLink) -> &Inboxes {
         self.pull_inboxes.get_or_init(|| Inboxes::subscribe(link))
+    }
+
+    /// Whether a leaf node may lie between: the server that is connected has no JetStream, or another domain's.
+    pub(super) fn is_across_leaf(&self) -> bool {
+        let asked = self.prefix.strip_prefix("$JS.").and_then(|rest| rest.strip_suffix(".API"));
+        let (own, holder) = (self.client.domain(), self.domain.as_deref().or(asked));
+        own.is_none_or(|own| holder.is_some_and(|holder| holder != &*own))
     }
 
     /// Fails unless each connection that was opened is up, and may pull and acknowledge.

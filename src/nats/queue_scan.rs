@@ -32,7 +32,7 @@ impl QueueScan {
     pub async fn next(&mut self) -> Result<Option<Stored>, Error> {
         if self.found.is_empty() && self.next <= self.last {
             let (js, stream, filter) = (&self.js, &self.stream, &self.filter);
-            let ask = |from| retry(BRIEFLY, move || js.get(stream, Lookup::Next(filter, from)));
+            let ask = |from| retry(BRIEFLY, move || js.get_small(stream, Lookup::Next(filter, from)));
             let mut found: Vec<_> =
                 try_join_all((self.next..=self.last).take(self.width).map(ask)).await?.into_iter().flatten().collect();
             found.sort_by_key(|stored| stored.sequence);

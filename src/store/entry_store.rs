@@ -187,15 +187,23 @@ impl EntryStore {
         Ok(under.unwrap_or_default().1.into_iter().filter(|entry| record.is_same_death(&entry.head.record)).collect())
     }
 
+    /// What is stored under a number. The `size` of its message, where a listing has told it, saves calls across a leaf node.
+    pub async fn get(&self, number: u64, size: Option<usize>) -> Result<Option<Stored>, Error> {
+        match size.is_some_and(|size| size + format::LARGEST_HEAD <= self.js.largest_small()) {
+            true => self.js.get_small(&self.stream, Lookup::Sequence(number)).await,
+            false => self.js.get(&self.stream, Lookup::Sequence(number)).await,
+        }
+    }
+
     /// The entry with this number and its message, or `None` if it is gone.
-    pub async fn load(&self, number: u64) -> anyhow::Result<Option<(Entry, Message)>> {
-        let stored = found(self.js.get(&self.stream, Lookup::Sequence(number)).await, &[code::STREAM_NOT_FOUND])?;
+    pub async fn load(&self, number: u64, size: Option<usize>) -> anyhow::Result<Option<(Entry, Message)>> {
+        let stored = found(self.get(number, size).await, &[code::STREAM_NOT_FOUND])?;
         let Some(stored) = stored.flatten() else { return Ok(None) };
         let Some(entry) = self.read(&stored) else { return Ok(None) };
         let mut entry = entry.with_context(|| format!("cannot read entry {number}"))?;
         let message = self.assemble(&mut entry.head, stored.message.body).await?;
         // Parts go after their head, so missing ones may only mean that it was just removed.
-        if entry.head.record.missing.is_some() && self.js.get(&self.stream, Lookup::Sequence(number)).await?.is_none() {
+        if entry.head.record.missing.is_some() && self.get(number, size).await?.is_none() {
             return Ok(None);
         }
         Ok(Some((entry, message)))
@@ -209,7 +217,7 @@ impl EntryStore {
         for index in 0..parts.count {
             // Nobody can guess the token, so the first message on the subject is the writer's own.
             let subject = self.part_subject(&head.record, parts, index);
-            let Some(part) = self.js.get(&self.stream, Lookup::Next(&subject, from)).await? else { break };
+            let Some(part) = self.js.get_small(&self.stream, Lookup::Next(&subject, from)).await? else { break };
             whole.extend_from_slice(&part.message.body);
             from = part.sequence + 1;
             if whole.len() > parts.subject + parts.headers + head.size {
@@ -249,7 +257,7 @@ impl EntryStore {
 
     pub(super) async fn delete_all(&self, subjects: &str) -> Result<(), Error> {
         let mut from = 1;
-        while let Some(part) = self.js.get(&self.stream, Lookup::Next(subjects, from)).await? {
+        while let Some(part) = self.js.get_small(&self.stream, Lookup::Next(subjects, from)).await? {
             self.js.delete(&self.stream, part.sequence).await?;
             from = part.sequence + 1;
         }

@@ -18,7 +18,7 @@ use crate::util::text;
 
 const VERSION: &str = "1";
 /// Keeps listings quick, and far below the 65,535 bytes that a stream allows a header block.
-const LARGEST_HEAD: usize = 24 * 1024;
+pub(super) const LARGEST_HEAD: usize = 24 * 1024;
 /// Room for the `Nats-*` headers that steer the write.
 const CONTROL: usize = 192;
 /// How much of a very long subject the head shows.
@@ -50,6 +50,7 @@ pub enum Unreadable {
 
 impl Head {
     /// Lays a message out for a server that takes `max_payload` bytes: whole if it fits, else in parts.
+    /// It must fit as base64 too, in which it is read, for a reader behind a leaf node.
     pub fn lay_out(record: &Record, message: &Message, max_payload: usize) -> (Self, Vec<u8>) {
         let mut head = Self {
             record: record.clone(),
@@ -60,8 +61,10 @@ impl Head {
             parts: None,
         };
         let room = max_payload.saturating_sub(CONTROL);
+        let whole =
+            if message.body.is_empty() { room } else { (room / 4 * 3).saturating_sub(record.key().len() + CONTROL) };
         let fields = head.fields();
-        if fields.len() <= LARGEST_HEAD && fields.len() + message.body.len() <= room {
+        if fields.len() <= LARGEST_HEAD && fields.len() + message.body.len() <= whole {
             return (head, fields);
         }
         head.parts = Some(Parts::plan(message, max_payload));

@@ -35,7 +35,7 @@ impl Admin {
     }
 
     /// Waits for this answer of `/readyz`. The process is alive all along.
-    async fn wait_for(&self, status: u16, reason: &str) {
+    pub async fn wait_for(&self, status: u16, reason: &str) {
         eventually(&format!("/readyz to say {status} {reason}"), async || {
             assert_eq!(self.get("/healthz").await.0, 200);
             let (actual, body) = self.get("/readyz").await;

@@ -5,12 +5,28 @@ use async_nats::ConnectOptions;
 use crate::support::*;
 
 const ADVISORIES: &str = "REDRIVE_ADVISORIES";
-const SCOPED: &[&str] = &["--stream", STREAM, "--consumer", CONSUMER];
+pub const SCOPED: &[&str] = &["--stream", STREAM, "--consumer", CONSUMER];
 const SCOPES: [&[&str]; 3] = [SCOPED, &["--stream", STREAM], &[]];
 const MAX_PAYLOAD: usize = 65536;
 
 async fn printed(role: &str, args: &[&str]) -> String {
     Redrive::new(&["setup", "--print", "permissions", "--role", role]).args(args).exits(0).await.stdout()
+}
+
+/// Whose `setup --print permissions` the users have.
+#[derive(Clone, Copy)]
+pub enum Rights {
+    Current,
+    /// Of release 23b808b, for [`SCOPED`]. Servers are set up with these, so they must go on sufficing.
+    Released,
+}
+
+impl Rights {
+    pub async fn of(self, role: &str, args: &[&str]) -> String {
+        let Self::Released = self else { return printed(role, args).await };
+        let (folder, flags) = (env!("CARGO_MANIFEST_DIR"), args.strip_prefix(SCOPED).unwrap().concat());
+        std::fs::read_to_string(format!("{folder}/tests/fixtures/released-permissions/{role}{flags}.conf")).unwrap()
+    }
 }
 
 /// A server with these users and their permissions. Whoever does not log in is its administrator.
@@ -134,12 +150,12 @@ async fn a_role_goes_with_permissions_and_with_nothing_else() {
     }
 }
 
-async fn sidecar_and_operator(scope: &[&str]) {
+async fn sidecar_and_operator(rights: Rights, scope: &[&str]) {
     let creating = [scope, &["--create-consumer"]].concat();
     let rig = locked(&[
-        ("creator", printed("run", &creating).await),
-        ("run", printed("run", scope).await),
-        ("operator", printed("operator", scope).await),
+        ("creator", rights.of("run", &creating).await),
+        ("run", rights.of("run", scope).await),
+        ("operator", rights.of("operator", scope).await),
     ])
     .await;
     setup(&rig).await;
@@ -190,17 +206,17 @@ async fn sidecar_and_operator(scope: &[&str]) {
 
 #[tokio::test]
 async fn a_sidecar_and_an_operator_work_with_the_rights_for_one_consumer() {
-    sidecar_and_operator(SCOPED).await;
+    sidecar_and_operator(Rights::Current, SCOPED).await;
 }
 
 #[tokio::test]
 async fn a_sidecar_and_an_operator_work_with_the_rights_for_all_consumers() {
-    sidecar_and_operator(&[]).await;
+    sidecar_and_operator(Rights::Current, &[]).await;
 }
 
-async fn watcher(scope: &[&str], clears: bool) {
+async fn watcher(rights: Rights, scope: &[&str], clears: bool) {
     let args = [scope, if clears { &["--clear-source"] } else { &[] }].concat();
-    let rig = locked(&[("watch", printed("watch", &args).await)]).await;
+    let rig = locked(&[("watch", rights.of("watch", &args).await)]).await;
     rig.create(json!({"retention": "workqueue"}), json!({"max_deliver": 1})).await;
     rig.publish("stranded").await;
     rig.js.exhaust(STREAM, CONSUMER).await;
@@ -225,36 +241,44 @@ async fn watcher(scope: &[&str], clears: bool) {
 
 #[tokio::test]
 async fn a_watcher_works_with_its_rights_in_every_scope() {
-    futures_util::future::join_all(SCOPES.map(|scope| watcher(scope, false))).await;
+    futures_util::future::join_all(SCOPES.map(|scope| watcher(Rights::Current, scope, false))).await;
 }
 
 #[tokio::test]
 async fn a_watcher_clears_a_work_queue_with_its_rights_in_every_scope() {
-    futures_util::future::join_all(SCOPES.map(|scope| watcher(scope, true))).await;
+    futures_util::future::join_all(SCOPES.map(|scope| watcher(Rights::Current, scope, true))).await;
+}
+
+async fn doctor(rights: Rights, scope: &[&str]) {
+    let rig = locked(&[("doctor", rights.of("doctor", scope).await)]).await;
+    rig.create(json!({}), json!({"max_deliver": 3})).await;
+    rig.js.add_consumer(STREAM, "shipping", json!({})).await;
+    setup(&rig).await;
+    rig.publish("nobody pulls this").await;
+    let doctor = async |user| {
+        let command = login(rig.redrive(&["doctor", "--window", "1s", "--json"]).args(scope), user);
+        let brief = |line: &Value| {
+            let findings = line["findings"].as_array().unwrap().iter().map(|finding| finding["id"].clone());
+            json!([line["consumer"], line["skipped"], findings.collect::<Vec<_>>()])
+        };
+        command.exits(3).await.json_lines().iter().map(brief).collect::<Vec<_>>()
+    };
+    let (limited, free) = tokio::join!(doctor("doctor"), doctor("admin"));
+    expect_no_violation(&rig);
+    assert_eq!(limited, free);
+    assert!(limited[0][2][0].is_string(), "{limited:?}");
 }
 
 #[tokio::test]
 async fn doctor_finds_with_its_rights_what_an_administrator_would_in_every_scope() {
-    let check = async |scope: &[&str]| {
-        let rig = locked(&[("doctor", printed("doctor", scope).await)]).await;
-        rig.create(json!({}), json!({"max_deliver": 3})).await;
-        rig.js.add_consumer(STREAM, "shipping", json!({})).await;
-        setup(&rig).await;
-        rig.publish("nobody pulls this").await;
-        let doctor = async |user| {
-            let command = login(rig.redrive(&["doctor", "--window", "1s", "--json"]).args(scope), user);
-            let brief = |line: &Value| {
-                let findings = line["findings"].as_array().unwrap().iter().map(|finding| finding["id"].clone());
-                json!([line["consumer"], line["skipped"], findings.collect::<Vec<_>>()])
-            };
-            command.exits(3).await.json_lines().iter().map(brief).collect::<Vec<_>>()
-        };
-        let (limited, free) = tokio::join!(doctor("doctor"), doctor("admin"));
-        expect_no_violation(&rig);
-        assert_eq!(limited, free);
-        assert!(limited[0][2][0].is_string(), "{limited:?}");
-    };
-    futures_util::future::join_all(SCOPES.map(check)).await;
+    futures_util::future::join_all(SCOPES.map(|scope| doctor(Rights::Current, scope))).await;
+}
+
+#[tokio::test]
+async fn the_rights_that_the_last_release_printed_suffice() {
+    let rights = Rights::Released;
+    tokio::join!(sidecar_and_operator(rights, SCOPED), doctor(rights, SCOPED));
+    tokio::join!(watcher(rights, SCOPED, false), watcher(rights, SCOPED, true));
 }
 
 #[tokio::test]

@@ -30,7 +30,7 @@ pub struct Args {
 
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let dlq = Dlq::new(&connect(config).await?, &config.streams);
-    let (entry, message) = retry(BRIEFLY, || dlq.load(args.entry)).await?.with_context(|| {
+    let (entry, message) = retry(BRIEFLY, || dlq.load(args.entry, None)).await?.with_context(|| {
         format!(
             "{} has no entry {}; it may have been replayed or deleted, and `redrive dlq ls` lists the rest",
             dlq.stream, args.entry

@@ -30,6 +30,15 @@ pub struct Client {
 struct Current {
     client: async_nats::Client,
     dialer: Dialer,
+    domain: Option<Arc<str>>,
+}
+
+impl Current {
+    fn new(client: &async_nats::Client, dialer: &Dialer) -> Self {
+        let server = client.server_info();
+        let domain = server.jetstream.then(|| server.domain.unwrap_or_default().into());
+        Self { client: client.clone(), dialer: dialer.clone(), domain }
+    }
 }
 
 impl Client {
@@ -39,7 +48,7 @@ impl Client {
         let opened: Opened = dialer.first().await?;
         dialer.learn(&opened.client.server_info());
         let answers = opened.client.subscribe(connection.requests.inbox()).await.ok();
-        let (publish, current) = watch::channel(Current { client: opened.client.clone(), dialer: dialer.clone() });
+        let (publish, current) = watch::channel(Current::new(&opened.client, &dialer));
         let _task = Task::spawn(maintain(connection.clone(), dialer, publish, (opened, answers)));
         Ok(Self { connection, current, _task })
     }
@@ -51,6 +60,11 @@ impl Client {
 
     pub(in crate::nats) fn server(&self) -> ServerInfo {
         self.current.borrow().client.server_info()
+    }
+
+    /// That of the server's own JetStream, if it has one. Empty if it has no name.
+    pub(in crate::nats) fn domain(&self) -> Option<Arc<str>> {
+        self.current.borrow().domain.clone()
     }
 
     pub fn max_payload(&self) -> usize {
@@ -159,7 +173,7 @@ async fn maintain(
         tokio::spawn(async move { client.drain().await });
         opened = connection.reconnect(&mut dialer, cause).await;
         answers = opened.client.subscribe(inbox.clone()).await.ok();
-        current.send_replace(Current { client: opened.client.clone(), dialer: dialer.clone() });
+        current.send_replace(Current::new(&opened.client, &dialer));
         connection.reconnected(&dialer);
     }
 }

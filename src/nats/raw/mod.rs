@@ -2,7 +2,7 @@
 //!
 //! A dead letter must hold a message's header bytes as they were. async-nats parses headers into an
 //! unordered map, and drops the whole connection on a header or a subject that it cannot parse, which
-//! exhausts every message in flight beside it. `tests/it/connect/async_nats.rs` fails when that ends.
+//! exhausts every message in flight beside it. `tests/it/connect/raw_link.rs` fails when that ends.
 //!
 //! Nothing is buffered across a reconnect: an ack sent late could acknowledge
 //! another message of a re-created stream. Callers retry what must arrive.

@@ -78,6 +78,14 @@ impl Operator {
         jwt(&self.account, user, json!({"type": "user", "subs": -1, "data": -1, "payload": -1, "bearer_token": bearer}))
     }
 
+    /// The JWT of a bearer who may not publish to `subject`.
+    pub fn bearer_without(&self, subject: &str) -> String {
+        let rights = json!({
+            "type": "user", "subs": -1, "data": -1, "payload": -1, "bearer_token": true, "pub": {"deny": [subject]},
+        });
+        jwt(&self.account, &KeyPair::new_user(), rights)
+    }
+
     /// The text of a `.creds` file.
     pub fn creds(&self, user: &KeyPair) -> String {
         let jwt = self.user(user, false);

@@ -4,7 +4,12 @@ mod certificates;
 mod context;
 mod credentials;
 pub mod keys;
+mod leaf;
+mod limits;
+mod raw_link;
+mod refusals;
 mod secrets;
+mod strays;
 mod topology;
 mod transport;
 

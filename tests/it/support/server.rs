@@ -58,6 +58,12 @@ impl Server {
         std::fs::write(&path, std::fs::read_to_string(&path).unwrap() + config + "\n").unwrap();
     }
 
+    /// As [`Self::configure`], while it runs.
+    pub fn reload(&mut self, config: &str) {
+        self.configure(config);
+        self.process.as_mut().expect("a running server").signal(Signal::SIGHUP);
+    }
+
     pub fn is_running(&self) -> bool {
         self.process.is_some()
     }

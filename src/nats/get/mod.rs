@@ -1,0 +1,10 @@
+//! Reading one message of a stream.
+
+mod across_leaf;
+mod by_consumer;
+mod direct;
+mod from_leader;
+mod lookup;
+
+pub use direct::exact_subject;
+pub use lookup::{Lookup, Stored};
