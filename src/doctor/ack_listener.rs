@@ -4,10 +4,13 @@
 //! gaps in the sequences, nor a nak from a timeout. The acks can, and any subscriber sees them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use dashmap::DashMap;
+use dashmap::mapref::one::RefMut;
 use parking_lot::Mutex;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use serde::Deserialize;
 
 use super::consumer_samples::{Acks, ConsumerSamples};
@@ -26,15 +29,17 @@ pub struct AckListener {
     subjects: [String; 4],
     /// For each subject, why it was not heard. Known once stopped.
     unheard: [Option<Error>; 4],
-    counts: Arc<Mutex<Counts>>,
+    counts: Arc<Counts>,
     subscriptions: Vec<Subscription>,
 }
 
 struct Counts {
     start: Instant,
     /// By `<stream>.<consumer>`.
-    consumers: FxHashMap<Vec<u8>, ConsumerCounts>,
-    acknowledged: [FxHashSet<(usize, u64)>; 2],
+    consumers: DashMap<Vec<u8>, ConsumerCounts>,
+    numbered: AtomicUsize,
+    /// Only the link's task uses this.
+    acknowledged: Mutex<[FxHashSet<(usize, u64)>; 2]>,
 }
 
 struct ConsumerCounts {
@@ -54,12 +59,16 @@ impl AckListener {
             ConsumerEvent::MaxDeliveries.subject(scope),
             ConsumerEvent::AckSample.subject(scope),
         ];
-        let counts =
-            Counts { start: Instant::now(), consumers: FxHashMap::default(), acknowledged: Default::default() };
-        let counts = Arc::new(Mutex::new(counts));
+        let counts = Counts {
+            start: Instant::now(),
+            consumers: DashMap::new(),
+            numbered: AtomicUsize::default(),
+            acknowledged: Default::default(),
+        };
+        let counts = Arc::new(counts);
         let subscribe = |subject: &String| {
             let counts = counts.clone();
-            Some(link.as_ref().ok()?.subscribe(subject, move |frame| counts.lock().record(&frame.message)))
+            Some(link.as_ref().ok()?.subscribe(subject, move |frame| counts.record(&frame.message)))
         };
         let subscriptions = subjects.iter().filter_map(subscribe).collect();
         Self { subscriptions, link, subjects, unheard: Default::default(), counts }
@@ -67,7 +76,7 @@ impl AckListener {
 
     /// When it began to listen.
     pub fn started(&self) -> Instant {
-        self.counts.lock().start
+        self.counts.start
     }
 
     pub fn stop(&mut self) {
@@ -77,8 +86,8 @@ impl AckListener {
     }
 
     pub fn fill_in(&self, samples: &mut ConsumerSamples) {
-        let counts = self.counts.lock();
-        let consumer = counts.consumers.get(format!("{}.{}", samples.stream, samples.consumer).as_bytes());
+        let consumer = self.counts.consumers.get(format!("{}.{}", samples.stream, samples.consumer).as_bytes());
+        let consumer = consumer.as_deref();
         let mut allowed = |index: usize, check: &str| {
             samples.skipped.extend(self.unheard[index].iter().map(|error| format!("{check}: {error}")));
             self.unheard[index].is_none()
@@ -98,7 +107,7 @@ impl AckListener {
 }
 
 impl Counts {
-    fn record(&mut self, message: &Message) {
+    fn record(&self, message: &Message) {
         #[derive(Deserialize)]
         struct Sample {
             ack_time: u64,
@@ -107,27 +116,27 @@ impl Counts {
         if let Some((names, numbers)) = ack_subject::parse(&message.subject) {
             self.record_ack(names, numbers, &message.body);
         } else if let Some(names) = message.subject.strip_prefix(ConsumerEvent::MaxDeliveries.prefix().as_bytes()) {
-            Self::consumer(&mut self.consumers, names, start).exhausted += 1;
+            self.consumer(names).exhausted += 1;
         } else if let Some(names) = message.subject.strip_prefix(ConsumerEvent::AckSample.prefix().as_bytes())
             && let Ok(Sample { ack_time }) = serde_json::from_slice(&message.body)
         {
             // All are recorded as at the start, so that none is forgotten in a long window.
-            Self::consumer(&mut self.consumers, names, start).ack_samples.record(start, Duration::from_nanos(ack_time));
+            self.consumer(names).ack_samples.record(start, Duration::from_nanos(ack_time));
         }
     }
 
-    fn record_ack(&mut self, names: &[u8], [deliveries, sequence, delivery, published, _]: [u64; 5], verb: &[u8]) {
+    fn record_ack(&self, names: &[u8], [deliveries, sequence, delivery, published, _]: [u64; 5], verb: &[u8]) {
         // Sequence 0 is a sidecar keeping its consumer alive.
         if sequence == 0 {
             return;
         }
-        let consumer = Self::consumer(&mut self.consumers, names, self.start);
+        let (consumer, acknowledged) = (&mut *self.consumer(names), &mut *self.acknowledged.lock());
         let (acks, key) = (&mut consumer.acks, (consumer.number, sequence));
         match verb.get(..4).unwrap_or(verb) {
             b"-NAK" => (acks.naks, acks.max_deliveries) = (acks.naks + 1, acks.max_deliveries.max(deliveries)),
             b"+WPI" => (acks.progress, acks.max_deliveries) = (acks.progress + 1, acks.max_deliveries.max(deliveries)),
             b"+TER" => acks.terms += 1,
-            _ if self.acknowledged[1].contains(&key) || !self.acknowledged[0].insert(key) => acks.repeated += 1,
+            _ if acknowledged[1].contains(&key) || !acknowledged[0].insert(key) => acks.repeated += 1,
             _ => {
                 acks.acked += 1;
                 let published = Time::from_nanos(i64::try_from(published).unwrap_or(i64::MAX));
@@ -138,22 +147,18 @@ impl Counts {
                 } else if let Some(kept) = acks.sample.get_mut(fastrand::usize(..acks.acked as usize)) {
                     *kept = seen;
                 }
-                if self.acknowledged[0].len() >= MAX_REMEMBERED {
-                    self.acknowledged.swap(0, 1);
-                    self.acknowledged[0].clear();
+                if acknowledged[0].len() >= MAX_REMEMBERED {
+                    acknowledged.swap(0, 1);
+                    acknowledged[0].clear();
                 }
             }
         }
     }
 
-    fn consumer<'a>(
-        all: &'a mut FxHashMap<Vec<u8>, ConsumerCounts>,
-        names: &[u8],
-        start: Instant,
-    ) -> &'a mut ConsumerCounts {
-        let (number, histogram) = (all.len(), || Histogram::new(start));
-        all.entry(names.to_vec()).or_insert_with(|| ConsumerCounts {
-            number,
+    fn consumer(&self, names: &[u8]) -> RefMut<'_, Vec<u8>, ConsumerCounts> {
+        let histogram = || Histogram::new(self.start);
+        self.consumers.entry(names.to_vec()).or_insert_with(|| ConsumerCounts {
+            number: self.numbered.fetch_add(1, Relaxed),
             acks: Acks::default(),
             exhausted: 0,
             ack_samples: histogram(),

@@ -1,6 +1,7 @@
 //! One connection as its users see it, from one socket to the next.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -15,6 +16,9 @@ use crate::config;
 use crate::nats::Error;
 use crate::util::{LogThrottle, unique_token};
 
+/// An older `-ERR` is not why the connection ended.
+const HANGS_UP_WITHIN: Duration = Duration::from_secs(2);
+
 pub struct Connection {
     /// What the logs call it.
     label: &'static str,
@@ -24,7 +28,7 @@ pub struct Connection {
     pub refusals: Refusals,
     pub up: watch::Sender<bool>,
     /// The last `-ERR` that was no refusal. The server hangs up after most.
-    last_error: Mutex<Option<String>>,
+    last_error: Mutex<Option<(Instant, String)>>,
     errors: LogThrottle,
 }
 
@@ -67,7 +71,7 @@ impl Connection {
             if self.errors.is_due() {
                 warn!(connection = self.label, "the server reports an error: {text}");
             }
-            *self.last_error.lock() = Some(text.to_owned());
+            *self.last_error.lock() = Some((Instant::now(), text.to_owned()));
             return;
         };
         let error = refusal.error();
@@ -90,7 +94,8 @@ impl Connection {
         self.up.send_replace(false);
         self.requests.fail(&Error::Disconnected, |_| true);
         self.refusals.clear();
-        let (server, cause) = (dialer.server().map(display), self.last_error.lock().take().unwrap_or(cause));
+        let error = self.last_error.lock().take().filter(|(said, _)| said.elapsed() < HANGS_UP_WITHIN);
+        let (server, cause) = (dialer.server().map(display), error.map_or(cause, |(_, text)| text));
         warn!(connection = self.label, server, cause, "lost the connection to NATS; reconnecting");
         dialer.again().await
     }
