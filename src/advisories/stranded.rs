@@ -16,7 +16,7 @@ use super::consumers::SEARCHED;
 use crate::config::{Config, Scope};
 use crate::message::{Time, subject};
 use crate::nats::info::{ConsumerInfo, Retention};
-use crate::nats::{Error, JetStream, Lookup, Retrier, code, found};
+use crate::nats::{Error, JetStream, Lookup, Retrier, Stored, code, found};
 use crate::util::text;
 
 /// A cluster deletes an acknowledged message a moment after the ack floor has passed it.
@@ -31,6 +31,16 @@ pub struct StrandedSearch<'a> {
     pub retrier: &'a Retrier,
 }
 
+/// A step of the search.
+enum Found {
+    Message(Stored),
+    /// It was deleted just now.
+    Gone(u64),
+    /// For the leaf node. With its sequence, if that is known.
+    TooLarge(Result<u64, Error>),
+    NoMore,
+}
+
 impl StrandedSearch<'_> {
     /// `searched` are the advisory subjects of the consumers that earlier searches covered.
     pub async fn run(&self, mut marked_consumer: Option<ConsumerInfo>, searched: Vec<String>) {
@@ -38,14 +48,18 @@ impl StrandedSearch<'_> {
             let subject = AdvisoryKind::MaxDeliveries.subject(&Scope::one(&consumer.stream_name, &consumer.name));
             self.config.clear_source || !searched.iter().any(|filter| subject::covers(filter, subject.as_bytes()))
         };
+        let mut given_up = Vec::new();
         loop {
-            let consumers = self.retrier.until_done("list the work queues", || self.consumers()).await;
-            let searches = consumers.iter().filter(is_due).map(|consumer| self.search_consumer(consumer));
-            if let Some(error) = join_all(searches).await.into_iter().find_map(Result::err) {
-                return warn!("the search for stranded messages ends unfinished, until the next start: {error}");
+            let mut consumers = self.retrier.until_done("list the work queues", || self.consumers()).await;
+            let scope = |consumer: &ConsumerInfo| Scope::one(&consumer.stream_name, &consumer.name);
+            consumers.retain(|consumer| is_due(&consumer) && !given_up.contains(&scope(consumer)));
+            let ends = join_all(consumers.iter().map(|consumer| self.search_consumer(consumer))).await;
+            for (scope, error) in consumers.iter().zip(ends).filter_map(|(one, end)| Some((scope(one), end.err()?))) {
+                warn!("the search for stranded messages of {scope} ends unfinished, until the next start: {error}");
+                given_up.push(scope);
             }
             if let Some(marked_consumer) =
-                marked_consumer.take().filter(|own| !own.config.description.ends_with(SEARCHED))
+                marked_consumer.take().filter(|own| given_up.is_empty() && !own.config.description.ends_with(SEARCHED))
             {
                 self.retrier
                     .until_done("note that stranded messages were copied", || self.mark(&marked_consumer))
@@ -103,36 +117,57 @@ impl StrandedSearch<'_> {
         Ok(())
     }
 
-    /// Fails at a message that cannot cross a leaf node, because nothing tells its sequence.
+    /// Fails at a message that cannot cross a leaf node, if nothing tells which it is.
     async fn copy(&self, consumer: &ConsumerInfo, first: u64, last: u64) -> Result<u64, Error> {
-        let (stream, mut copied) = (&consumer.stream_name, 0);
+        let advisory = |sequence| Advisory {
+            kind: AdvisoryKind::MaxDeliveries,
+            stream: consumer.stream_name.clone(),
+            consumer: consumer.name.clone(),
+            sequence,
+            deliveries: consumer.config.delivery_limit().unwrap_or(0),
+            time: Time::now(),
+            reason: "found stranded in the work queue: its consumer has passed it, and will not deliver it".into(),
+            domain: String::new(),
+        };
+        let mut copied = 0;
         for filter in consumer.config.filters() {
             let mut next = first;
             while next <= last {
-                let get = || async {
-                    match self.js.get(stream, Lookup::Next(filter, next)).await {
-                        Err(lasting @ Error::TooLargeForLeaf(_)) => Ok(Err(lasting)),
-                        other => found(other, &[code::STREAM_NOT_FOUND]).map(Ok),
+                let find = || async {
+                    found(self.find(&consumer.stream_name, filter, next, last).await, &[code::STREAM_NOT_FOUND])
+                };
+                let sequence = match self.retrier.until_done("read a stranded message", find).await {
+                    None | Some(Found::NoMore) => break,
+                    Some(Found::Gone(sequence)) => sequence,
+                    Some(Found::Message(stored)) => {
+                        self.capture.keep(&advisory(stored.sequence), &stored).await;
+                        copied += 1;
+                        stored.sequence
                     }
+                    Some(Found::TooLarge(Ok(sequence))) => {
+                        self.capture.capture(&advisory(sequence)).await?;
+                        copied += 1;
+                        sequence
+                    }
+                    Some(Found::TooLarge(Err(error))) => return Err(error),
                 };
-                let stored = self.retrier.until_done("read a stranded message", get).await?.flatten();
-                let Some(stored) = stored.filter(|stored| stored.sequence <= last) else { break };
-                let advisory = Advisory {
-                    kind: AdvisoryKind::MaxDeliveries,
-                    stream: stream.clone(),
-                    consumer: consumer.name.clone(),
-                    sequence: stored.sequence,
-                    deliveries: consumer.config.delivery_limit().unwrap_or(0),
-                    time: Time::now(),
-                    reason: "found stranded in the work queue: its consumer has passed it, and will not deliver it"
-                        .into(),
-                    domain: String::new(),
-                };
-                self.capture.keep(&advisory, &stored).await;
-                (next, copied) = (stored.sequence + 1, copied + 1);
+                next = sequence + 1;
             }
         }
         Ok(copied)
+    }
+
+    async fn find(&self, stream: &str, filter: &str, from: u64, last: u64) -> Result<Found, Error> {
+        let known = match self.js.next_sequence(stream, filter, from).await? {
+            Some(next) if next.sequence > last => return Ok(Found::NoMore),
+            next => next.filter(|next| next.is_taken).map(|next| next.sequence),
+        };
+        match self.js.get(stream, known.map_or(Lookup::Next(filter, from), Lookup::Sequence)).await {
+            Ok(Some(stored)) if stored.sequence <= last => Ok(Found::Message(stored)),
+            Ok(_) => Ok(known.map_or(Found::NoMore, Found::Gone)),
+            Err(error @ Error::TooLargeForLeaf(_)) => Ok(Found::TooLarge(known.ok_or(error))),
+            Err(error) => Err(error),
+        }
     }
 
     async fn mark(&self, marked_consumer: &ConsumerInfo) -> Result<(), Error> {

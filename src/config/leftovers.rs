@@ -69,7 +69,9 @@ pub fn leftover(setting: Setting, text: &str) -> Option<&'static str> {
 }
 
 fn is_system(subject: &str) -> bool {
-    subject.split_once('.').is_some_and(|(first, _)| first.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+    subject
+        .split_once('.')
+        .is_some_and(|(first, _)| first.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)))
 }
 
 /// A URL without its `user:password@`, and that login.
@@ -88,7 +90,10 @@ pub(super) fn refusal(setting: Setting, text: &str) -> Option<&'static str> {
 pub(super) fn warning(setting: Setting, spelling: &str, text: &str) -> Option<String> {
     let check = "is used as it is; check that no quotes, blanks, comment or placeholder were left in it";
     match setting.row().kind {
-        Kind::Secret if looks_unfinished(text) => return Some(format!("{spelling} {check}")),
+        // A user without a password is a token.
+        kind if kind == Kind::Secret || setting == Setting::NatsUser => {
+            return looks_unfinished(text).then(|| format!("{spelling} {check}"));
+        }
         Kind::Url if split_login(text).1.split([':', '@']).any(looks_unfinished) => {
             return Some(format!("the login in {spelling} {check}"));
         }

@@ -65,8 +65,8 @@ fn is_path(text: &str) -> bool {
 }
 
 fn without_login_or_query(url: &str) -> String {
-    let url = match url.split_once('?') {
-        Some((before, _)) => format!("{before}?{HIDDEN}"),
+    let url = match url.find(['?', '#']) {
+        Some(end) => format!("{}{HIDDEN}", &url[..=end]),
         None => url.to_owned(),
     };
     let Some((login, host)) = url.rsplit_once('@') else { return url };

@@ -50,8 +50,11 @@ pub(super) fn servers(text: &str) -> Parsed<Vec<Server>> {
         url.rsplit("://").next()?.rsplit_once('@').map(|(login, _)| login.trim())
     }
     let mut neighbours = text.split(',').zip(text.split(',').skip(1));
-    let continues =
-        |before: &str, url| before.contains('?') || login(url).is_some_and(|own| Some(own) != login(before));
+    let has_port = |url: &str| url.rsplit_once(':').is_some_and(|(_, port)| port.trim().parse::<u16>().is_ok());
+    let is_whole = |url: &str| login(url).is_some() && has_port(url);
+    let continues = |before: &str, url| {
+        before.contains('?') || (!is_whole(before) && login(url).is_some_and(|own| Some(own) != login(before)))
+    };
     if neighbours.any(|(before, url)| !url.contains("://") && !url.trim().is_empty() && continues(before, url)) {
         return Err("percent-encode any , / ? or # in a password or a query, or start each URL with its scheme".into());
     }

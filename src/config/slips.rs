@@ -1,4 +1,4 @@
-//! Values that work, but are so small that the unit is likely a slip.
+//! Values that work, but whose unit or comma is likely a slip.
 
 use std::time::Duration;
 
@@ -13,6 +13,9 @@ pub fn warning(setting: Setting, spelling: &str, text: &str) -> Option<String> {
         }
         Setting::Memory | Setting::DlqMaxBytes if text.parse::<u64>().is_ok() && values::size(text).ok()? < 1 << 20 => {
             "a number alone counts bytes, so this holds few messages; add a unit, such as MiB"
+        }
+        Setting::Backoff if values::may_have_a_decimal_comma(text) && values::waits(text).is_ok() => {
+            "that is two waits, the first of none; to say so, start with 0s, and for a fraction use a point, as in 0.5s"
         }
         _ => return None,
     };

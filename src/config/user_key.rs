@@ -24,6 +24,12 @@ impl UserKey {
             [Setting::NatsUser, Setting::NatsPassword, Setting::NatsCreds, Setting::NatsNkey]
                 .map(|one| read.found(one));
         let has_password = user.and(password).is_some();
+        let is_alone = user.or(creds).or(nkey).or(read.found(Setting::NatsJwt)).is_none();
+        if is_alone && read.found(Setting::NatsSeed).is_some() {
+            read.report(
+                "NATS_SEED signs for NATS_JWT, which is not set; set that too, or give a seed alone as NATS_NKEY",
+            );
+        }
         let mut key = |setting| read.optional(setting, |text| supplied::key(text, environment));
         match (creds, nkey) {
             // These go beside a password, since an auth callout may want both.

@@ -109,9 +109,14 @@ pub fn duration(text: &str) -> Parsed<Duration> {
     if duration <= MAX_DURATION { Ok(duration) } else { Err("longer than 100 years".into()) }
 }
 
-/// `1s 5s` would be read as one wait of six seconds, and `0,5s` as two.
+/// Whether a list of waits, such as `0,5s`, could be one wait with a decimal comma.
+pub(super) fn may_have_a_decimal_comma(text: &str) -> bool {
+    text.contains(',') && duration(&text.replace(',', ".")).is_ok()
+}
+
+/// `1s 5s` would be read as one wait of six seconds.
 pub fn waits(text: &str) -> Parsed<Vec<Duration>> {
-    if text.contains(',') && duration(&text.replace(',', ".")).is_ok() {
+    if may_have_a_decimal_comma(text) && !text.starts_with("0,") {
         return Err("each wait needs a unit, and a fraction takes a point: 0.5s".into());
     }
     list(|item| match item.split_whitespace().skip(1).any(|word| word.starts_with(|c: char| c.is_ascii_digit())) {

@@ -15,7 +15,7 @@ async fn what_has_two_readings_is_refused_with_the_remedy() {
         (&["dlq", "ls", "--since", "1M"], "30d"),
         (&["config", "--timeout", "1 5s"], "unit"),
         (&["config", "--timeout", "1,5s"], "1.5s"),
-        (&["config", "--backoff", "0,5s"], "0.5s"),
+        (&["config", "--backoff", "1,5s"], "0.5s"),
         (&["config", "--dlq-max-age", "30ms"], "100ms"),
     ] {
         assert_contains(&Redrive::new(args).exits(2).await.stderr(), &[args[args.len() - 2], remedy]);
@@ -34,6 +34,7 @@ async fn a_year_and_a_size_reach_the_server_as_documented() {
 async fn a_value_that_is_too_small_to_be_likely_gets_a_warning() {
     let config = Redrive::new(&["config", "--dlq-max-age", "6m", "--memory", "2048"]).exits(0).await;
     assert_contains(&config.stderr(), &["m is minutes", "counts bytes"]);
+    assert_contains(&Redrive::new(&["config", "--backoff", "0,5s"]).exits(0).await.stderr(), &["two waits", "0.5s"]);
     let config = Redrive::new(&["config", "--dlq-max-age", "0", "--memory", "2MiB", "--backoff", "0,1s,5s"]);
     assert_eq!(config.exits(0).await.stderr(), "");
 }

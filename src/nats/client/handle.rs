@@ -19,6 +19,10 @@ use crate::nats::connection::{Connection, Dialer, Expected, RETRY_EVERY, Task};
 const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 const NEXT_ANSWER_TIMEOUT: Duration = Duration::from_millis(300);
 
+/// async-nats does not say which.
+const LOST: &str =
+    "the server closed it or stopped answering, or another client sent a header that async-nats cannot parse";
+
 #[derive(Clone)]
 pub struct Client {
     connection: Arc<Connection>,
@@ -168,7 +172,7 @@ async fn maintain(
             cause = connection.until_new_login(&dialer) => Some(cause),
         };
         dialer.learn(&client.server_info());
-        let cause = cause.unwrap_or("the server closed it, or stopped answering").to_owned();
+        let cause = cause.unwrap_or(LOST).to_owned();
         // This closes a connection that is still open. On one that is lost, it may wait.
         tokio::spawn(async move { client.drain().await });
         opened = connection.reconnect(&mut dialer, cause).await;

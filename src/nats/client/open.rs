@@ -24,36 +24,56 @@ pub(super) struct Opened {
     pub events: mpsc::UnboundedReceiver<Event>,
 }
 
+/// async-nats loads the system's roots even when it is given others, and fails with these words if any is unreadable.
+const BAD_SYSTEM_ROOTS: &str = "could not load platform certs";
+
 impl Open for Opened {
     async fn open(settings: &config::Nats, name: &str, server: &Server, timeout: Duration) -> Result<Self, Error> {
-        let (sender, events) = mpsc::unbounded_channel();
-        let options = logging_in_once(settings, server)
-            .name(name)
-            .connection_timeout(timeout)
-            // An answer that is still arriving counts as silence, so it must have the time of a request.
-            .ping_interval(PING_EVERY.max(settings.timeout / 3))
-            // Callers limit what they have under way. To wait for room here would change its order.
-            .client_capacity(1 << 20)
-            .ignore_discovered_servers()
-            // 0 would mean no limit.
-            .max_reconnects(1)
-            .tls_server_name(server.certified_name())
-            .event_callback(move |event| {
-                let _ = sender.send(event);
-                std::future::ready(())
-            });
         let server = &Server { tls: tls::is_wanted(settings, server), ..server.clone() };
-        let options = match server.tls {
-            true => {
-                options.tls_client_config(tls::client_config(settings).map_err(|why| failure::refused(server, why))?)
-            }
-            false => options.tls_optional(),
-        };
-        let options = if settings.tls_first { options.tls_first() } else { options };
         let url = format!("{server}{}", if server.websocket { &server.path } else { "" });
-        let client = options.connect(url).await.map_err(|error| explain(settings, server, &error))?;
-        Ok(Self { client, events })
+        let (sender, events) = mpsc::unbounded_channel();
+        let options = || options(settings, server, timeout, sender.clone()).name(name);
+        let secured = match server.tls {
+            true => {
+                options().tls_client_config(tls::client_config(settings).map_err(|why| failure::refused(server, why))?)
+            }
+            false => options().tls_optional(),
+        };
+        let client = match (secured.connect(&url).await, &settings.ca) {
+            (Err(error), Some(ca)) if error.to_string().contains(BAD_SYSTEM_ROOTS) => {
+                let options = options().add_root_certificates(ca.clone());
+                match settings.cert.clone().zip(settings.key.clone()) {
+                    Some((cert, key)) => options.add_client_certificate(cert, key).connect(&url).await,
+                    None => options.connect(&url).await,
+                }
+            }
+            (connected, _) => connected,
+        };
+        Ok(Self { client: client.map_err(|error| explain(settings, server, &error))?, events })
     }
+}
+
+fn options(
+    settings: &config::Nats,
+    server: &Server,
+    timeout: Duration,
+    events: mpsc::UnboundedSender<Event>,
+) -> ConnectOptions {
+    let options = logging_in_once(settings, server)
+        .connection_timeout(timeout)
+        // An answer that is still arriving counts as silence, so it must have the time of a request.
+        .ping_interval(PING_EVERY.max(settings.timeout / 3))
+        // Callers limit what they have under way. To wait for room here would change its order.
+        .client_capacity(1 << 20)
+        .ignore_discovered_servers()
+        // 0 would mean no limit.
+        .max_reconnects(1)
+        .tls_server_name(server.certified_name())
+        .event_callback(move |event| {
+            let _ = events.send(event);
+            std::future::ready(())
+        });
+    if settings.tls_first { options.tls_first() } else { options }
 }
 
 /// The one reconnect that cannot be turned off fails here, before it has logged in.
@@ -89,6 +109,10 @@ fn explain(settings: &config::Nats, server: &Server, error: &ConnectError) -> Er
         (ConnectErrorKind::Io, Some(error), None) if error.kind() == io::ErrorKind::InvalidInput => {
             failure::not_nats(server)
         }
+        (ConnectErrorKind::Tls, Some(error), _) if error.to_string().contains(BAD_SYSTEM_ROOTS) => failure::refused(
+            server,
+            format!("TLS: {error}; mend that, check SSL_CERT_FILE and SSL_CERT_DIR, or set NATS_CA"),
+        ),
         (_, Some(error), _) => tls::failed(server, error),
         (_, _, Some(error)) => failure::no_websocket(server, error),
         (ConnectErrorKind::Tls, ..) => failure::no_tls(server),

@@ -4,15 +4,21 @@
 //! is a third larger than the message, and nothing tells a message's size but reading it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::lookup::{Lookup, Stored};
 use super::{by_consumer, direct};
 use crate::message::{Time, subject};
 use crate::nats::info::{Retention, limit};
+use crate::nats::leaf_reads::Evidence;
 use crate::nats::{Error, JetStream, code, found};
+
+/// A leaf node that has hung up takes a second to connect again, and until then says that nobody answers.
+const LOOK_FOR_CUT_EVERY: Duration = Duration::from_millis(300);
 
 /// What `STREAM.INFO` says of the ways to read a stream.
 #[derive(Deserialize)]
@@ -43,7 +49,17 @@ impl JetStream {
     pub async fn get(&self, stream: &str, lookup: Lookup<'_>) -> Result<Option<Stored>, Error> {
         match self.is_across_leaf() {
             true => Box::pin(self.get_across_leaf(stream, lookup)).await,
-            false => self.get_small(stream, lookup).await,
+            false => self.get_from_leader(stream, lookup).await,
+        }
+    }
+
+    /// As [`Self::get`], for a message that should be within [`Self::largest_small`]. Across a leaf node it is quicker.
+    pub async fn get_small(&self, stream: &str, lookup: Lookup<'_>) -> Result<Option<Stored>, Error> {
+        let read = self.get_from_leader(stream, lookup);
+        match self.is_across_leaf() {
+            // Beside other reads, one cut does not tell whose it was.
+            true => Box::pin(self.unless_it_cuts(stream, lookup, Evidence::Strong, read)).await,
+            false => read.await,
         }
     }
 
@@ -55,7 +71,7 @@ impl JetStream {
             let state = self.stream(stream).await?.map(|info| info.state).unwrap_or_default();
             return Ok((state.first_seq..=state.last_seq).contains(&sequence) && state.first_ts <= time);
         }
-        let stored = found(self.get_small(stream, Lookup::Sequence(sequence)).await, &[code::STREAM_NOT_FOUND])?;
+        let stored = found(self.get_from_leader(stream, Lookup::Sequence(sequence)).await, &[code::STREAM_NOT_FOUND])?;
         Ok(stored.flatten().is_some_and(|stored| stored.time == time))
     }
 
@@ -75,7 +91,7 @@ impl JetStream {
             return Ok(None);
         }
         if state.bytes.min(limit(config.max_msg_size).unwrap_or(u64::MAX)) <= self.largest_small() as u64 {
-            return self.get_small(stream, lookup).await;
+            return self.get_from_leader(stream, lookup).await;
         }
         if config.retention == Retention::Limits {
             let read = by_consumer::get(self, stream, lookup);
@@ -92,27 +108,24 @@ impl JetStream {
         way: String,
         read: impl Future<Output = Result<Option<Stored>, Error>>,
     ) -> Result<Option<Stored>, Error> {
-        if self.leaf_reads.has_failed(&way) {
+        if self.leaf_reads.is_given_up(&way) {
             return Ok(None);
         }
         match read.await {
             Err(Error::Denied { .. }) => {
-                self.leaf_reads.failed(way);
+                self.leaf_reads.failed(&way, Evidence::Certain);
                 Ok(None)
             }
-            Err(error) if error.is_transient() || matches!(error, Error::TooLargeForLeaf(_)) => Err(error),
+            Err(error) if error.is_transient() => Err(error),
             Err(_) => Ok(None),
             found => found,
         }
     }
 
-    /// The reads that may cut the link. They go one at a time, each after a round trip, so that silence
+    /// The reads that may cut the link. They go one at a time, each after a round trip, so that a cut
     /// is put down to the right message.
     async fn try_once(&self, stream: &str, lookup: Lookup<'_>, allow_direct: bool) -> Result<Option<Stored>, Error> {
-        let (_turn, message) = (self.leaf_reads.turn().await, format!("{stream} {lookup:?}"));
-        if self.leaf_reads.has_failed(&message) {
-            return Err(Error::TooLargeForLeaf(stream.to_owned()));
-        }
+        let _turn = self.leaf_reads.turn().await;
         self.stream(stream).await?;
         let read = async {
             // Its answer is larger only by a few headers.
@@ -120,14 +133,44 @@ impl JetStream {
             if allow_direct && let Some(stored) = self.unless_refused(format!("direct {stream}"), direct).await? {
                 return Ok(Some(stored));
             }
-            self.get_small(stream, lookup).await
+            self.get_from_leader(stream, lookup).await
         };
-        match read.await {
-            Err(Error::Timeout(_)) => {
-                self.leaf_reads.failed(message);
-                Err(Error::TooLargeForLeaf(stream.to_owned()))
+        self.unless_it_cuts(stream, lookup, Evidence::Certain, read).await
+    }
+
+    /// Gives a read up once it has shown that its message cuts the link. Silence alone shows little: the hub may be busy.
+    async fn unless_it_cuts(
+        &self,
+        stream: &str,
+        lookup: Lookup<'_>,
+        of_a_cut: Evidence,
+        read: impl Future<Output = Result<Option<Stored>, Error>>,
+    ) -> Result<Option<Stored>, Error> {
+        let message = format!("{stream} {lookup:?}");
+        if !self.leaf_reads.is_given_up(&message) {
+            let (evidence, error) = tokio::select! {
+                biased;
+                read = read => match read {
+                    Err(error @ Error::Timeout(_)) => (Evidence::Weak, error),
+                    answered => return answered,
+                },
+                error = self.until_cut(stream) => (of_a_cut, error),
+            };
+            self.leaf_reads.failed(&message, evidence);
+            if !self.leaf_reads.is_given_up(&message) {
+                return Err(error);
             }
-            read => read,
+        }
+        Err(Error::TooLargeForLeaf(stream.to_owned()))
+    }
+
+    async fn until_cut(&self, stream: &str) -> Error {
+        let mut ticks = crate::util::every(LOOK_FOR_CUT_EVERY);
+        loop {
+            ticks.tick().await;
+            if let Ok(Err(error @ Error::NoResponders(_))) = timeout(LOOK_FOR_CUT_EVERY, self.stream(stream)).await {
+                return error;
+            }
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::nats::{Error, JetStream, PullEvent, PulledMessage};
 /// A pull's `max_bytes` counts the subject and the ack subject, and `max_payload` does not.
 const SUBJECTS: usize = 512;
 
-/// `None` if it is not found, which a replica that is behind says too.
+/// `None` if it is larger than `max_payload`, or is not found, which a replica that is behind says too.
 pub(super) async fn get(js: &JetStream, stream: &str, lookup: Lookup<'_>) -> Result<Option<Stored>, Error> {
     let start = match lookup {
         Lookup::Sequence(sequence) => json!({ "deliver_policy": "by_start_sequence", "opt_start_seq": sequence }),
@@ -32,7 +32,6 @@ pub(super) async fn get(js: &JetStream, stream: &str, lookup: Lookup<'_>) -> Res
             let is_another = matches!(lookup, Lookup::Sequence(wanted) if wanted != sequence);
             Ok((!is_another).then_some(Stored { sequence, time, message }))
         }
-        PullEvent::Nothing if consumer.puller.needs() > room => Err(Error::TooLargeForLeaf(stream.to_owned())),
         PullEvent::Nothing => Ok(None),
         PullEvent::Refused(why) => {
             consumer.puller.check_allowed()?;

@@ -20,9 +20,8 @@ impl JetStream {
         self.client.max_payload().saturating_sub(ENVELOPE) / 4 * 3
     }
 
-    /// Asks the leader, and keeps the header bytes. Only for a message that is known to be no larger
-    /// than [`Self::largest_small`]; any other is for [`Self::get`].
-    pub async fn get_small(&self, stream: &str, lookup: Lookup<'_>) -> Result<Option<Stored>, Error> {
+    /// Unlike a direct get, this never finds a replica that is behind, and adds no headers.
+    pub(super) async fn get_from_leader(&self, stream: &str, lookup: Lookup<'_>) -> Result<Option<Stored>, Error> {
         #[derive(Deserialize)]
         struct Answer<'a> {
             #[serde(borrow)]

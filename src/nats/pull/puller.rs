@@ -102,11 +102,6 @@ impl Puller {
         self.open.iter().map(OpenPulls::count).sum()
     }
 
-    /// The room that the next pull needs, if the last had too little for even one message.
-    pub fn needs(&self) -> usize {
-        self.needs
-    }
-
     /// How long a pull takes to bring its first message.
     pub fn round_trip(&self) -> Duration {
         self.round_trip.unwrap_or_default()

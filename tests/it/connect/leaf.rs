@@ -9,7 +9,7 @@ const LARGE: usize = 900_000;
 struct Pair {
     hub: Rig,
     leaf: Server,
-    _port: Port,
+    port: Port,
 }
 
 impl Pair {
@@ -27,7 +27,7 @@ impl Pair {
             leaf_of(&port, &format!("disabled\nno_auth_user: admin\nauthorization {{ users: [{users}] }}")).await;
         let probe = JetStream::connect(&leaf.url(), ConnectOptions::new()).await.client;
         eventually("the leaf node to join", async || probe.request("$JS.hub.API.INFO", "".into()).await.is_ok()).await;
-        Self { hub, leaf, _port: port }
+        Self { hub, leaf, port }
     }
 
     fn on_leaf(&self, command: Redrive) -> Redrive {
@@ -36,6 +36,11 @@ impl Pair {
 
     fn cuts(&self) -> usize {
         self.leaf.log().matches("maximum payload exceeded").count()
+    }
+
+    /// Older leaf nodes may take an answer that is too large.
+    fn is_cut(&self) -> bool {
+        self.cuts() > 0 || self.hub.js.client.is_server_compatible(2, 15, 0)
     }
 
     /// A large message between two small ones, all exhausted.
@@ -76,8 +81,7 @@ async fn where_no_other_read_is_allowed_a_large_message_is_tried_once() {
     let watcher = pair.on_leaf(pair.hub.watcher()).args(SCOPED).env("NATS_TIMEOUT", "2s");
     let mut watcher = watcher.env("NATS_USER", "watch").env("NATS_PASSWORD", "x").start().await;
     let missing: Vec<_> = pair.dead_letters(3).await.iter().map(|entry| entry["payload_missing"].clone()).collect();
-    // Older leaf nodes may take the answer.
-    let is_cut = pair.cuts() > 0 || pair.hub.js.client.is_server_compatible(2, 15, 0);
+    let is_cut = pair.is_cut();
     assert_eq!((json!(missing), pair.cuts()), (json!([false, is_cut, false]), usize::from(is_cut)));
     if is_cut {
         assert_contains(&watcher.wait_for_log("too large").await, &["WARN", "raise max_payload on the leaf node"]);
@@ -132,4 +136,39 @@ async fn a_large_message_that_was_in_flight_over_a_reconnect_is_acknowledged() {
     gate.open();
     pair.hub.expect_all_processed().await;
     assert_eq!((pair.hub.app.requests().len(), pair.cuts()), (1, 0));
+}
+
+#[tokio::test]
+async fn the_search_for_stranded_messages_steps_over_a_large_one_and_reads_no_live_one() {
+    let pair = Pair::new(json!({"retention": "workqueue"})).await;
+    pair.exhaust_three().await;
+    pair.hub.js.api("STREAM.PURGE.REDRIVE_ADVISORIES", json!({})).await;
+    pair.hub.publish("y".repeat(LARGE)).await;
+    let mut watcher = pair.on_leaf(pair.hub.watcher()).start().await;
+    watcher.wait_for_log("found 3 messages stranded").await;
+    let missing: Vec<_> = pair.dead_letters(3).await.iter().map(|entry| entry["payload_missing"].clone()).collect();
+    assert_eq!((json!(missing), pair.cuts()), (json!([false, pair.is_cut(), false]), usize::from(pair.is_cut())));
+}
+
+#[tokio::test]
+async fn a_read_that_is_never_answered_is_not_taken_for_a_large_message() {
+    let mut pair = Pair::new(json!({"retention": "workqueue"})).await;
+    pair.hub.publish("small").await;
+    pair.hub.publish("y".repeat(LARGE)).await;
+    // Each read is lost between the two, while other calls get through.
+    let port = pair.port.address;
+    let lossy =
+        |subject| format!("leafnodes {{ remotes: [{{ url: \"nats://{port}\", deny_exports: [{subject:?}] }}] }}");
+    pair.leaf.stop().await;
+    pair.leaf.configure(&lossy("$JS.hub.API.STREAM.MSG.GET.ORDERS"));
+    pair.leaf.start().await;
+    let mut reads = JetStream::connect(&pair.leaf.url(), ConnectOptions::new())
+        .await
+        .tap("$JS.hub.API.STREAM.MSG.GET.ORDERS")
+        .await;
+    let _watcher = pair.on_leaf(pair.hub.watcher()).env("NATS_TIMEOUT", "2s").start().await;
+    pair.hub.js.exhaust(STREAM, CONSUMER).await;
+    reads.next().await;
+    reads.next().await;
+    assert!(pair.hub.dead_letters().await.is_empty());
 }

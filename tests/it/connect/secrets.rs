@@ -115,3 +115,21 @@ async fn a_mistyped_command_line_shows_the_flag_but_not_the_secret() {
         assert_contains(&Redrive::new(args).exits(2).await.stderr(), &[typed]);
     }
 }
+
+#[tokio::test]
+async fn a_token_in_the_user_or_in_a_fragment_is_not_shown() {
+    let quoted = format!("{SECRET:?}");
+    let config = Redrive::new(&["config"]).env("NATS_USER", &quoted).env("NATS_URL", format!("ws://a/b#t={SECRET}"));
+    let config = config.exits(0).await;
+    assert_contains(&config.stderr(), &["NATS_USER", "quotes"]);
+    assert_no_secret(&(config.stdout() + &config.stderr()));
+}
+
+#[tokio::test]
+async fn values_that_only_look_like_slips_are_taken() {
+    let config = Redrive::new(&["config"]).env("NATS_URL", format!("u:{SECRET}@a:4222,v:{SECRET}@b:4222"));
+    let config = config.env("REDRIVE_JS_API_PREFIX", "$JS_shop.API").env("REDRIVE_INBOX_PREFIX", "$INBOX-billing.x");
+    assert_no_secret(&config.exits(0).await.stdout());
+    let alone = Redrive::new(&["config"]).env("NATS_SEED", nkeys::KeyPair::new_user().seed().unwrap());
+    assert_contains(&alone.exits(2).await.stderr(), &["NATS_SEED", "NATS_JWT", "NATS_NKEY"]);
+}

@@ -19,6 +19,15 @@ async fn tls_trusts_a_private_ca_and_checks_the_name() {
 }
 
 #[tokio::test]
+async fn system_roots_that_cannot_be_read_matter_only_without_a_ca() {
+    let authority = Authority::new();
+    let rig = rig(&authority.block(""), authority.login()).await;
+    let damaged = ("SSL_CERT_FILE", "/no/such/roots.pem");
+    works(&rig, &[damaged, ("NATS_CA", &authority.ca)]).await;
+    fails(&rig, &[damaged], 1, &["SSL_CERT_FILE", "NATS_CA"]).await;
+}
+
+#[tokio::test]
 async fn asking_for_tls_never_ends_in_the_clear() {
     let (authority, port) = (Authority::new(), Port::reserve());
     let config = format!(r#"websocket {{ listen: "{}", no_tls: true }}"#, port.address);
