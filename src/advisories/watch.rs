@@ -8,7 +8,7 @@ use tracing::{info, warn};
 use super::capture::Capture;
 use super::stranded::StrandedSearch;
 use super::{AdvisoryListener, FinalDeliveries, open_consumers};
-use crate::config::Config;
+use crate::config::{Config, Scope, Setting, refuse_leftover};
 use crate::nats::info::{Retention, StreamInfo};
 use crate::nats::{BRIEFLY, JetStream, Retrier, UNTIL_ANSWERED, retry};
 use crate::store::{Dlq, DlqWriter};
@@ -20,6 +20,7 @@ pub async fn watch(js: &JetStream, config: &Config, telemetry: &Telemetry) -> an
     if let Some(stream) = scope.stream.as_ref().filter(|stream| settings.namespace.owns(stream)) {
         anyhow::bail!("{stream} is one of redrive's own streams; set REDRIVE_STREAM to yours, or leave it unset");
     }
+    refuse_damaged_names(js, scope).await?;
     let writer = DlqWriter::new(Dlq::new(js, settings), telemetry);
     let retrier = Retrier::default();
     let capture =
@@ -52,6 +53,20 @@ pub async fn watch(js: &JetStream, config: &Config, telemetry: &Telemetry) -> an
 
     let search = StrandedSearch { js, config, capture: &capture, retrier: &retrier };
     tokio::join!(listener.run(), writer.dlq.keep_deleting_orphan_parts(), search.run(marked_consumer, searched));
+    Ok(())
+}
+
+/// What does not exist yet is waited for, unless its name looks damaged.
+async fn refuse_damaged_names(js: &JetStream, scope: &Scope) -> anyhow::Result<()> {
+    let Some(stream) = &scope.stream else { return Ok(()) };
+    if let Err(invalid) = refuse_leftover(Setting::Stream, stream, "there is no such stream") {
+        retry(UNTIL_ANSWERED, || js.stream(stream)).await?.ok_or(invalid)?;
+    }
+    if let Some(name) = &scope.consumer
+        && let Err(invalid) = refuse_leftover(Setting::Consumer, name, "there is no such consumer")
+    {
+        retry(UNTIL_ANSWERED, || js.consumer(stream, name)).await?.ok_or(invalid)?;
+    }
     Ok(())
 }
 

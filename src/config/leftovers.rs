@@ -3,7 +3,8 @@
 //! Only blanks at the ends are dropped. The rest is named and never mended, since a wrong guess at a consumer's
 //! name would process a stream again.
 
-use super::catalog::{Kind, Setting};
+use super::catalog::{self, Kind, Setting};
+use super::invalid::Invalid;
 use super::keys::holds_a_key;
 use super::redact::redacted;
 
@@ -48,7 +49,7 @@ pub(super) fn trim(text: &str) -> &str {
 }
 
 /// Why a setting is likely not what was meant, and what to do. It tells nothing of a secret.
-pub fn leftover(setting: Setting, text: &str) -> Option<&'static str> {
+pub(super) fn leftover(setting: Setting, text: &str) -> Option<&'static str> {
     use Setting::*;
     match setting {
         _ if setting.row().kind == Kind::Secret || holds_a_key(text) => None,
@@ -79,6 +80,13 @@ fn split_login(url: &str) -> (String, &str) {
     let Some((before, host)) = url.rsplit_once('@') else { return (url.into(), "") };
     let (scheme, login) = before.split_at(before.find("://").map_or(0, |at| at + 3));
     (format!("{scheme}{host}"), login)
+}
+
+/// A name that looks damaged is used if it exists. Created, it would be a second consumer of the same messages.
+pub fn refuse_leftover(setting: Setting, text: &str, outcome: &str) -> Result<(), Invalid> {
+    let Some(why) = leftover(setting, text) else { return Ok(()) };
+    let (variable, text) = (catalog::variable(setting.key()), redacted(setting, text));
+    Err(Invalid::one(format!("{outcome}; {variable} is {text:?}: {why}")))
 }
 
 /// The leftover for which a value is refused although it parses.

@@ -27,7 +27,7 @@ pub mod values;
 
 pub use catalog::Setting;
 pub use invalid::Invalid;
-pub use leftovers::leftover;
+pub use leftovers::refuse_leftover;
 pub use namespace::Namespace;
 pub use nats::Nats;
 pub use parsed::{App, Config, Console, Log, Sidecar, Storage, Streams};

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use crate::config::{self, Invalid, Setting, redacted};
+use crate::config::{self, Setting, redacted, refuse_leftover};
 use crate::nats::info::{ConsumerConfig, ConsumerInfo, Retention, StreamInfo, limit};
 use crate::nats::{Ack, BRIEFLY, Error, JetStream, retry};
 use crate::util::text;
@@ -76,13 +76,6 @@ pub async fn find_or_create(
         bail!("acks do not reach the consumer {name}; import the service $JS.ACK.> under the same name");
     }
     Ok((stream_info, consumer))
-}
-
-/// A name that looks damaged is used if it exists. Created, it would be a second consumer of the same messages.
-fn refuse_leftover(setting: Setting, text: &str, outcome: &str) -> Result<(), Invalid> {
-    let Some(why) = config::leftover(setting, text) else { return Ok(()) };
-    let (variable, text) = (config::catalog::variable(setting.key()), redacted(setting, text));
-    Err(Invalid::one(format!("{outcome}; {variable} is {text:?}: {why}")))
 }
 
 /// Why `run` cannot serve a consumer with these settings, and what to do.

@@ -130,3 +130,15 @@ async fn a_list_split_by_spaces_asks_for_commas() {
         assert_contains(&Redrive::new(&["config"]).env(name, value).exits(2).await.stderr(), &[name, "commas"]);
     }
 }
+
+#[tokio::test]
+async fn watch_creates_nothing_for_a_name_with_quotes() {
+    let rig = Rig::new().await;
+    for (stream, consumer, variable) in
+        [("'ORDERS'", CONSUMER, "REDRIVE_STREAM"), (STREAM, "'billing'", "REDRIVE_CONSUMER")]
+    {
+        let watcher = rig.watcher().env("REDRIVE_STREAM", stream).env("REDRIVE_CONSUMER", consumer).exits(2).await;
+        assert_contains(&watcher.stderr(), &["there is no such", variable, "quotes"]);
+    }
+    assert_eq!(rig.js.api("STREAM.NAMES", json!({})).await["streams"], json!([STREAM]));
+}

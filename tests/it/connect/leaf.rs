@@ -1,6 +1,7 @@
 //! Messages near `max_payload`, across a leaf node, which hangs up when it is sent more than that.
 
-use super::topology::leaf_of;
+use futures_util::StreamExt;
+
 use super::*;
 use crate::permissions::{Rights, SCOPED};
 
@@ -9,25 +10,30 @@ const LARGE: usize = 900_000;
 struct Pair {
     hub: Rig,
     leaf: Server,
-    port: Port,
+    _port: Port,
 }
 
 impl Pair {
-    /// `watch` on the leaf has the released rights, and whoever does not log in has all.
     async fn new(stream: Value) -> Self {
+        Self::with_hub(stream, "").await
+    }
+
+    /// `watch` on the leaf has the released rights, and whoever does not log in has all.
+    async fn with_hub(stream: Value, more: &str) -> Self {
         let port = Port::reserve();
         let config =
             format!("jetstream {{ store_dir: store, domain: hub }}\nleafnodes {{ listen: \"{}\" }}", port.address);
-        let hub = Rig::empty(&config, ConnectOptions::new()).await;
+        let hub = Rig::empty(&format!("{config}\n{more}"), ConnectOptions::new()).await;
         hub.create(stream, json!({"max_deliver": 1})).await;
         hub.redrive(&["setup"]).exits(0).await;
         let rights = Rights::Released.of("watch", SCOPED).await.replace("$JS.API", "$JS.hub.API");
         let users = format!("{{ user: admin, password: x }}\n{{ user: watch, password: x\n{rights} }}");
-        let leaf =
-            leaf_of(&port, &format!("disabled\nno_auth_user: admin\nauthorization {{ users: [{users}] }}")).await;
+        let remotes = format!("leafnodes {{ remotes: [{{ url: \"nats://{}\" }}] }}", port.address);
+        let login = format!("no_auth_user: admin\nauthorization {{ users: [{users}] }}");
+        let leaf = Server::with_config(&format!("jetstream: disabled\n{remotes}\n{login}")).await;
         let probe = JetStream::connect(&leaf.url(), ConnectOptions::new()).await.client;
         eventually("the leaf node to join", async || probe.request("$JS.hub.API.INFO", "".into()).await.is_ok()).await;
-        Self { hub, leaf, port }
+        Self { hub, leaf, _port: port }
     }
 
     fn on_leaf(&self, command: Redrive) -> Redrive {
@@ -152,23 +158,14 @@ async fn the_search_for_stranded_messages_steps_over_a_large_one_and_reads_no_li
 
 #[tokio::test]
 async fn a_read_that_is_never_answered_is_not_taken_for_a_large_message() {
-    let mut pair = Pair::new(json!({"retention": "workqueue"})).await;
+    // Each read goes astray on the hub, while other calls get through.
+    let mapping = r#"mappings { "$JS.hub.API.STREAM.MSG.GET.ORDERS": lost }"#;
+    let pair = Pair::with_hub(json!({"retention": "workqueue"}), mapping).await;
     pair.hub.publish("small").await;
-    pair.hub.publish("y".repeat(LARGE)).await;
-    // Each read is lost between the two, while other calls get through.
-    let port = pair.port.address;
-    let lossy =
-        |subject| format!("leafnodes {{ remotes: [{{ url: \"nats://{port}\", deny_exports: [{subject:?}] }}] }}");
-    pair.leaf.stop().await;
-    pair.leaf.configure(&lossy("$JS.hub.API.STREAM.MSG.GET.ORDERS"));
-    pair.leaf.start().await;
-    let mut reads = JetStream::connect(&pair.leaf.url(), ConnectOptions::new())
-        .await
-        .tap("$JS.hub.API.STREAM.MSG.GET.ORDERS")
-        .await;
-    let _watcher = pair.on_leaf(pair.hub.watcher()).env("NATS_TIMEOUT", "2s").start().await;
     pair.hub.js.exhaust(STREAM, CONSUMER).await;
-    reads.next().await;
-    reads.next().await;
+    pair.hub.publish("y".repeat(LARGE)).await;
+    let reads = pair.hub.js.client.subscribe("lost").await.unwrap();
+    let _watcher = pair.on_leaf(pair.hub.watcher()).env("NATS_TIMEOUT", "2s").start().await;
+    within("a second read", reads.skip(1).next()).await.unwrap();
     assert!(pair.hub.dead_letters().await.is_empty());
 }

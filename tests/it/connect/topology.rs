@@ -3,7 +3,7 @@
 use super::*;
 
 /// A server that is joined to the leaf node port of another.
-pub async fn leaf_of(port: &Port, jetstream: &str) -> Server {
+async fn leaf_of(port: &Port, jetstream: &str) -> Server {
     let remotes = format!(r#"leafnodes {{ remotes: [{{ url: "nats://{}" }}] }}"#, port.address);
     Server::with_config(&format!("jetstream: {jetstream}\n{remotes}")).await
 }

@@ -43,7 +43,7 @@ pub use reply::{Gate, Reply};
 pub use rig::{CONSUMER, DLQ, Rig, STREAM, SUBJECT};
 pub use serde_json::{Value, json};
 pub use server::Server;
-pub use wait::{eventually, eventually_some};
+pub use wait::{eventually, eventually_some, within};
 pub use worker::Traffic;
 
 #[track_caller]
