@@ -14,7 +14,7 @@ use tracing::warn;
 use super::advisory::AdvisoryKind;
 use crate::config::{self, Scope};
 use crate::message::subject;
-use crate::nats::info::{ConsumerInfo, StreamConfig};
+use crate::nats::info::{ConsumerInfo, StreamConfig, StreamInfo, limit};
 use crate::nats::{Error, JetStream, code, durable_name};
 use crate::store::{self, Contents, ensure_stream, neighbours};
 use crate::util::text::shell_word;
@@ -82,7 +82,11 @@ pub async fn open_consumers(
                     Err(error) if matches!(error.downcast_ref(), Some(Error::TooManyConsumers { .. })) => {
                         refusal = Some(error.context(format!("{filter} is missed while redrive is not running")));
                     }
-                    consumer => consumers.push(consumer?),
+                    consumer => {
+                        let consumer = consumer?;
+                        warn_of_dropped(&info, &consumer.info);
+                        consumers.push(consumer);
+                    }
                 }
             }
         }
@@ -93,6 +97,18 @@ pub async fn open_consumers(
         None => {}
     }
     Ok(consumers)
+}
+
+/// The server does not say what a full stream dropped. But if the consumer has read nothing of what is left, it was too late.
+fn warn_of_dropped(StreamInfo { config, state, .. }: &StreamInfo, consumer: &ConsumerInfo) {
+    let is_full = limit(config.max_bytes).is_some_and(|max| state.bytes >= max / 10 * 9);
+    if is_full && state.first_seq > 1 && consumer.num_pending > 0 && consumer.delivered.stream_seq < state.first_seq {
+        warn!(
+            "{0} is full, and may have dropped advisories from before {1} unread; their messages have no dead letter. \
+             To keep more: nats stream edit {0} --max-bytes SIZE",
+            config.name, state.first_ts
+        );
+    }
 }
 
 /// Makes redrive's own stream take the advisories that no other stream does.

@@ -20,6 +20,8 @@ pub use audience::Audience;
 pub struct Publisher {
     dlq: Dlq,
     streams: Vec<StreamConfig>,
+    /// Names the streams that could not be reached. Subjects do not overlap, so it matters only if no other takes one.
+    unlisted: Option<Error>,
     /// For each stream with interest retention, the subjects that its consumers take.
     interest: HashMap<String, Vec<String>>,
     to: Option<Bytes>,
@@ -27,15 +29,19 @@ pub struct Publisher {
 
 impl Publisher {
     pub async fn new(dlq: &Dlq, to: Option<&str>) -> anyhow::Result<Self> {
-        let streams: Vec<StreamConfig> =
-            retry(BRIEFLY, || dlq.js.every_stream(None)).await?.into_iter().map(|info| info.config).collect();
+        let listing = retry(BRIEFLY, || dlq.js.list_streams()).await?;
+        let unlisted = listing.check_whole("streams").err();
+        let mut streams: Vec<StreamConfig> = listing.found.into_iter().map(|info| info.config).collect();
+        // A cluster may list a stream and call it missing too.
+        streams.retain(|stream| !listing.missing.contains(&stream.name));
         let mut interest = HashMap::new();
         for stream in streams.iter().filter(|stream| stream.retention == Retention::Interest) {
             let consumers = retry(BRIEFLY, || dlq.js.consumers(&stream.name)).await?;
             let filters = consumers.iter().flat_map(|consumer| consumer.config.filters()).map(str::to_owned);
             interest.insert(stream.name.clone(), filters.collect());
         }
-        let publisher = Self { dlq: dlq.clone(), streams, interest, to: to.map(|subject| subject.to_owned().into()) };
+        let publisher =
+            Self { dlq: dlq.clone(), streams, unlisted, interest, to: to.map(|subject| subject.to_owned().into()) };
         if let Some(subject) = &publisher.to {
             publisher.check(subject)?;
         }
@@ -47,7 +53,10 @@ impl Publisher {
         let shown = json::text(subject);
         ensure!(subject::is_literal(&shown), "nothing can be published on {shown:?}; choose a subject with --to");
         match self.streams.iter().find(|stream| stream.takes(subject)) {
-            None => bail!("no stream takes the subject {shown}; create one, or choose another subject with --to"),
+            None => match &self.unlisted {
+                Some(error) => bail!("no stream that can be reached takes the subject {shown}: {error}"),
+                None => bail!("no stream takes the subject {shown}; create one, or choose another subject with --to"),
+            },
             Some(stream) if self.dlq.namespace().owns(&stream.name) => {
                 bail!("{shown} is one of redrive's own subjects")
             }

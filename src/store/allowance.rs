@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 
-use super::sizing::{Contents, SMALLEST, Size};
+use super::sizing::{Contents, SMALLEST};
 use crate::config::{self, Storage};
 use crate::nats::account::{AccountInfo, Tier};
 use crate::nats::info::{StreamConfig, limit};
@@ -62,9 +62,9 @@ impl Allowance {
     }
 
     /// A size for a stream that must have one.
-    pub fn size(&self, replicas: u32, contents: Contents, max_payload: u64) -> Size {
+    pub fn size(&self, replicas: u32, contents: Contents, max_payload: u64) -> u64 {
         let largest = self.tier(replicas).and_then(|tier| tier.max_stream_bytes(self.storage));
-        Size::choose(contents, self.free(replicas), largest, max_payload)
+        contents.size(self.free(replicas), max_payload).min(largest.unwrap_or(u64::MAX))
     }
 
     /// The limit that refused a stream, and what helps. `asked` is its size, if a setting gave that.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// What is taken to be free where the account sets no total. The server's own limit shows only as a refusal.
-const ASSUMED_FREE: u64 = 2_000 << 20;
+const ASSUMED_FREE: u64 = 512 << 20;
 const LARGEST: u64 = 1 << 30;
 /// Below this a stream is of no use.
 pub const SMALLEST: u64 = 64 << 10;
@@ -35,27 +35,7 @@ impl Contents {
     }
 }
 
-/// A size that redrive chose. A server does not tell how much room it has, so where that may be the limit, a stream
-/// is created larger and then reduced. That way it never keeps the last of the server's room.
-#[derive(Clone, Copy)]
-pub struct Size {
-    pub asked: u64,
-    pub kept: u64,
-}
-
-impl Size {
-    const HEADROOM: u64 = 4;
-
-    /// `free` is what the account has for one replica, and `largest` what it allows one stream.
-    pub fn choose(contents: Contents, free: Option<u64>, largest: Option<u64>, max_payload: u64) -> Self {
-        let (size, largest) = (contents.size(free, max_payload), largest.unwrap_or(u64::MAX));
-        let asked = if free.is_some() { size } else { size * Self::HEADROOM };
-        Self { asked: asked.min(largest), kept: size.min(largest) }
-    }
-
-    /// What to try after a refusal.
-    pub fn smaller(self) -> Option<Self> {
-        let asked = self.asked / 2;
-        (asked >= SMALLEST).then_some(Self { asked, kept: (asked / Self::HEADROOM).max(SMALLEST).min(self.kept) })
-    }
+/// What to try after a refusal. The step is large, so that the stream seldom takes the last of a server's room.
+pub fn smaller(size: u64) -> Option<u64> {
+    (size > SMALLEST).then_some((size / 8).max(SMALLEST))
 }

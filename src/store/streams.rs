@@ -8,10 +8,10 @@ use tracing::info;
 
 use super::allowance::Allowance;
 use super::neighbours;
-use super::sizing::{Contents, Size};
+use super::sizing::{self, Contents};
 use crate::config;
 use crate::nats::info::StreamInfo;
-use crate::nats::{BRIEFLY, Error, JetStream, code, retry};
+use crate::nats::{Error, JetStream, code};
 
 /// What all of redrive's streams have in common. Full, they refuse new messages, and keep the old.
 pub fn stream_config(settings: &config::Streams, name: &str, description: &str, subjects: &[String]) -> Value {
@@ -50,21 +50,17 @@ async fn create(
     let may_be_clustered = js.capabilities().may_be_clustered;
     let mut replicas = settings.replicas.unwrap_or_else(|| allowance.default_replicas(may_be_clustered));
     let choose = |replicas| allowance.size(replicas, contents, js.client.max_payload() as u64);
-    let mut chosen: Option<Size> = None;
+    let mut chosen: Option<u64> = None;
     let error = loop {
         config["num_replicas"] = replicas.into();
         if let Some(size) = chosen {
-            contents.set_size(&mut config, size.asked);
+            contents.set_size(&mut config, size);
         }
         let error = match js.call::<IgnoredAny>(&format!("STREAM.CREATE.{name}"), &config).await {
             Err(error) if error.is(code::STREAM_NAME_IN_USE) => return Ok(()),
             Err(error) => error,
             Ok(_) => {
-                let size = match chosen {
-                    Some(size) => Some(reduce(js, name, config, size).await),
-                    None => None,
-                };
-                announce(settings, &allowance, name, replicas, size);
+                announce(settings, &allowance, name, replicas, chosen);
                 return Ok(());
             }
         };
@@ -73,7 +69,7 @@ async fn create(
             chosen = chosen.map(|_| choose(replicas));
         } else if error.is(code::MAX_BYTES_REQUIRED) && chosen.is_none() {
             chosen = Some(choose(replicas));
-        } else if let Some(size) = chosen.and_then(Size::smaller).filter(|_| error.is_too_large_a_stream()) {
+        } else if let Some(size) = chosen.and_then(sizing::smaller).filter(|_| error.is_too_large_a_stream()) {
             chosen = Some(size);
         } else {
             break error;
@@ -97,14 +93,6 @@ async fn create(
         _ => "check the account's JetStream limits, and REDRIVE_DLQ_MAX_BYTES".into(),
     };
     Err(anyhow!(error)).context(format!("cannot create the stream {name} ({remedy})"))
-}
-
-/// Returns the size that the new stream is left with.
-async fn reduce(js: &JetStream, name: &str, mut config: Value, size: Size) -> u64 {
-    config["max_bytes"] = size.kept.into();
-    let endpoint = format!("STREAM.UPDATE.{name}");
-    let update = || js.call::<IgnoredAny>(&endpoint, &config);
-    if size.kept < size.asked && retry(BRIEFLY, update).await.is_ok() { size.kept } else { size.asked }
 }
 
 /// A single server checks the room for all replicas before it says that it has none. So after that refusal it is

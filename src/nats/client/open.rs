@@ -111,7 +111,7 @@ fn explain(settings: &config::Nats, server: &Server, error: &ConnectError) -> Er
         }
         (ConnectErrorKind::Tls, Some(error), _) if error.to_string().contains(BAD_SYSTEM_ROOTS) => failure::refused(
             server,
-            format!("TLS: {error}; mend that, check SSL_CERT_FILE and SSL_CERT_DIR, or set NATS_CA"),
+            "TLS: some of the system's root certificates cannot be read; check SSL_CERT_FILE and SSL_CERT_DIR, or set NATS_CA".into(),
         ),
         (_, Some(error), _) => tls::failed(server, error),
         (_, _, Some(error)) => failure::no_websocket(server, error),

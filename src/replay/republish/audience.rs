@@ -41,12 +41,15 @@ impl Audience {
 
     /// Each consumer as `stream/name`.
     pub async fn consumers(&self, js: &JetStream) -> Result<Vec<String>, Error> {
-        let mut names = Vec::new();
-        for stream in js.every_stream(None).await?.iter().map(|info| &info.config) {
+        let (mut names, listing) = (Vec::new(), js.list_streams().await?);
+        for stream in listing.found.iter().map(|info| &info.config) {
             let subjects: Vec<&Bytes> = self.subjects.iter().filter(|subject| stream.takes(subject)).collect();
             let all = self.whole_streams.contains(&stream.name);
             if subjects.is_empty() && !all {
                 continue;
+            }
+            if listing.missing.contains(&stream.name) {
+                listing.check_whole("streams")?;
             }
             for consumer in js.consumers(&stream.name).await? {
                 let sees = |filter: &&str| subjects.iter().any(|subject| subject::covers(filter, subject));

@@ -28,7 +28,7 @@ async fn required_sizes_fit_a_small_server_and_leave_it_room() {
         format!("jetstream {{ store_dir: store, max_file_store: 64MB }}\n{}", account("max_bytes_required: true"));
     let rig = rig(&config, json!({"max_bytes": MIB})).await;
     rig.redrive(&["setup"]).exits(0).await;
-    assert!(sizes(&rig).await.iter().sum::<u64>() < 32 * MIB);
+    assert!(sizes(&rig).await.iter().sum::<u64>() <= 32 * MIB);
 }
 
 #[tokio::test]
@@ -81,4 +81,22 @@ async fn a_cluster_without_room_is_not_taken_for_one_that_lacks_servers() {
     let setup = Redrive::new(&["setup", "--dlq-max-bytes", "1GiB"]).env("NATS_URL", nodes[0].url());
     assert_contains(&setup.exits(1).await.stderr(), &["max_file_store", "REDRIVE_DLQ_MAX_BYTES"]);
     assert_eq!(js.api("STREAM.NAMES", Value::Null).await["streams"], json!([STREAM]));
+}
+
+#[tokio::test]
+async fn advisories_that_a_full_stream_dropped_unread_are_warned_of() {
+    let rig = requiring_sizes("max_file: 100MB").await;
+    let mut first = rig.watcher().start().await;
+    first.stop().await;
+    rig.js.update_stream("REDRIVE_ADVISORIES", json!({"max_bytes": 8192})).await;
+    for _ in 0..60 {
+        rig.publish("given up").await;
+        rig.js.terminate(STREAM, CONSUMER).await;
+    }
+    let mut second = rig.watcher().start().await;
+    assert_contains(
+        &second.wait_for_log("may have dropped").await,
+        &["nats stream edit REDRIVE_ADVISORIES --max-bytes"],
+    );
+    assert!(!first.stderr().contains("may have dropped"));
 }

@@ -79,7 +79,7 @@ async fn a_jwt_logs_in_with_its_seed_or_as_a_bearer_token() {
     rig.redrive(&["setup", "--config", &toml, "--nats-seed", &seed]).exits(0).await;
 
     fails(&rig, &[("NATS_JWT", &jwt)], 1, &[REFUSED, "set NATS_SEED too"]).await;
-    fails(&rig, &[("NATS_SEED", &seed)], 1, &[REFUSED, "NATS_JWT and NATS_SEED"]).await;
+    fails(&rig, &[("NATS_SEED", &seed)], 2, &["NATS_SEED signs for NATS_JWT"]).await;
     let stranger = KeyPair::new_user().seed().unwrap();
     fails(&rig, &[("NATS_JWT", &jwt), ("NATS_SEED", &stranger)], 1, &[REFUSED, "the seed of NATS_JWT"]).await;
     fails(&rig, &[("NATS_JWT", &seed), ("NATS_SEED", &jwt)], 1, &["NATS_JWT holds no JWT"]).await;

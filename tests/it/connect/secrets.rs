@@ -130,6 +130,4 @@ async fn values_that_only_look_like_slips_are_taken() {
     let config = Redrive::new(&["config"]).env("NATS_URL", format!("u:{SECRET}@a:4222,v:{SECRET}@b:4222"));
     let config = config.env("REDRIVE_JS_API_PREFIX", "$JS_shop.API").env("REDRIVE_INBOX_PREFIX", "$INBOX-billing.x");
     assert_no_secret(&config.exits(0).await.stdout());
-    let alone = Redrive::new(&["config"]).env("NATS_SEED", nkeys::KeyPair::new_user().seed().unwrap());
-    assert_contains(&alone.exits(2).await.stderr(), &["NATS_SEED", "NATS_JWT", "NATS_NKEY"]);
 }
