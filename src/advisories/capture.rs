@@ -213,6 +213,8 @@ fn record(advisory: &Advisory, published: Option<Time>) -> Record {
         replays: 0,
         missing: None,
         kind: EntryKind::Dead,
+        first_cause: None,
+        wait: None,
     }
 }
 

@@ -126,6 +126,8 @@ settings! {
     DlqStorage("dlq_storage", Streams, Text, "file", "memory", "Storage of redrive's streams when they are created: file, or memory, which a server's restart loses"),
     DlqMaxBytes("dlq_max_bytes", Streams, Text, "", "10GiB", "Size at which a new DLQ refuses entries"),
     DlqMaxAge("dlq_max_age", Streams, Text, "", "30d", "Age at which a new DLQ drops an entry"),
+    RetryQueue("retry_queue", Streams, Text, "auto", "on", "Whether waiting messages may move to the retry queue: auto (where its stream exists), on (create it) or off"),
+    RetryMaxBytes("retry_max_bytes", Streams, Text, "", "10GiB", "Size at which a new retry queue is full; by default that of the DLQ"),
 
     App("app", Sidecar, Text, "", "unix:///run/app.sock or http://127.0.0.1:8080/events", "Where the app listens"),
     AppPath("app_path", Sidecar, Text, "", "/events/{subject}", "Path to post to, which may hold {subject}; by default the URL's, or /"),
@@ -144,6 +146,8 @@ settings! {
     MaxAttempts("max_attempts", Sidecar, Text, "5", "5", "Attempts before a dead letter; 0 is unlimited"),
     Backoff("backoff", Sidecar, Text, "1s,5s,30s,2m", "1s,5s,30s,2m", "Waits between attempts, the last repeating"),
     RejectStatus("reject_status", Sidecar, Text, "400,413,422", "400,413,422", "Answers that dead-letter at once, or `none`"),
+    RejectLimit("reject_limit", Sidecar, Text, "0", "500", "Rejections in a row that are taken for an outage; 0 turns that off"),
+    BusyStatus("busy_status", Sidecar, Text, "429,503", "429,502,503,504", "Answers that mean \"not now\", or `none`"),
     OutageGrace("outage_grace", Sidecar, Text, "10m", "10m", "How long \"everything fails\" is taken for an outage; 0s turns that off"),
     ShutdownGrace("shutdown_grace", Sidecar, Text, "25s", "25s", "How long running requests may finish after SIGTERM"),
 

@@ -25,12 +25,17 @@ impl Namespace {
         self.stream("REPLAY")
     }
 
+    pub fn retry_stream(&self) -> String {
+        self.stream("RETRY")
+    }
+
     pub fn advisory_stream(&self) -> String {
         self.stream("ADVISORIES")
     }
 
     pub fn owns(&self, stream: &str) -> bool {
-        [self.dlq_stream(), self.replay_stream(), self.advisory_stream()].iter().any(|own| own == stream)
+        let own = [self.dlq_stream(), self.replay_stream(), self.retry_stream(), self.advisory_stream()];
+        own.iter().any(|own| own == stream)
     }
 
     pub fn subject(&self, rest: impl std::fmt::Display) -> String {

@@ -41,6 +41,19 @@ pub struct Streams {
     pub storage: Storage,
     pub max_bytes: Option<u64>,
     pub max_age: Option<Duration>,
+    pub retry_queue: RetryQueueMode,
+    /// Unset, it is the DLQ's.
+    pub retry_max_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RetryQueueMode {
+    /// Used where its stream exists, and created only together with the DLQ.
+    #[default]
+    Auto,
+    On,
+    /// Nothing more moves there. What waits is still sent.
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -93,6 +106,9 @@ pub struct Sidecar {
     pub max_attempts: u32,
     pub backoff: Vec<Duration>,
     pub reject_status: Vec<u16>,
+    /// Zero is off.
+    pub reject_limit: u32,
+    pub busy_status: Vec<u16>,
     pub outage_grace: Duration,
     pub shutdown_grace: Duration,
 }
@@ -116,6 +132,8 @@ impl Config {
                     .value(Setting::DlqStorage, one_of(&[("file", Storage::File), ("memory", Storage::Memory)])),
                 max_bytes: read.optional(Setting::DlqMaxBytes, values::size),
                 max_age: read.value(Setting::DlqMaxAge, values::max_age),
+                retry_queue: read.value(Setting::RetryQueue, one_of(RETRY_QUEUE_MODES)),
+                retry_max_bytes: read.optional(Setting::RetryMaxBytes, values::size),
             },
             log: Log {
                 level: read.optional(Setting::Log, one_of(LEVELS)).unwrap_or(LevelFilter::INFO),
@@ -142,7 +160,9 @@ impl Config {
                 memory: usize::try_from(read.value(Setting::Memory, values::size)).unwrap_or(usize::MAX),
                 max_attempts: read.value(Setting::MaxAttempts, number(0..=1_000_000)),
                 backoff: read.value(Setting::Backoff, values::waits),
-                reject_status: read.value(Setting::RejectStatus, values::reject_statuses),
+                reject_status: read.value(Setting::RejectStatus, values::statuses),
+                reject_limit: read.value(Setting::RejectLimit, number(0..=1_000_000)),
+                busy_status: read.value(Setting::BusyStatus, values::statuses),
                 outage_grace: read.value(Setting::OutageGrace, duration),
                 shutdown_grace: read.value(Setting::ShutdownGrace, duration),
             },
@@ -158,6 +178,13 @@ impl Config {
             clear_source: read.value(Setting::ClearSource, values::switch),
         };
         config.contradictions().for_each(|problem| read.report(problem));
+        let Sidecar { reject_status, busy_status, .. } = &config.sidecar;
+        if let Some(status) = reject_status.iter().find(|status| busy_status.contains(status)) {
+            read.report(format!(
+                "{status} means \"not now\", so it cannot reject a message; take it out of REDRIVE_REJECT_STATUS or of \
+                 REDRIVE_BUSY_STATUS"
+            ));
+        }
         read.finish().map(|()| config)
     }
 
@@ -195,6 +222,9 @@ impl Config {
         app == admin || socket(app).zip(socket(admin)).is_some_and(reaches)
     }
 }
+
+const RETRY_QUEUE_MODES: &[(&str, RetryQueueMode)] =
+    &[("auto", RetryQueueMode::Auto), ("on", RetryQueueMode::On), ("off", RetryQueueMode::Off)];
 
 const LEVELS: &[(&str, LevelFilter)] = &[
     ("off", LevelFilter::OFF),

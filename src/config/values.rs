@@ -158,14 +158,11 @@ pub fn rate(text: &str) -> Parsed<Duration> {
     gap.filter(|gap| !gap.is_zero() && gap.as_secs() <= 86_400).ok_or_else(|| FORM.into())
 }
 
-pub fn reject_statuses(text: &str) -> Parsed<Vec<u16>> {
+pub fn statuses(text: &str) -> Parsed<Vec<u16>> {
     if text.trim().eq_ignore_ascii_case("none") {
         return Ok(Vec::new());
     }
-    list(|text| match number(300..=599)(text)? as u16 {
-        429 | 503 => Err("429 and 503 mean \"not now\", so they cannot reject a message".into()),
-        status => Ok(status),
-    })(text)
+    list(|text| Ok(number(300..=599)(text)? as u16))(text)
 }
 
 pub fn http_path(text: &str) -> Parsed<String> {

@@ -75,6 +75,14 @@ impl Time {
     }
 }
 
+impl std::ops::Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, later: Duration) -> Self {
+        Self::from_nanos(self.nanos().saturating_add(i64::try_from(later.as_nanos()).unwrap_or(i64::MAX)))
+    }
+}
+
 impl From<jiff::Timestamp> for Time {
     fn from(time: jiff::Timestamp) -> Self {
         Self(time.as_nanosecond().clamp(i64::MIN.into(), i64::MAX.into()) as i64)

@@ -45,6 +45,14 @@ pub struct DeliveryInfo {
     pub batch_bytes: usize,
 }
 
+/// How often the app has answered a message "not now" while it accepted others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RefusalCounts {
+    pub total: u32,
+    /// The latest of them, at which no other messages were being refused.
+    pub lone: u32,
+}
+
 /// What this process has seen of a message.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AttemptHistory {

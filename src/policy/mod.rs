@@ -26,7 +26,7 @@ mod scheduler;
 mod simulation;
 mod verdict;
 
-pub use attempts::{DeliveryInfo, MessageId, Source};
+pub use attempts::{DeliveryInfo, MessageId, RefusalCounts, Source};
 pub use dispatcher::{ConsumerState, Dispatcher};
 pub use health::State;
 pub use outcome::{Outcome, Reason, retry_after};

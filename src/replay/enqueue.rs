@@ -84,12 +84,14 @@ impl Enqueuer {
     async fn put_once(&self, record: &Record, message: &Message, message_id: Option<&str>) -> anyhow::Result<Put> {
         let put = match self.replays.put_unless(record, message, message_id, |other| record.is_same_death(other)).await
         {
-            Err(error) if error.downcast_ref().is_some_and(Error::is_duplicate_in_progress) => Put::Repeated,
+            Err(error) if error.downcast_ref().is_some_and(Error::is_duplicate_in_progress) => Put::Repeated(None),
             put => put?,
         };
         // A sidecar removes the original before it acknowledges. So if that is still there and the replay queue
         // has nothing, the id is of a write that was refused, or of a replay that was cancelled.
-        if put == Put::Repeated && self.replays.find(record).await?.is_none() && self.dlq.find(record).await?.is_some()
+        if matches!(put, Put::Repeated(_))
+            && self.replays.find(record).await?.is_none()
+            && self.dlq.find(record).await?.is_some()
         {
             return self.replays.put(record, message).await;
         }

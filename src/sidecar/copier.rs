@@ -31,6 +31,8 @@ impl Copier {
             replays: delivery.replays(),
             missing: None,
             kind: EntryKind::Dead,
+            first_cause: None,
+            wait: None,
         };
         if delivery.info.replay {
             return self.finish_replay(delivery, Some(record), awaiting);
@@ -77,6 +79,8 @@ impl Copier {
             replays: 0,
             missing: None,
             kind: EntryKind::Requeued,
+            first_cause: None,
+            wait: None,
         };
         let (id, received) = (delivery.info.id, delivery.received.clone());
         let (replays, retrier) = (self.replays.clone(), self.retrier.clone());

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use serde_json::Value;
 
 use super::EntryKind;
-use super::entry_store::{EntryStore, StoreSpec};
+use super::entry_store::{EntryStore, StoreSpec, Subjects};
 use crate::config::{self, Namespace};
 use crate::nats::JetStream;
 
@@ -14,6 +14,7 @@ const SPEC: StoreSpec = StoreSpec {
     token: "dlq",
     description: "Dead letters, kept by redrive",
     kinds: &[EntryKind::Dead],
+    subjects: Subjects::ByKey,
     warns_of_drift: true,
     configure: |config, settings| {
         config["max_bytes"] = settings.max_bytes.map_or(Value::from(-1), Value::from);

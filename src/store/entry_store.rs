@@ -8,6 +8,7 @@ use serde_json::Value;
 use tracing::warn;
 
 use super::capacity::{self, Capacity};
+use super::delay_class::delay_class;
 use super::format::{self, Unreadable};
 use super::parts::Parts;
 use super::{Contents, EntryKind, Head, Record, ensure_stream, neighbours, stream_config};
@@ -27,10 +28,20 @@ pub(super) struct StoreSpec {
     pub description: &'static str,
     /// An entry of any other kind is damaged.
     pub kinds: &'static [EntryKind],
+    pub subjects: Subjects,
     /// Whether to say so if its replicas can drift apart. One stream saying it is enough.
     pub warns_of_drift: bool,
     /// Sets its retention and its limits.
     pub configure: fn(&mut Value, &config::Streams),
+}
+
+/// What the entries on one subject have in common.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Subjects {
+    /// Their [`Record::key`], so each death is found, and is written once.
+    ByKey,
+    /// Their consumer and their [`delay_class`], so they fall due in nearly the order written.
+    ByDelay,
 }
 
 impl StoreSpec {
@@ -51,8 +62,8 @@ impl StoreSpec {
 pub struct EntryStore {
     pub js: JetStream,
     pub stream: String,
-    settings: config::Streams,
-    spec: &'static StoreSpec,
+    pub(super) settings: config::Streams,
+    pub(super) spec: &'static StoreSpec,
     pub(super) heads: String,
     pub(super) parts: String,
     pub(super) capacity: Capacity,
@@ -130,7 +141,19 @@ impl EntryStore {
     }
 
     pub fn subject(&self, record: &Record) -> String {
-        format!("{}.{}", self.heads, record.key())
+        match self.spec.subjects {
+            Subjects::ByKey => format!("{}.{}", self.heads, record.key()),
+            Subjects::ByDelay => {
+                let (origin, delay) = (&record.origin, record.wait.map(|wait| wait.due.since(record.died)));
+                format!(
+                    "{}.{}.{}.{}",
+                    self.heads,
+                    origin.stream,
+                    origin.consumer,
+                    delay_class(delay.unwrap_or_default())
+                )
+            }
+        }
     }
 
     pub fn filter(&self, scope: &Scope) -> String {
@@ -238,14 +261,19 @@ impl EntryStore {
             return Ok(false);
         }
         let removed = self.js.delete(&self.stream, entry.number).await?;
-        // Parts stay for as long as any head names them, or deleting a forged one would empty the real one.
         if let Some(parts) = &entry.head.parts
-            && let Ok(others) = Box::pin(self.all_under(&self.subject(&entry.head.record))).await
-            && !others.iter().any(|other| other.number != entry.number && other.names(&parts.token))
+            && !Box::pin(self.may_share_parts(entry, parts)).await
         {
             self.remove_parts(&entry.head).await;
         }
         Ok(removed)
+    }
+
+    /// Parts stay for as long as any head of their key names them, or deleting a forged one would empty the real one.
+    async fn may_share_parts(&self, entry: &Entry, parts: &Parts) -> bool {
+        let shares = |other: &Entry| other.number != entry.number && other.names(&parts.token);
+        self.spec.subjects == Subjects::ByKey
+            && self.all_under(&self.subject(&entry.head.record)).await.map_or(true, |others| others.iter().any(shares))
     }
 
     /// Deletes the parts of a head that is gone. What this misses is left to `orphan_parts`.

@@ -12,8 +12,9 @@ use bytes::Bytes;
 use percent_encoding::{percent_decode, percent_encode_byte};
 
 use super::parts::{LARGEST_MESSAGE, Parts};
-use super::{EntryKind, Record, fingerprint};
+use super::{Cause, EntryKind, Record, Wait, fingerprint};
 use crate::message::{Headers, Message, Origin, subject};
+use crate::policy::RefusalCounts;
 use crate::util::text;
 
 const VERSION: &str = "1";
@@ -71,7 +72,9 @@ impl Head {
         head.headers = Headers::default();
         loop {
             let fields = head.fields();
-            let error = &mut head.record.error;
+            let Record { error, first_cause, .. } = &mut head.record;
+            let error =
+                first_cause.as_mut().map(|first| &mut first.error).filter(|first| !first.is_empty()).unwrap_or(error);
             if fields.len() <= room.min(LARGEST_HEAD) {
                 return (head, fields);
             } else if head.subject.len() > SUBJECT_START {
@@ -143,6 +146,16 @@ impl Head {
         field("Headers", self.headers.as_bytes());
         field("Parts", &shown(self.parts.as_ref()));
         field("Payload-Missing", &shown(record.missing.as_ref()));
+        if let Some(first) = &record.first_cause {
+            field("First-Reason", first.reason.name().as_bytes());
+            field("First-Status", &shown(first.status));
+            field("First-Error", first.error.as_bytes());
+        }
+        if let Some(Wait { due, refusals }) = record.wait {
+            field("Due", &shown(Some(due)));
+            field("Refusals", &shown(Some(refusals.total).filter(|count| *count > 0)));
+            field("Lone-Refusals", &shown(Some(refusals.lone).filter(|count| *count > 0)));
+        }
         match record.kind {
             EntryKind::Dead => {}
             EntryKind::Edited => field("Lane", b"edited"),
@@ -161,6 +174,11 @@ impl Head {
             Some(_) => {}
         }
         let name = |field| fields.text(field).filter(|name| subject::is_name(name)).ok_or(Unreadable::Damaged(field));
+        let first_status = fields.optional("First-Status")?;
+        let refusals = RefusalCounts {
+            total: fields.optional("Refusals")?.unwrap_or(0),
+            lone: fields.optional("Lone-Refusals")?.unwrap_or(0),
+        };
         let record = Record {
             origin: Origin {
                 stream: name("Stream")?.into(),
@@ -185,6 +203,12 @@ impl Head {
                 Some("rescued") => EntryKind::Requeued,
                 Some(_) => return Err(Unreadable::Damaged("Lane")),
             },
+            first_cause: fields.optional("First-Reason")?.map(|reason| Cause {
+                reason,
+                status: first_status,
+                error: fields.text("First-Error").unwrap_or_default().into_owned(),
+            }),
+            wait: fields.optional("Due")?.map(|due| Wait { due, refusals }),
         };
         let bytes = |field| fields.bytes(field).map(|value| Bytes::from(value.into_owned())).unwrap_or_default();
         Ok(Self {
@@ -206,6 +230,12 @@ pub fn block(fields: &[u8], last: u64, once: Option<&str>) -> Headers {
     let once = once.map(|id| format!("Nats-Msg-Id: {id}\r\n")).unwrap_or_default();
     let control = format!("NATS/1.0\r\nNats-Expected-Last-Subject-Sequence: {last}\r\n{once}");
     Headers::from_block([control.as_bytes(), fields, b"\r\n"].concat().into())
+}
+
+/// The whole header block of a write that goes after whatever its subject holds.
+pub fn appended_block(fields: &[u8], once: Option<&str>) -> Headers {
+    let once = once.map(|id| format!("Nats-Msg-Id: {id}\r\n")).unwrap_or_default();
+    Headers::from_block([b"NATS/1.0\r\n", once.as_bytes(), fields, b"\r\n"].concat().into())
 }
 
 /// Whether the server took this only because its subject was empty. It ignores a header that is spelled

@@ -2,6 +2,7 @@
 
 mod allowance;
 mod capacity;
+mod delay_class;
 mod dlq;
 mod dlq_writer;
 mod entry_store;
@@ -15,6 +16,7 @@ mod parts;
 mod record;
 pub mod replay_queue;
 mod replay_stream;
+mod retry_stream;
 mod sizing;
 mod streams;
 mod write;
@@ -24,9 +26,10 @@ pub use dlq_writer::DlqWriter;
 pub use entry_store::{Entry, EntryStore};
 pub use fingerprint::fingerprint;
 pub use format::Head;
-pub use record::{EntryKind, Record};
+pub use record::{Cause, EntryKind, Record, Wait};
 pub use replay_queue::ReplayQueue;
 pub use replay_stream::ReplayStream;
+pub use retry_stream::{Promotion, RetryStream, WaitingClass};
 pub use sizing::Contents;
 pub use streams::{ensure_stream, stream_config};
 pub use write::Put;

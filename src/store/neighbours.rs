@@ -71,7 +71,7 @@ async fn free_namespace(js: &JetStream, namespace: &Namespace, subjects: &[Strin
     }
     for number in 2..10 {
         let candidate = Namespace::parse(&format!("{}{number}", namespace.as_str())).ok()?;
-        let all = ["dlq", "replay", "parts"].map(|token| candidate.subject(format!("{token}.>")));
+        let all = ["dlq", "replay", "retry", "parts"].map(|token| candidate.subject(format!("{token}.>")));
         if takers(js, &all).await.is_empty() {
             return Some(candidate.as_str().to_owned());
         }

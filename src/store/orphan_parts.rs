@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use tracing::{debug, warn};
 
+use super::entry_store::Subjects;
 use super::{EntryStore, parts};
 use crate::message::{Time, subject};
-use crate::nats::Error;
+use crate::nats::{Error, Lookup};
 use crate::util::text;
 
 const EVERY: Duration = Duration::from_secs(3600);
@@ -37,7 +38,23 @@ impl EntryStore {
         }
         let keys: BTreeSet<&str> = subjects.keys().filter_map(|subject| Some(self.split_part(subject)?.0)).collect();
         for key in keys {
-            self.delete_orphan_parts(key, |token| parts::is_abandoned(token, now)).await?;
+            match self.spec.subjects {
+                Subjects::ByKey => self.delete_orphan_parts(key, |token| parts::is_abandoned(token, now)).await?,
+                Subjects::ByDelay => self.delete_parts_older_than_every_head(key, now).await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Where a key does not lead to its head, parts are known to be orphans once the consumer has no head as old.
+    async fn delete_parts_older_than_every_head(&self, key: &str, now: Time) -> Result<(), Error> {
+        let scope = key.rsplitn(3, '.').last().unwrap_or_default();
+        let oldest = self.js.get_small(&self.stream, Lookup::Next(&format!("{}.{scope}.*", self.heads), 1)).await?;
+        let oldest = oldest.map_or(now, |head| head.time);
+        for subject in self.js.subjects(&self.stream, &format!("{}.{key}.*.*", self.parts)).await?.keys() {
+            if self.split_part(subject).is_some_and(|(_, token)| parts::is_abandoned(token, oldest)) {
+                self.delete_all(subject).await?;
+            }
         }
         Ok(())
     }

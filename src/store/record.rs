@@ -1,7 +1,7 @@
 //! What redrive knows about a stored message, apart from the message itself.
 
 use crate::message::{Origin, Time};
-use crate::policy::Reason;
+use crate::policy::{Reason, RefusalCounts};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
@@ -16,6 +16,23 @@ pub struct Record {
     /// Why there is no message to go with this record.
     pub missing: Option<String>,
     pub kind: EntryKind,
+    /// Once a replay has failed: why the message died the first time.
+    pub first_cause: Option<Cause>,
+    /// For a message that waits, or has waited, in the retry queue. `died` is then when it moved there.
+    pub wait: Option<Wait>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub reason: Reason,
+    pub status: Option<u16>,
+    pub error: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub due: Time,
+    pub refusals: RefusalCounts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,11 +41,32 @@ pub enum EntryKind {
     Dead,
     /// In a replay queue only: a replay with a corrected body. The original stays in the DLQ.
     Edited,
-    /// In a replay queue only: a live message whose sidecar stopped during its last delivery.
+    /// Not in the DLQ: a live message, which waits in the retry queue or is ready in a replay queue.
     Requeued,
 }
 
 impl Record {
+    /// Of a first death, with its message.
+    pub fn new(origin: Origin, Cause { reason, status, error }: Cause, attempts: u32) -> Self {
+        Self {
+            origin,
+            died: Time::now(),
+            reason,
+            status,
+            error,
+            attempts,
+            replays: 0,
+            missing: None,
+            kind: EntryKind::Dead,
+            first_cause: None,
+            wait: None,
+        }
+    }
+
+    pub fn last_cause(&self) -> Cause {
+        Cause { reason: self.reason, status: self.status, error: self.error.clone() }
+    }
+
     /// The end of its subject. One subject holds one death, unless the stream was re-created.
     pub fn key(&self) -> String {
         let Origin { stream, consumer, sequence, .. } = &self.origin;

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use serde_json::Value;
 
 use super::EntryKind;
-use super::entry_store::{EntryStore, StoreSpec};
+use super::entry_store::{EntryStore, StoreSpec, Subjects};
 use crate::config::{self, Namespace};
 use crate::nats::JetStream;
 
@@ -14,6 +14,7 @@ const SPEC: StoreSpec = StoreSpec {
     token: "replay",
     description: "Messages that redrive will deliver again",
     kinds: &[EntryKind::Dead, EntryKind::Edited, EntryKind::Requeued],
+    subjects: Subjects::ByKey,
     warns_of_drift: false,
     configure: |config, _| config["retention"] = "workqueue".into(),
 };

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use bytes::Bytes;
 
+use super::capacity::Claim;
 use super::{EntryStore, Head, Record, format, parts};
 use crate::message::{Headers, Message};
 use crate::nats::{Error, code};
@@ -21,8 +22,8 @@ const FRAMING: usize = 256;
 pub enum Put {
     Stored(u64),
     AlreadyThere(u64),
-    /// The stream took this write a moment ago, and may or may not still have it.
-    Repeated,
+    /// The stream had this write a moment ago, and may or may not still have it. Without a number, it may have refused it.
+    Repeated(Option<u64>),
 }
 
 impl EntryStore {
@@ -71,9 +72,7 @@ impl EntryStore {
     ) -> Result<Put, Error> {
         let started = Instant::now();
         let subject = self.subject(&head.record);
-        let count = 1 + head.parts.as_ref().map_or(0, |parts| parts.count);
-        let size = message.size() + fields.len() + count * (subject.len() + FRAMING);
-        let _claim = match self.capacity.claim(&self.js, &self.stream, size, count).await {
+        let _claim = match self.claim(head, fields, message, &subject).await {
             // A death that is stored already needs no room.
             Err(error @ (Error::Full | Error::NeverFits(_))) => {
                 let (_, entries) = Box::pin(self.under(&subject)).await?;
@@ -82,13 +81,7 @@ impl EntryStore {
             }
             claim => claim?,
         };
-        let mut body = message.body.clone();
-        if let Some(parts) = &head.parts {
-            body = Bytes::new();
-            for (index, part) in parts.cut(message).enumerate() {
-                self.publish(&self.part_subject(&head.record, parts, index), &Headers::default(), part.into()).await?;
-            }
-        }
+        let body = self.write_parts(head, message).await?;
         let (mut last, mut placeholder) = (0, None);
         while started.elapsed() < parts::WRITE_TIME {
             match self.publish(&subject, &format::block(fields, last, once), body.clone()).await {
@@ -115,6 +108,37 @@ impl EntryStore {
         Err(Error::Timeout(subject))
     }
 
+    /// Stores a message after the others on its subject. An error may leave it stored or not.
+    pub(super) async fn append(&self, record: &Record, message: &Message, once: Option<&str>) -> Result<Put, Error> {
+        let ((head, fields), subject) =
+            (Head::lay_out(record, message, self.js.client.max_payload()), self.subject(record));
+        let _claim = self.claim(&head, &fields, message, &subject).await?;
+        let write = async {
+            let body = self.write_parts(&head, message).await?;
+            self.publish(&subject, &format::appended_block(&fields, once), body).await
+        };
+        let result = write.await;
+        if !matches!(result, Ok(Put::Stored(_))) && !result.as_ref().is_err_and(Error::is_unanswered) {
+            Box::pin(self.remove_parts(&head)).await;
+        }
+        result
+    }
+
+    async fn claim(&self, head: &Head, fields: &[u8], message: &Message, subject: &str) -> Result<Claim, Error> {
+        let count = 1 + head.parts.as_ref().map_or(0, |parts| parts.count);
+        let size = message.size() + fields.len() + count * (subject.len() + FRAMING);
+        self.capacity.claim(&self.js, &self.stream, size, count).await
+    }
+
+    /// Returns the body that is left for the head.
+    async fn write_parts(&self, head: &Head, message: &Message) -> Result<Bytes, Error> {
+        let Some(parts) = &head.parts else { return Ok(message.body.clone()) };
+        for (index, part) in parts.cut(message).enumerate() {
+            self.publish(&self.part_subject(&head.record, parts, index), &Headers::default(), part.into()).await?;
+        }
+        Ok(Bytes::new())
+    }
+
     async fn publish(&self, subject: &str, headers: &Headers, body: Bytes) -> Result<Put, Error> {
         match self.js.publish(subject, headers, body).await? {
             receipt if receipt.stream != self.stream => {
@@ -128,7 +152,7 @@ impl EntryStore {
                     "{subject} went to the domain {domain}; give each domain its own REDRIVE_NAMESPACE"
                 )))
             }
-            receipt if receipt.duplicate => Ok(Put::Repeated),
+            receipt if receipt.duplicate => Ok(Put::Repeated(Some(receipt.seq).filter(|number| *number > 0))),
             receipt => Ok(Put::Stored(receipt.seq)),
         }
     }

@@ -39,7 +39,7 @@ pub struct Status {
     /// Why it is not connected and bound.
     pub unready: Option<String>,
     pub state: State,
-    /// Why the app is not healthy.
+    /// Why the app is not healthy; or, whatever the state, that it rejects everything.
     pub cause: Option<String>,
     pub limit: usize,
     pub concurrency: usize,
@@ -52,6 +52,8 @@ pub struct Status {
     /// The consumer's, as of a few seconds ago.
     pub pending: Option<u64>,
     pub unacknowledged: Option<u64>,
+    /// The consumer's messages in the retry queue, as of a few seconds ago. Unknown if that may not be read.
+    pub retries_waiting: Option<u64>,
     pub processed: u64,
     pub dead_letters: u64,
     pub handler: Option<Quantiles>,

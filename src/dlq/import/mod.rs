@@ -85,7 +85,7 @@ impl<'a> Import<'a> {
         for (item, result) in items.iter().zip(join_all(puts).await) {
             match result {
                 Ok(Put::Stored(_)) => self.totals.imported += 1,
-                Ok(Put::AlreadyThere(_) | Put::Repeated) => self.totals.already_there += 1,
+                Ok(Put::AlreadyThere(_) | Put::Repeated(_)) => self.totals.already_there += 1,
                 Err(error) => outcome = outcome.and(Err(error.context(format!("line {}", item.line)))),
             }
         }

@@ -102,6 +102,8 @@ impl<'a> Fields<'a> {
             replays: self.required("replays", NUMBER)?,
             missing,
             kind: EntryKind::Dead,
+            first_cause: None,
+            wait: None,
         })
     }
 

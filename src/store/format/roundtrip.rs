@@ -39,6 +39,8 @@ fn records() -> impl Strategy<Value = Record> {
             replays,
             missing: None,
             kind,
+            first_cause: None,
+            wait: None,
         },
     )
 }
