@@ -9,6 +9,7 @@ use super::capture::Capture;
 use super::stranded::StrandedSearch;
 use super::{AdvisoryListener, FinalDeliveries, open_consumers};
 use crate::config::{Config, Scope, Setting, refuse_leftover};
+use crate::dlq::retry_stream_for_new_dlq;
 use crate::nats::info::{Retention, StreamInfo};
 use crate::nats::{BRIEFLY, JetStream, Retrier, UNTIL_ANSWERED, retry};
 use crate::store::{Dlq, DlqWriter};
@@ -27,12 +28,16 @@ pub async fn watch(js: &JetStream, config: &Config, telemetry: &Telemetry) -> an
         Arc::new(Capture::new(js, writer.clone(), retrier.clone(), FinalDeliveries::default(), config.clear_source));
     let link = js.raw_link().await?;
     let mut listener = AdvisoryListener::new(js, link, settings, scope.clone(), capture.clone());
+    let retries = retry(UNTIL_ANSWERED, || retry_stream_for_new_dlq(js, settings)).await?;
     retry(UNTIL_ANSWERED, || writer.dlq.ensure()).await?;
     let (mut marked_consumer, mut searched) = (None, Vec::new());
     if let Ok(consumers) = retry(BRIEFLY, || open_consumers(js, settings, scope)).await {
         marked_consumer = consumers.first().map(|consumer| consumer.info.clone());
         searched = consumers.iter().flat_map(|consumer| consumer.searched.clone()).collect();
         listener.adopt(consumers);
+    }
+    if let Some(retries) = retries {
+        retries.create().await?;
     }
 
     let mut streams = retry(UNTIL_ANSWERED, || js.streams(scope.stream.as_deref())).await?;

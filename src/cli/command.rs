@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use super::{console, demo, dlq, doctor, output, probe, setup};
+use super::{console, demo, dlq, doctor, output, probe, retry, setup};
 
 /// A dead-letter and redelivery sidecar for NATS JetStream.
 ///
@@ -27,6 +27,9 @@ pub enum Command {
     /// Count, inspect, replay, delete, export and import dead letters
     #[command(subcommand, after_help = "Example:\n  redrive dlq stats")]
     Dlq(dlq::Command),
+    /// List the messages that wait in the retry queue, send them now, or give them up
+    #[command(subcommand, after_help = "Example:\n  redrive retry ls")]
+    Retry(retry::Command),
     /// Say why a consumer lags, and what to change
     #[command(after_help = "Example:\n  redrive doctor --stream ORDERS --consumer billing --window 30s")]
     Doctor(doctor::Args),

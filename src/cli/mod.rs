@@ -12,6 +12,7 @@ mod flags;
 mod output;
 mod probe;
 mod progress;
+mod retry;
 mod serve;
 mod settings;
 mod setup;

@@ -4,6 +4,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::exit::Exit;
 use crate::config::Config;
+use crate::dlq::backlog::BacklogCounter;
 use crate::nats::JetStream;
 use crate::sidecar::Sidecar;
 use crate::telemetry::{Role, Telemetry};
@@ -33,6 +34,7 @@ async fn connect(config: &Config, role: Role) -> anyhow::Result<(JetStream, Tele
     let name = format!("redrive {} {}", role.name(), config.scope.tokens());
     let js = JetStream::connect_patiently(&config.nats, &name).await?;
     telemetry.lock().js = Some(js.clone());
+    tokio::spawn(BacklogCounter::new(&js, &config.streams, &config.scope).serve(telemetry.backlogs.clone()));
     Ok((js, telemetry))
 }
 

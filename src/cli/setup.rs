@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::connect::connect;
 use super::exit::Exit;
-use super::output::{Format, Output};
-use crate::config::{Config, Invalid};
+use super::output::{self, Format, Output};
+use crate::config::{Config, Invalid, RetryQueueMode};
 use crate::setup::{self, Permissions, StreamReport, StreamState, nack};
 
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ enum Role {
     /// A sidecar
     Run,
     Watch,
-    /// The dlq commands, and status
+    /// The dlq and retry commands, and status
     Operator,
     Doctor,
 }
@@ -62,6 +62,14 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
             let streams = setup::create_streams(&connect(config).await?, &config.streams, &config.scope).await?;
             let text = describe(&streams, &config.streams.namespace.advisory_stream());
             Output::report(args.format, &json!({ "streams": streams }), text)?;
+            let retries = config.streams.namespace.retry_stream();
+            if config.streams.retry_queue == RetryQueueMode::Auto
+                && !streams.iter().any(|stream| stream.name == retries)
+            {
+                output::note(
+                    "There is no retry queue, so messages wait in their consumers; --retry-queue on creates it.",
+                );
+            }
         }
         (Some(Printable::Nack), None) => {
             print(&nack::Resources::new(&config.streams, args.max_bytes_required), args.format)?

@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::command::{Cli, Command};
 use super::exit::Exit;
-use super::{console, demo, dlq, doctor, flags, output, probe, serve, settings, setup, status, usage};
+use super::{console, demo, dlq, doctor, flags, output, probe, retry, serve, settings, setup, status, usage};
 use crate::config::{Config, Invalid, Setting, Source, Sources};
 use crate::telemetry::logs;
 use crate::util::{Panicked, supervise};
@@ -64,6 +64,7 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Exit> {
             Command::Run => serve::run(&config).await,
             Command::Watch => serve::watch(&config).await,
             Command::Dlq(command) => dlq::run(command, &config).await,
+            Command::Retry(command) => retry::run(command, &config).await,
             Command::Doctor(args) => doctor::run(args, &config).await,
             Command::Status(format) => status::run(&config, format).await,
             Command::Setup(args) => setup::run(args, &config).await,

@@ -8,6 +8,7 @@ use super::output::{self, Format, Output};
 use super::table::{Column, Table};
 use crate::config::{Config, Scope};
 use crate::nats::Client;
+use crate::policy::State;
 use crate::telemetry::{Role, Status, service};
 use crate::util::text;
 
@@ -25,7 +26,7 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
     });
 
     let mut out = Output::new();
-    let mut table = Table::new(&[
+    let columns = [
         Text("CONSUMER"),
         Text("HOST"),
         Number("UP"),
@@ -36,7 +37,11 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
         Number("DONE"),
         Number("DEAD"),
         Fixed("STATE"),
-    ]);
+        Number("RETRIES"),
+    ];
+    let has_retries = sidecars.iter().any(|status| status.retries_waiting > Some(0));
+    let shown = columns.len() - usize::from(!has_retries);
+    let mut table = Table::new(&columns[..shown]);
     let time = |seconds: Option<f64>| seconds.map_or("-".into(), text::seconds);
     for status in &sidecars {
         if format.json {
@@ -44,28 +49,28 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
             continue;
         }
         let (stream, consumer) = names(status);
-        table.row(
-            &mut out,
-            &[
-                &format!("{stream}/{consumer}"),
-                &status.host,
-                &age(status.started),
-                &status.limit.to_string(),
-                &status.in_flight.to_string(),
-                &time(status.handler.map(|times| times.p50)),
-                &time(status.handler.map(|times| times.p99)),
-                &HumanCount(status.processed).to_string(),
-                &HumanCount(status.dead_letters).to_string(),
-                status.state.name(),
-            ],
-        )?;
+        let cells = [
+            &format!("{stream}/{consumer}"),
+            &status.host,
+            &age(status.started),
+            &status.limit.to_string(),
+            &status.in_flight.to_string(),
+            &time(status.handler.map(|times| times.p50)),
+            &time(status.handler.map(|times| times.p99)),
+            &HumanCount(status.processed).to_string(),
+            &HumanCount(status.dead_letters).to_string(),
+            status.state.name(),
+            &status.retries_waiting.map_or("-".into(), |count| HumanCount(count).to_string()),
+        ];
+        table.row(&mut out, &cells[..shown])?;
     }
     table.flush(&mut out)?;
     if sidecars.is_empty() {
         output::note(format!("No sidecar is running for {}.", config.scope));
     }
     for (status, cause) in sidecars.iter().filter_map(|status| Some((status, status.cause.as_ref()?))) {
-        output::note(format!("The app of {} on {} is {}: {cause}", names(status).1, status.host, status.state.name()));
+        let state = if status.state == State::Healthy { "up, but needs attention" } else { status.state.name() };
+        output::note(format!("The app of {} on {} is {state}: {cause}", names(status).1, status.host));
     }
     for Status { stream, consumer, host, .. } in watchers.unwrap_or_default() {
         output::note(format!("A watcher on {host} covers {}.", Scope { stream, consumer }));

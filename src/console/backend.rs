@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use crate::config::{Config, Namespace, Scope};
+use crate::config::{Config, Scope};
 use crate::doctor::Doctor;
 use crate::nats::{self, JetStream};
-use crate::store::{Dlq, ReplayStream};
+use crate::store::{Dlq, ReplayStream, RetryStream};
 
 pub struct Backend {
     js: JetStream,
     dlq: Dlq,
     replays: ReplayStream,
-    namespace: Namespace,
+    retries: RetryStream,
     scope: Scope,
 }
 
@@ -21,7 +21,7 @@ impl Backend {
             js: js.clone(),
             dlq: Dlq::new(js, &config.streams),
             replays: ReplayStream::new(js, &config.streams),
-            namespace: config.streams.namespace.clone(),
+            retries: RetryStream::new(js, &config.streams),
             scope: config.scope.clone(),
         }
     }
@@ -44,7 +44,7 @@ impl Backend {
     }
 
     pub fn doctor<'a>(&'a self, scope: &'a Scope, window: Duration) -> Doctor<'a> {
-        Doctor { js: &self.js, namespace: &self.namespace, scope, window, monitor: None }
+        Doctor { js: &self.js, retries: &self.retries, scope, window, monitor: None }
     }
 
     pub fn check_connected(&self) -> Result<(), nats::Error> {

@@ -110,7 +110,7 @@ impl Overview {
             let row = |diagnosis: Diagnosis| {
                 let name = name(&diagnosis);
                 let mut trend = earlier.remove(&name).unwrap_or_default();
-                trend.push_back(diagnosis.backlog.pending + diagnosis.backlog.unacknowledged);
+                trend.push_back(diagnosis.backlog.total());
                 trend.drain(..trend.len().saturating_sub(MAX_TREND_POINTS));
                 let serves = |status: &&Status| status.scope().includes(&name.0, &name.1);
                 let sidecars = sidecars.iter().filter(serves).cloned().collect();

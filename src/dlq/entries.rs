@@ -9,7 +9,7 @@ use crate::config::Scope;
 use crate::message::subject;
 use crate::nats::info::Retention;
 use crate::nats::{BRIEFLY, Error, Lookup, QueueScan, Scan, retry};
-use crate::store::{Entry, EntryStore};
+use crate::store::{Entry, EntryKind, EntryStore};
 
 /// Entries that cannot be read are named one by one up to here, and then counted.
 const MAX_REPORTED: u64 = 10;
@@ -24,6 +24,8 @@ pub struct Entries {
     source: Source,
     /// What follows when the source ends.
     rest: Option<Source>,
+    /// A due retry passes through a replay queue, where it is neither a dead letter nor a replay.
+    skips_retries: bool,
     taken: u64,
     unreadable: u64,
 }
@@ -34,14 +36,18 @@ enum Source {
     QueueScan(Box<QueueScan>),
 }
 
+pub fn is_retry_queue(store: &EntryStore) -> bool {
+    store.stream == store.namespace().retry_stream()
+}
+
 impl Entries {
     pub async fn open(store: &EntryStore, selection: &Selection, follow: bool) -> anyhow::Result<Self> {
         let info = retry(BRIEFLY, || store.js.stream(&store.stream)).await?;
-        let mut rest = None;
+        let (mut rest, of_retries) = (None, is_retry_queue(store));
         let source = match info {
             None => Source::Numbers(BTreeSet::new().into_iter()),
             Some(_) if !selection.entries.is_empty() => Source::Numbers(selection.entries.clone().into_iter()),
-            Some(info) if info.config.retention == Retention::WorkQueue => {
+            Some(info) if of_retries || info.config.retention == Retention::WorkQueue => {
                 let filter = store.filter(&selection.scope);
                 Source::QueueScan(Box::new(QueueScan::new(&store.js, &store.stream, filter, info.state.last_seq)))
             }
@@ -61,7 +67,8 @@ impl Entries {
                 }
             }
         };
-        Ok(Self { store: store.clone(), selection: selection.clone(), source, rest, taken: 0, unreadable: 0 })
+        let (store, selection) = (store.clone(), selection.clone());
+        Ok(Self { store, selection, source, rest, skips_retries: !of_retries, taken: 0, unreadable: 0 })
     }
 
     pub async fn next(&mut self) -> anyhow::Result<Option<Entry>> {
@@ -92,6 +99,7 @@ impl Entries {
                 continue;
             };
             let mut entry = match store.read(&stored) {
+                Some(Ok(entry)) if self.skips_retries && is_retry(&entry) => continue,
                 Some(Ok(entry)) if self.selection.matches(&entry) => entry,
                 Some(Err(why)) => {
                     self.unreadable += 1;
@@ -115,4 +123,8 @@ impl Entries {
         }
         Ok(None)
     }
+}
+
+fn is_retry(entry: &Entry) -> bool {
+    entry.head.record.kind == EntryKind::Requeued && entry.head.record.wait.is_some()
 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 
 use super::entries::Entries;
 use super::selection::Selection;
@@ -31,6 +32,12 @@ pub struct Plan {
     pub entries: Vec<PlannedEntry>,
     /// Each consumer, with how many of the entries are its own.
     pub consumers: Vec<(Scope, u64)>,
+}
+
+/// Why [`Plan::apply`] left entries out, if it did.
+pub struct Ending {
+    pub stopped: bool,
+    pub error: Option<anyhow::Error>,
 }
 
 /// How far [`Plan::remove`] came.
@@ -92,20 +99,42 @@ impl Plan {
 
     /// Deletes the entries that are still there. `progress` is told how many so far. After `stop`, no more are begun.
     pub async fn remove(&self, store: &EntryStore, stop: impl Future, mut progress: impl FnMut(u64)) -> Removal {
-        let (mut deleted, mut stopped) = (0, false);
-        let removals = stream::iter(0..self.entries.len())
-            .take_until(stop.map(|_| stopped = true))
-            .map(|index| retry(BRIEFLY, move || self.entries[index].remove(store)))
-            .buffer_unordered(self.at_once());
+        let mut deleted = 0;
         let count = |removed| {
             if removed {
                 deleted += 1;
                 progress(deleted);
             }
-            std::future::ready(Ok(()))
         };
-        let error = removals.try_for_each(count).await.err();
+        let remove = |planned: PlannedEntry| retry(BRIEFLY, move || planned.remove(store));
+        let Ending { stopped, error } = self.apply(stop, remove, count).await;
         Removal { deleted, stopped, error }
+    }
+
+    /// Changes many entries at once, and tells `done` of each. After `stop` or an error, no more are begun.
+    pub async fn apply<T, F: Future<Output = anyhow::Result<T>>>(
+        &self,
+        stop: impl Future,
+        change: impl Fn(PlannedEntry) -> F,
+        mut done: impl FnMut(T),
+    ) -> Ending {
+        let (mut stop, mut ending) = (std::pin::pin!(stop), Ending { stopped: false, error: None });
+        let (mut waiting, mut changing, at_once) = (self.entries.iter(), FuturesUnordered::new(), self.at_once());
+        loop {
+            if !ending.stopped && ending.error.is_none() {
+                let room = at_once - changing.len();
+                changing.extend(waiting.by_ref().take(room).map(|planned| change(*planned)));
+            }
+            tokio::select! {
+                biased;
+                _ = &mut stop, if !ending.stopped && waiting.len() > 0 => ending.stopped = true,
+                result = changing.next() => match result {
+                    Some(Ok(result)) => done(result),
+                    Some(Err(error)) => drop(ending.error.get_or_insert(error)),
+                    None => return ending,
+                },
+            }
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! All that was seen of one consumer. Times are seconds from the start of the window.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::message::Time;
 use crate::nats::account::AccountInfo;
@@ -26,6 +27,10 @@ pub struct ConsumerSamples {
     pub sidecars: Vec<Status>,
     /// What its sidecars dead-lettered in the window.
     pub dead_lettered: u64,
+    /// Its messages in the retry queue at the end; `None` if that may not be read.
+    pub retries_waiting: Option<u64>,
+    /// By how long one of them is overdue, with no sidecar to take it.
+    pub retry_overdue: Option<Duration>,
     /// Whether something keeps its exhausted messages; `None` if that is unknown.
     pub captured: Option<bool>,
     pub server: Arc<Server>,

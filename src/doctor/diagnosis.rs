@@ -50,12 +50,11 @@ pub fn diagnose(consumers: &[ConsumerSamples]) -> Vec<Diagnosis> {
             None => measures.as_ref().map_or("could not be measured".into(), Measures::healthy_headline),
         };
         let Measures { rates, times, .. } = measures.unwrap_or_default();
-        let backlog = samples.infos.last().map(|(_, info)| Backlog::from(info)).unwrap_or_default();
         Diagnosis {
             verdict: format!("{}/{} {verdict}.", samples.stream, samples.consumer),
             stream: samples.stream.clone(),
             consumer: samples.consumer.clone(),
-            backlog,
+            backlog: Backlog::of(samples),
             rates,
             times,
             findings,

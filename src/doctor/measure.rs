@@ -10,7 +10,7 @@ use super::consumer_samples::{Acks, ConsumerSamples};
 use crate::message::subject;
 use crate::nats::info::{ConsumerInfo, Retention, StreamInfo};
 use crate::telemetry::{Quantiles, Status};
-use crate::util::text::{number, seconds};
+use crate::util::text::{count, number, seconds};
 
 /// Acks within this share of arrivals are keeping up.
 pub const KEEPING_UP: f64 = 0.95;
@@ -22,17 +22,27 @@ pub struct Backlog {
     pub redelivered: u64,
     pub waiting_pulls: u64,
     pub ack_floor: u64,
+    /// In the retry queue; `None` if that may not be read.
+    pub retries_waiting: Option<u64>,
 }
 
-impl From<&ConsumerInfo> for Backlog {
-    fn from(info: &ConsumerInfo) -> Self {
+impl Backlog {
+    /// At the end of the window.
+    pub fn of(samples: &ConsumerSamples) -> Self {
+        let retries_waiting = samples.retries_waiting;
+        let Some((_, info)) = samples.infos.last() else { return Self { retries_waiting, ..Self::default() } };
         Self {
             pending: info.num_pending,
             unacknowledged: info.num_ack_pending,
             redelivered: info.num_redelivered,
             waiting_pulls: info.num_waiting,
             ack_floor: info.ack_floor.stream_seq,
+            retries_waiting,
         }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.pending + self.unacknowledged + self.retries_waiting.unwrap_or(0)
     }
 }
 
@@ -128,7 +138,7 @@ impl Measures {
                 .filter(|acks| acks.acked + acks.terms + acks.naks > 0 || !floor_moved || samples.exhausted > 0),
             unfiltered,
             times: times(samples),
-            backlog: last.into(),
+            backlog: Backlog::of(samples),
             ..Self::default()
         };
 
@@ -198,11 +208,21 @@ impl Measures {
 
     /// For a consumer with no finding above info. Ends a sentence that starts with the consumer's name.
     pub fn healthy_headline(&self) -> String {
+        let is_idle =
+            self.rates.arrivals + self.rates.acks == 0.0 && self.backlog.pending + self.backlog.unacknowledged == 0;
+        let waiting = |retries| format!("{} in the retry queue", count(retries, "message", "messages"));
+        match (is_idle, self.backlog.retries_waiting) {
+            (true, Some(0)) => "is idle, with nothing to do".into(),
+            (true, None) => "has nothing pending or unacknowledged".into(),
+            (true, Some(retries)) => format!("has nothing pending, but {}", waiting(retries)),
+            (false, None | Some(0)) => self.pace_headline(),
+            (false, Some(retries)) => format!("{}; it has {}", self.pace_headline(), waiting(retries)),
+        }
+    }
+
+    fn pace_headline(&self) -> String {
         let (Rates { arrivals, acks, drain_seconds, .. }, pending) = (self.rates, self.backlog.pending);
         match drain_seconds {
-            _ if arrivals + acks == 0.0 && pending + self.backlog.unacknowledged == 0 => {
-                "is idle, with nothing to do".into()
-            }
             _ if acks == 0.0 => "finished nothing in this window, which a longer --window may explain".into(),
             Some(drain) if drain > 1.0 && pending > 0 => {
                 format!(

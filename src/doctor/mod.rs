@@ -13,6 +13,7 @@ mod measure;
 mod monitor;
 mod observe;
 mod patch;
+mod retry_samples;
 mod rules;
 mod saved;
 mod stream_samples;

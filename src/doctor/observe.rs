@@ -12,11 +12,13 @@ use super::ack_listener::AckListener;
 use super::consumer_samples::{ConsumerSamples, Load, Server};
 use super::diagnosis::{Diagnosis, diagnose};
 use super::monitor;
+use super::retry_samples::RetrySamples;
 use super::stream_samples::{ConsumerInfos, StreamSamples};
-use crate::config::{Namespace, Scope};
+use crate::config::Scope;
 use crate::message::{Time, subject};
 use crate::nats::account::AccountInfo;
 use crate::nats::{ConsumerEvent, Error, JetStream};
+use crate::store::RetryStream;
 use crate::telemetry::{Role, Status, service};
 use crate::util::text;
 
@@ -28,7 +30,7 @@ const MAX_CONCURRENT_STREAMS: usize = 16;
 
 pub struct Doctor<'a> {
     pub js: &'a JetStream,
-    pub namespace: &'a Namespace,
+    pub retries: &'a RetryStream,
     pub scope: &'a Scope,
     pub window: Duration,
     pub monitor: Option<&'a Url>,
@@ -64,6 +66,8 @@ impl Doctor<'_> {
             tokio::join!(service::gather(client, Role::Run), service::gather(client, Role::Watch));
         let running = sidecars.and_then(|sidecars| Ok((sidecars, watchers?)));
         let running = running.map_err(|error| skipped.push(format!("running sidecars and watchers: {error}"))).ok();
+        let retries =
+            RetrySamples::take(self.retries, self.scope, running.as_ref().map(|(sidecars, _)| &sidecars[..])).await;
         let captured_elsewhere = self.subjects_captured_elsewhere().await;
         if let Some((url, before)) = self.monitor.zip(load_before) {
             match monitor::read(url).await {
@@ -84,6 +88,7 @@ impl Doctor<'_> {
             samples.server = server.clone();
             samples.skipped.extend(skipped.iter().cloned());
             listener.fill_in(samples);
+            retries.fill_in(samples);
             if let Some((sidecars, watchers)) = &running {
                 add_sidecars(samples, &before, sidecars, watchers, &captured_elsewhere);
             }
@@ -104,7 +109,9 @@ impl Doctor<'_> {
             sampled.trim(since);
         }
         self.sample_streams(&mut recent.streams, recent.start).await?;
+        let retries = RetrySamples::take(self.retries, self.scope, Some(sidecars)).await;
         Ok(self.diagnose_all(&recent.streams, |samples| {
+            retries.fill_in(samples);
             add_sidecars(samples, sidecars, sidecars, &[], &[]);
             samples.captured = None;
         }))
@@ -161,7 +168,7 @@ impl Doctor<'_> {
             (names, None) => names
                 .context("cannot list the streams")?
                 .into_iter()
-                .filter(|name| !self.namespace.owns(name))
+                .filter(|name| !self.retries.namespace().owns(name))
                 .collect(),
         };
         Ok(names.into_iter().map(|name| (name, StreamSamples::default())).collect())
@@ -236,7 +243,7 @@ impl Doctor<'_> {
             .await
             .unwrap_or_default()
         {
-            if !self.namespace.owns(&stream)
+            if !self.retries.namespace().owns(&stream)
                 && let Ok(Some(info)) = self.js.stream(&stream).await
             {
                 subjects.extend(info.config.subjects);

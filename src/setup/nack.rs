@@ -6,8 +6,8 @@ use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use crate::advisories::{self, AdvisoryKind};
-use crate::config::{self, Scope};
-use crate::store::{Contents, Dlq, ReplayStream};
+use crate::config::{self, RetryQueueMode, Scope};
+use crate::store::{Contents, Dlq, ReplayStream, RetryStream};
 
 const API_VERSION: &str = "jetstream.nats.io/v1beta2";
 const DEFAULT_MAX_PAYLOAD: u64 = 1 << 20;
@@ -25,15 +25,22 @@ impl Resources {
     pub fn new(settings: &config::Streams, all_sized: bool) -> Self {
         let advisories =
             advisories::stream_config(settings, &AdvisoryKind::ALL.map(|kind| kind.subject(&Scope::default())));
-        let mut streams = [Dlq::stream_config(settings), ReplayStream::stream_config(settings), advisories];
-        for (stream, contents) in streams.iter_mut().zip([Contents::Entries, Contents::Entries, Contents::Advisories]) {
+        let mut entries = vec![Dlq::stream_config(settings), ReplayStream::stream_config(settings)];
+        if settings.retry_queue != RetryQueueMode::Off {
+            // The account may not have room for the DLQ's size twice, so there it gets a share, as the others do.
+            let max_bytes = settings.max_bytes.filter(|_| !all_sized);
+            entries.push(RetryStream::stream_config(&config::Streams { max_bytes, ..settings.clone() }));
+        }
+        let entries = entries.into_iter().map(|stream| (stream, Contents::Entries));
+        let mut streams: Vec<_> = entries.chain([(advisories, Contents::Advisories)]).collect();
+        for (stream, contents) in &mut streams {
             if all_sized && stream["max_bytes"].as_u64().is_none() {
                 // All that is known of the account is that the DLQ fits, so none is larger.
                 let size = contents.size(settings.max_bytes, DEFAULT_MAX_PAYLOAD);
                 contents.set_size(stream, size.min(settings.max_bytes.unwrap_or(size)));
             }
         }
-        Self(streams.iter().map(|stream| StreamResource::new(stream, settings)).collect())
+        Self(streams.iter().map(|(stream, _)| StreamResource::new(stream, settings)).collect())
     }
 }
 
@@ -48,8 +55,10 @@ impl StreamResource {
         if let Some(bytes) = stream["max_bytes"].as_u64() {
             spec.insert("maxBytes".into(), bytes.into());
         }
-        if let Some(nanos) = stream["max_age"].as_u64().filter(|nanos| *nanos > 0) {
-            spec.insert("maxAge".into(), format!("{}s", nanos as f64 / 1e9).into());
+        for (field, name) in [("max_age", "maxAge"), ("duplicate_window", "duplicateWindow")] {
+            if let Some(nanos) = stream[field].as_u64().filter(|nanos| *nanos > 0) {
+                spec.insert(name.into(), format!("{}s", nanos as f64 / 1e9).into());
+            }
         }
         // Deleting the resource must not take the dead letters with it.
         spec.insert("preventDelete".into(), true.into());
@@ -74,6 +83,7 @@ impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "# On a single server, print this with --dlq-replicas 1.")?;
         writeln!(f, "# For an account with max_bytes_required, print this with --max-bytes-required.")?;
+        writeln!(f, "# The retry stream turns the retry queue on. To do without, print this with --retry-queue off.")?;
         writeln!(f, "# Leave out the last one if another stream captures those advisories.")?;
         for StreamResource { name, spec } in &self.0 {
             writeln!(f, "---\napiVersion: {API_VERSION}\nkind: Stream\nmetadata:\n  name: {name}\nspec:")?;

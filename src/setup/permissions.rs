@@ -13,7 +13,7 @@ pub enum Role {
     /// A sidecar.
     Run,
     Watch,
-    /// The `dlq` commands, and `status`.
+    /// The `dlq` and `retry` commands, and `status`.
     Operator,
     Doctor,
 }
@@ -62,9 +62,9 @@ fn template(role: Role, config: &Config) -> Template {
                 vec![
                     "{API}.CONSUMER.{INFO,MSG.NEXT}.{S}.{C}",
                     "$JS.ACK.{,*.*.}{{S}.{C},{REPLAY}.{QUEUE}}.>",
-                    "{API}.STREAM.{INFO,MSG.GET,MSG.DELETE}.{REPLAY}",
+                    "{API}.STREAM.{INFO,MSG.GET,MSG.DELETE}.{{REPLAY},{RETRY}}",
                     "{API}.CONSUMER.{INFO,CREATE,MSG.NEXT}.{REPLAY}.{QUEUE}",
-                    "{NS}.{,parts.}replay.{S}.{C}.>",
+                    "{NS}.{,parts.}{replay,retry}.{S}.{C}.>",
                     "{NS}.outcome.{S}.{C}",
                 ],
                 CAPTURE_PUBLISH.into(),
@@ -82,7 +82,12 @@ fn template(role: Role, config: &Config) -> Template {
         },
         Role::Watch => Template {
             publish: [
-                vec!["{API}.CONSUMER.LIST.{S}", "{API}.CONSUMER.INFO.{{S}.{C},{ADVISORIES}.*,{REPLAY}.{QUEUE}}"],
+                vec![
+                    "{API}.CONSUMER.LIST.{S}",
+                    "{API}.CONSUMER.INFO.{{S}.{C},{ADVISORIES}.*,{REPLAY}.{QUEUE}}",
+                    "{API}.STREAM.INFO.{RETRY}",
+                    "{NS}.outcome.{S}.{C}",
+                ],
                 CAPTURE_PUBLISH.into(),
                 only_if(config.scope.stream.is_none(), "{API}.STREAM.LIST"),
                 only_if(config.clear_source, "{API}.STREAM.MSG.DELETE.{S}"),
@@ -93,7 +98,7 @@ fn template(role: Role, config: &Config) -> Template {
         },
         Role::Operator => Template {
             publish: vec![
-                "{API}.STREAM.{INFO,MSG.GET,MSG.DELETE}.{{DLQ},{REPLAY}}",
+                "{API}.STREAM.{INFO,MSG.GET,MSG.DELETE}.{{DLQ},{REPLAY},{RETRY}}",
                 "{API}.STREAM.INFO.{S}",
                 "{API}.CONSUMER.{CREATE,MSG.NEXT,DELETE}.{DLQ}.*",
                 "{API}.CONSUMER.INFO.{REPLAY}.{QUEUE}",
@@ -108,6 +113,7 @@ fn template(role: Role, config: &Config) -> Template {
             publish: vec![
                 "{API}.STREAM.NAMES",
                 "{API}.STREAM.INFO.{S}",
+                "{API}.STREAM.{INFO,MSG.GET}.{RETRY}",
                 "{API}.CONSUMER.{LIST,NAMES}.{S}",
                 "$SRV.STATS.{redrive,redrive-watch}",
             ],
@@ -129,6 +135,7 @@ impl Permissions {
             ("{NS}", namespace.as_str().to_owned()),
             ("{DLQ}", namespace.dlq_stream()),
             ("{REPLAY}", namespace.replay_stream()),
+            ("{RETRY}", namespace.retry_stream()),
             ("{ADVISORIES}", namespace.advisory_stream()),
             (
                 "{QUEUE}",

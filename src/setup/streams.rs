@@ -7,7 +7,7 @@ use crate::advisories::{self, AdvisoryKind};
 use crate::config::{self, Scope};
 use crate::nats::info::Retention;
 use crate::nats::{BRIEFLY, JetStream, retry};
-use crate::store::{Dlq, ReplayStream, replay_queue};
+use crate::store::{Dlq, ReplayStream, RetryStream, replay_queue};
 
 /// A stream that redrive will use, or that takes advisories which it needs.
 pub struct StreamReport {
@@ -35,7 +35,7 @@ impl Serialize for StreamReport {
     }
 }
 
-/// The DLQ comes first, then the replay stream, then those that capture the scope's advisories.
+/// The DLQ comes first, then the replay stream, those that capture the scope's advisories, and any retry queue.
 pub async fn create_streams(
     js: &JetStream,
     settings: &config::Streams,
@@ -43,14 +43,22 @@ pub async fn create_streams(
 ) -> anyhow::Result<Vec<StreamReport>> {
     let before = retry(BRIEFLY, || js.stream_names(None)).await?;
     let (dlq, replays) = (Dlq::new(js, settings), ReplayStream::new(js, settings));
+    let retries = RetryStream::new(js, settings);
+    let wants_retries = retry(BRIEFLY, || retries.is_wanted()).await?;
     retry(BRIEFLY, || dlq.ensure()).await?;
     retry(BRIEFLY, || replays.ensure()).await?;
     retry(BRIEFLY, || advisories::ensure_captured(js, settings, scope)).await?;
+    if wants_retries {
+        retries.create().await?;
+    }
     replay_queue::warn_of_neighbours(js, &settings.namespace, scope).await;
     let mut names: Vec<String> = vec![dlq.stream.clone(), replays.stream.clone()];
     for kind in AdvisoryKind::ALL {
         let capturing = js.stream_names(Some(&kind.subject(scope))).await?;
         names.extend(capturing.into_iter().filter(|name| !names.contains(name)).collect::<Vec<_>>());
+    }
+    if retry(BRIEFLY, || retries.exists()).await? {
+        names.push(retries.stream.clone());
     }
     let mut reports = Vec::new();
     for name in names {

@@ -19,7 +19,7 @@ use crate::config::{Setting, redacted};
 use crate::util::http;
 
 /// A scrape must not wait for a server that is away.
-const DLQ_TIMEOUT: Duration = Duration::from_secs(1);
+const SERVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Listens at once, before NATS is reached, so that waiting for a server does not look like being dead.
 pub async fn start(address: &str, telemetry: &Telemetry, dlq: String) -> anyhow::Result<()> {
@@ -69,10 +69,14 @@ async fn status(State(telemetry): State<Telemetry>) -> Json<Status> {
 
 async fn metrics(telemetry: Telemetry, dlq: String) -> impl IntoResponse {
     let js = telemetry.lock().js.clone();
-    let info = match js {
-        Some(js) => tokio::time::timeout(DLQ_TIMEOUT, js.stream(&dlq)).await.ok().and_then(Result::ok),
-        None => None,
+    let info = async { tokio::time::timeout(SERVER_TIMEOUT, js?.stream(&dlq)).await.ok()?.ok() };
+    let backlogs = async {
+        match telemetry.status().unready {
+            None => telemetry.backlogs.read(SERVER_TIMEOUT).await,
+            Some(_) => Vec::new(),
+        }
     };
-    let text = telemetry.metrics.render(&telemetry.status(), info.map(Option::unwrap_or_default).as_ref());
+    let (info, backlogs) = tokio::join!(info, backlogs);
+    let text = telemetry.metrics.render(&telemetry.status(), info.map(Option::unwrap_or_default).as_ref(), &backlogs);
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.unwrap_or_default())
 }

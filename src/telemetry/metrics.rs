@@ -1,7 +1,8 @@
-//! Prometheus metrics. Every label has a fixed set of values, and every series is there from the start.
+//! Prometheus metrics. Every counter is there from the start. Only a watcher's backlogs have labels whose values vary.
 
 use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 
+use super::backlogs::Backlog;
 use super::status::{Role, Status};
 use crate::message::Time;
 use crate::nats::info::{StreamInfo, limit};
@@ -75,7 +76,12 @@ impl Metrics {
     }
 
     /// Gauges are made anew each time, so that what is unknown now is absent rather than stale.
-    pub fn render(&self, status: &Status, dlq: Option<&StreamInfo>) -> prometheus::Result<String> {
+    pub fn render(
+        &self,
+        status: &Status,
+        dlq: Option<&StreamInfo>,
+        backlogs: &[Backlog],
+    ) -> prometheus::Result<String> {
         let gauges = Registry::new();
         let gauge = |name: &str, help: &str, value: f64| {
             let gauge = Gauge::new(name, help)?;
@@ -111,6 +117,21 @@ impl Metrics {
                 "Messages delivered and not yet acknowledged",
                 unacknowledged as f64,
             )?;
+        }
+        let labels: &[&str] = if status.role == Role::Watch { &["stream", "consumer"] } else { &[] };
+        let retries = labelled("redrive_retries_waiting", "Messages that wait in the retry queue", labels)?;
+        let totals = labelled(
+            "redrive_backlog",
+            "Messages pending, unacknowledged, waiting for a retry or queued for replay",
+            labels,
+        )?;
+        for Backlog { scope, retries_waiting, total } in backlogs {
+            let names = [&scope.stream, &scope.consumer].map(|name| name.as_deref().unwrap_or_default());
+            for (family, value) in [(&retries, retries_waiting), (&totals, total)] {
+                if let Some(value) = value {
+                    family.with_label_values(&names[..labels.len()]).set(*value as f64);
+                }
+            }
         }
         if let Some(StreamInfo { state, config, .. }) = dlq {
             let age = if state.messages == 0 { 0.0 } else { Time::now().since(state.first_ts).as_secs_f64() };

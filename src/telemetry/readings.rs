@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::backlogs::Backlogs;
 use super::histogram::Histogram;
 use super::metrics::Metrics;
 use super::status::{Role, Status};
@@ -25,6 +26,7 @@ pub struct Readings {
 pub struct Telemetry {
     readings: Arc<Mutex<Readings>>,
     pub metrics: Arc<Metrics>,
+    pub backlogs: Backlogs,
 }
 
 impl Telemetry {
@@ -42,7 +44,11 @@ impl Telemetry {
         };
         let histogram = || Histogram::new(Instant::now());
         let readings = Readings { status, js: None, handler: histogram(), publish_to_ack: histogram() };
-        Ok(Self { readings: Arc::new(Mutex::new(readings)), metrics: Arc::new(Metrics::new(role)?) })
+        Ok(Self {
+            readings: Arc::new(Mutex::new(readings)),
+            metrics: Arc::new(Metrics::new(role)?),
+            backlogs: Backlogs::default(),
+        })
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Readings> {

@@ -36,6 +36,7 @@ mod republish;
 mod request;
 mod retention;
 mod retries;
+mod retry_tools;
 mod settings;
 mod shutdown;
 mod status;

@@ -10,13 +10,13 @@ const DASHBOARD: &str = include_str!("../../config/grafana/redrive.json");
 const DOCS: &str = include_str!("../../docs/monitoring.md");
 
 /// Each series, with its labels, and its value.
-async fn scrape(admin: &Admin) -> BTreeMap<String, f64> {
+pub async fn scrape(admin: &Admin) -> BTreeMap<String, f64> {
     let text = admin.get("/metrics").await.1;
     let samples = text.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap());
     samples.map(|(series, value)| (series.to_owned(), value.parse().unwrap())).collect()
 }
 
-async fn wait_for(admin: &Admin, expected: &[(&str, u32)]) {
+pub async fn wait_for(admin: &Admin, expected: &[(&str, u32)]) {
     for (series, value) in expected {
         let what = format!("{series} to be {value}");
         eventually(&what, async || scrape(admin).await.get(*series) == Some(&f64::from(*value))).await;
@@ -99,7 +99,7 @@ async fn a_watcher_counts_its_dead_letters_and_the_writes_that_fail() {
 async fn the_alerts_the_dashboard_and_the_docs_name_only_metrics_that_exist() {
     let (rig, admin) = (Rig::new().await, Admin::new());
     let _sidecar = admin.on(rig.sidecar()).start().await;
-    wait_for(&admin, &[("redrive_consumer_pending", 0)]).await;
+    wait_for(&admin, &[("redrive_consumer_pending", 0), ("redrive_backlog", 0)]).await;
     let text = admin.get("/metrics").await.1;
     for file in [ALERTS, DASHBOARD, DOCS] {
         let named = metrics_in(file);

@@ -5,8 +5,9 @@ use async_nats::ConnectOptions;
 use crate::support::*;
 
 const ADVISORIES: &str = "REDRIVE_ADVISORIES";
+const RETRY: &str = "REDRIVE_RETRY";
 pub const SCOPED: &[&str] = &["--stream", STREAM, "--consumer", CONSUMER];
-const SCOPES: [&[&str]; 3] = [SCOPED, &["--stream", STREAM], &[]];
+pub const SCOPES: [&[&str]; 3] = [SCOPED, &["--stream", STREAM], &[]];
 const MAX_PAYLOAD: usize = 65536;
 
 async fn printed(role: &str, args: &[&str]) -> String {
@@ -27,10 +28,16 @@ impl Rights {
         let (folder, flags) = (env!("CARGO_MANIFEST_DIR"), args.strip_prefix(SCOPED).unwrap().concat());
         std::fs::read_to_string(format!("{folder}/tests/fixtures/released-permissions/{role}{flags}.conf")).unwrap()
     }
+
+    /// Makes the streams that go with these rights. The release had no retry queue.
+    pub async fn setup(self, rig: &Rig) {
+        let mode = if matches!(self, Self::Released) { "off" } else { "auto" };
+        rig.redrive(&["setup", "--retry-queue", mode]).exits(0).await;
+    }
 }
 
 /// A server with these users and their permissions. Whoever does not log in is its administrator.
-async fn locked(users: &[(&str, String)]) -> Rig {
+pub async fn locked(users: &[(&str, String)]) -> Rig {
     let user = |(name, permissions): &(&str, String)| format!("{{ user: {name}, password: x\n{permissions} }}\n");
     let users: String = users.iter().map(user).collect();
     let config = format!(
@@ -43,12 +50,12 @@ async fn setup(rig: &Rig) -> String {
     rig.redrive(&["setup"]).exits(0).await.stdout()
 }
 
-fn login(command: Redrive, user: &str) -> Redrive {
+pub fn login(command: Redrive, user: &str) -> Redrive {
     command.env("NATS_USER", user).env("NATS_PASSWORD", "x")
 }
 
 #[track_caller]
-fn expect_no_violation(rig: &Rig) {
+pub fn expect_no_violation(rig: &Rig) {
     let log = rig.server.log();
     let violations: Vec<_> = log.lines().filter(|line| line.contains("Violation")).collect();
     assert!(violations.is_empty(), "{violations:#?}");
@@ -70,13 +77,16 @@ async fn wait_until_advisories_are_read(rig: &Rig, stream: &str) {
 #[tokio::test]
 async fn setup_creates_the_streams_once_and_then_leaves_them_alone() {
     let rig = Rig::new().await;
-    assert_eq!(setup(&rig).await, format!("{DLQ}: created\n{REPLAY_STREAM}: created\n{ADVISORIES}: created\n"));
+    assert_eq!(
+        setup(&rig).await,
+        [DLQ, REPLAY_STREAM, ADVISORIES, RETRY].map(|name| format!("{name}: created\n")).concat()
+    );
     rig.js.update_stream(DLQ, json!({"max_bytes": 1 << 20})).await;
 
     let again = rig.redrive(&["setup", "--json", "--dlq-max-bytes", "2MiB"]).exits(0).await.report();
     assert_eq!(
         again["streams"],
-        json!([DLQ, REPLAY_STREAM, ADVISORIES].map(|name| json!({"name": name, "created": false})))
+        json!([DLQ, REPLAY_STREAM, ADVISORIES, RETRY].map(|name| json!({"name": name, "created": false})))
     );
     assert_eq!(rig.js.stream(DLQ).await["config"]["max_bytes"], 1 << 20);
 }
@@ -124,6 +134,8 @@ async fn the_nack_resources_describe_the_streams_that_setup_creates() {
     let items = list["items"].as_array().unwrap();
     assert_eq!(items.len(), created["streams"].as_array().unwrap().len());
     assert_eq!(items[0]["metadata"]["name"], "my-dlq-dlq");
+    assert_fields(&items[2]["spec"], json!({"name": "_MY_DLQ_RETRY", "duplicateWindow": "600s"}));
+    assert_eq!(rig.js.stream("_MY_DLQ_RETRY").await["config"]["duplicate_window"], json!(nanos(600_000)));
     assert_eq!(yaml.matches("---\n").count(), items.len(), "{yaml}");
 
     for (item, document) in items.iter().zip(yaml.split("---\n").skip(1)) {
@@ -158,7 +170,7 @@ async fn sidecar_and_operator(rights: Rights, scope: &[&str]) {
         ("operator", rights.of("operator", scope).await),
     ])
     .await;
-    setup(&rig).await;
+    rights.setup(&rig).await;
     rig.js.add_stream(STREAM, "orders.>", json!({})).await;
     let sidecar = |user| login(rig.sidecar(), user).args(&["--max-attempts", "2", "--outage-grace", "0s"]);
     let operator = async |args: &[&str], code| login(rig.redrive(args).args(scope), "operator").exits(code).await;
@@ -220,7 +232,7 @@ async fn watcher(rights: Rights, scope: &[&str], clears: bool) {
     rig.create(json!({"retention": "workqueue"}), json!({"max_deliver": 1})).await;
     rig.publish("stranded").await;
     rig.js.exhaust(STREAM, CONSUMER).await;
-    setup(&rig).await;
+    rights.setup(&rig).await;
 
     let mut watcher = login(rig.watcher().args(&args), "watch").start().await;
     watcher.wait_for_log("stranded in the work queue").await;
@@ -253,7 +265,7 @@ async fn doctor(rights: Rights, scope: &[&str]) {
     let rig = locked(&[("doctor", rights.of("doctor", scope).await)]).await;
     rig.create(json!({}), json!({"max_deliver": 3})).await;
     rig.js.add_consumer(STREAM, "shipping", json!({})).await;
-    setup(&rig).await;
+    rights.setup(&rig).await;
     rig.publish("nobody pulls this").await;
     let doctor = async |user| {
         let command = login(rig.redrive(&["doctor", "--window", "1s", "--json"]).args(scope), user);

@@ -1,11 +1,11 @@
-//! What `replay` and `rm` have in common: a deliberate selection, stated before anything changes.
+//! What the commands that change entries have in common: a deliberate selection, stated before anything changes.
 
 use super::listing::{Listing, note_none_found};
 use crate::cli::confirm::Consent;
 use crate::cli::output::{self, Format};
 use crate::cli::progress::Progress;
 use crate::config::{Invalid, Scope};
-use crate::dlq::{Plan, Selection};
+use crate::dlq::{Plan, Selection, is_retry_queue};
 use crate::store::{Entry, EntryStore};
 use crate::util::text;
 
@@ -14,7 +14,7 @@ const MAX_CONSUMERS: usize = 20;
 #[derive(clap::Args)]
 #[group(id = "change")]
 pub struct Args {
-    /// Every dead letter, or every one of --stream and --consumer
+    /// Every entry, or every one of --stream and --consumer
     #[arg(long)]
     pub all: bool,
     /// List the entries, and change nothing
@@ -33,7 +33,7 @@ impl Args {
         let selection = self.selection.clone().within(scope);
         if !self.all && !selection.is_narrowed() {
             return Err(Invalid::one(
-                "say which dead letters: entry numbers, --group, --reason, --error, --subject, --since, --until, \
+                "say which entries: entry numbers, --group, --reason, --error, --subject, --since, --until, \
                  --limit, or --all (a stream and a consumer alone are not a selection)",
             ));
         }
@@ -50,7 +50,7 @@ impl Args {
         selection: &Selection,
         mut take: impl FnMut(&Entry) -> bool,
     ) -> anyhow::Result<Plan> {
-        let (mut listing, mut listed) = (Listing::new(self.format), Ok(()));
+        let (mut listing, mut listed) = (Listing::new(store, self.format), Ok(()));
         let (mut progress, mut count) = (Progress::new("Selecting", None), 0);
         let plan = Plan::make(store, selection, |entry| {
             let taken = take(entry);
@@ -71,9 +71,10 @@ impl Args {
             let absent = absent.iter().map(u64::to_string).collect::<Vec<_>>().join(" ");
             anyhow::ensure!(
                 plan.len() > 0,
-                "{} has no entry {absent} for {}; `redrive dlq ls` lists the ones that it has",
+                "{} has no entry {absent} for {}; `redrive {} ls` lists the ones that it has",
                 store.stream,
-                selection.scope
+                selection.scope,
+                if is_retry_queue(store) { "retry" } else { "dlq" }
             );
             output::note(format!("Not found, and left out: entry {absent}."));
         }

@@ -12,7 +12,7 @@ use crate::cli::exit::Exit;
 use crate::cli::output::{Format, Output};
 use crate::cli::progress::Progress;
 use crate::config::Config;
-use crate::dlq::Import;
+use crate::dlq::{Import, retry_stream_for_new_dlq};
 use crate::nats::{BRIEFLY, retry};
 use crate::store::Dlq;
 use crate::util::text;
@@ -29,7 +29,11 @@ pub struct Args {
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let input = open(&args.export)?;
     let dlq = Dlq::new(&connect(config).await?, &config.streams);
+    let retries = retry(BRIEFLY, || retry_stream_for_new_dlq(&dlq.js, &config.streams)).await?;
     retry(BRIEFLY, || dlq.ensure()).await?;
+    if let Some(retries) = retries {
+        retries.create().await?;
+    }
 
     let (mut import, mut progress) = (Import::new(&dlq), Progress::new("Importing", None));
     let outcome = import.run(input, move |totals| progress.set(totals.imported + totals.already_there)).await;

@@ -9,7 +9,7 @@ use crate::cli::output::Format;
 use crate::config::Config;
 use crate::dlq::{Entries, Selection};
 use crate::nats::{UNTIL_ANSWERED, retry};
-use crate::store::Dlq;
+use crate::store::{Dlq, EntryStore};
 
 /// When no entry comes for this long, what has been found is shown.
 const FLUSH_AFTER: Duration = Duration::from_millis(200);
@@ -34,9 +34,9 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     Ok(Exit::Fine)
 }
 
-pub async fn print(dlq: &Dlq, selection: &Selection, format: Format, follow: bool) -> anyhow::Result<()> {
-    let mut entries = Entries::open(dlq, selection, follow).await?;
-    let mut listing = Listing::new(format);
+pub async fn print(store: &EntryStore, selection: &Selection, format: Format, follow: bool) -> anyhow::Result<()> {
+    let mut entries = Entries::open(store, selection, follow).await?;
+    let mut listing = Listing::new(store, format);
     loop {
         let mut next = std::pin::pin!(entries.next());
         let entry = match tokio::time::timeout(FLUSH_AFTER, &mut next).await {
@@ -52,7 +52,7 @@ pub async fn print(dlq: &Dlq, selection: &Selection, format: Format, follow: boo
         }
     }
     if listing.is_empty() {
-        note_none_found(dlq, selection).await;
+        note_none_found(store, selection).await;
     }
     Ok(())
 }

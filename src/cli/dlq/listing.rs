@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
+use serde::Serialize;
+
 use crate::cli::output::{self, Format, Output};
 use crate::cli::table::{Column, Table};
-use crate::dlq::Selection;
 use crate::dlq::view::EntrySummary;
+use crate::dlq::{Selection, is_retry_queue};
 use crate::message::{Time, json};
 use crate::store::{Entry, EntryStore};
 use crate::util::text;
 
 pub async fn note_none_found(store: &EntryStore, selection: &Selection) {
-    output::note(format!("No dead letters in {} for {selection}.", store.stream));
+    let what = if is_retry_queue(store) { "waiting retries" } else { "dead letters" };
+    output::note(format!("No {what} in {} for {selection}.", store.stream));
     if let Some(stream) = &selection.scope.stream
         && let Ok(None) = store.js.stream(stream).await
     {
@@ -22,38 +25,51 @@ pub async fn note_none_found(store: &EntryStore, selection: &Selection) {
 /// Entries, a line each.
 pub struct Listing {
     format: Format,
+    of_retries: bool,
     out: Output,
     table: Table,
     count: u64,
 }
 
+#[derive(Serialize)]
+struct RetrySummary<'a> {
+    #[serde(flatten)]
+    entry: EntrySummary<'a>,
+    due: Time,
+}
+
 impl Listing {
-    pub fn new(format: Format) -> Self {
+    pub fn new(store: &EntryStore, format: Format) -> Self {
         use Column::{Fixed, Number, Text};
+        let of_retries = is_retry_queue(store);
+        let times: &[Column] = if of_retries { &[Number("DUE"), Number("ATTEMPTS")] } else { &[Number("AGE")] };
         let columns =
-            [Number("ENTRY"), Number("AGE"), Text("CONSUMER"), Text("SUBJECT"), Fixed("REASON"), Text("ERROR")];
-        Self { format, out: Output::new(), table: Table::new(&columns), count: 0 }
+            [&[Number("ENTRY")], times, &[Text("CONSUMER"), Text("SUBJECT"), Fixed("REASON"), Text("ERROR")]].concat();
+        Self { format, of_retries, out: Output::new(), table: Table::new(&columns), count: 0 }
     }
 
     pub fn add(&mut self, entry: &Entry) -> anyhow::Result<()> {
         self.count += 1;
-        if self.format.json {
-            return self.out.json(&EntrySummary::from(entry));
-        }
         let record = &entry.head.record;
-        let label =
-            if record.missing.is_some() { format!("(payload missing) {}", record.label()) } else { record.label() };
-        self.table.row(
-            &mut self.out,
-            &[
-                &entry.number.to_string(),
-                &age(record.died),
-                &format!("{}/{}", record.origin.stream, record.origin.consumer),
-                &json::text(&entry.head.subject),
-                &record.reason_and_status(),
-                &label,
-            ],
-        )
+        let due = self.of_retries.then(|| record.wait.map_or(record.died, |wait| wait.due));
+        if self.format.json {
+            return match due {
+                Some(due) => self.out.json(&RetrySummary { entry: entry.into(), due }),
+                None => self.out.json(&EntrySummary::from(entry)),
+            };
+        }
+        let mut cells = vec![entry.number.to_string()];
+        match due {
+            Some(due) => cells.extend([from_now(due), record.attempts.to_string()]),
+            None => cells.push(age(record.died)),
+        }
+        cells.extend([
+            format!("{}/{}", record.origin.stream, record.origin.consumer),
+            json::text(&entry.head.subject),
+            record.reason_and_status(),
+            if record.missing.is_some() { format!("(payload missing) {}", record.label()) } else { record.label() },
+        ]);
+        self.table.row(&mut self.out, &cells.iter().map(String::as_str).collect::<Vec<_>>())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -67,4 +83,12 @@ impl Listing {
 
 pub fn age(time: Time) -> String {
     text::duration(Duration::from_secs(Time::now().since(time).as_secs()))
+}
+
+/// As in `in 5m` or `3s ago`.
+fn from_now(time: Time) -> String {
+    match time.since(Time::now()) {
+        Duration::ZERO => format!("{} ago", age(time)),
+        left => format!("in {}", text::duration(Duration::from_secs(left.as_secs() + 1))),
+    }
 }

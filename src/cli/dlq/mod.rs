@@ -1,13 +1,13 @@
 //! `redrive dlq`.
 
-mod change;
+pub mod change;
 mod export;
 mod import;
 pub mod list;
 pub mod listing;
 mod remove;
 pub mod replay;
-mod selection;
+pub mod selection;
 mod show;
 pub mod stats;
 

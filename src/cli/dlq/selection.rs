@@ -12,7 +12,7 @@ use crate::policy::Reason;
 #[group(id = "selection")]
 #[command(next_help_heading = "Selection")]
 pub struct Args {
-    /// Entry numbers, as `dlq ls` shows them
+    /// Entry numbers, as `ls` shows them
     #[arg(value_name = "ENTRY", value_parser = positive_number)]
     entries: Vec<u64>,
     /// The original subject, with NATS wildcards
@@ -27,10 +27,10 @@ pub struct Args {
     /// Text that the error holds, in any case
     #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     error: Option<String>,
-    /// Died at or after this: 2h (ago), 2026-03-01 (UTC) or 2026-03-01T09:30:00+01:00
+    /// Died, or began to wait, at or after this: 2h (ago), 2026-03-01 (UTC) or 2026-03-01T09:30:00+01:00
     #[arg(long, value_name = "TIME", value_parser = Time::parse_loosely, allow_hyphen_values = true)]
     since: Option<Time>,
-    /// Died before this
+    /// Died, or began to wait, before this
     #[arg(long, value_name = "TIME", value_parser = Time::parse_loosely, allow_hyphen_values = true)]
     until: Option<Time>,
     /// At most this many, the oldest

@@ -15,6 +15,7 @@ use super::progress::Progress;
 use crate::config::{Config, values};
 use crate::doctor::{Baseline, Diagnosis, Doctor, Fix, SaveFile};
 use crate::nats::JetStream;
+use crate::store::RetryStream;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,7 +49,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let js = connect(config).await?;
     let doctor = Doctor {
         js: &js,
-        namespace: &config.streams.namespace,
+        retries: &RetryStream::new(&js, &config.streams),
         scope: &config.scope,
         window: args.window,
         monitor: args.monitor_url.as_ref(),

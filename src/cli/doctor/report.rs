@@ -63,11 +63,13 @@ fn in_full(out: &mut Output, diagnosis: &Diagnosis) -> anyhow::Result<()> {
     }
     out.line(style(harmless(&diagnosis.verdict)).bold())?;
     let count = |count: u64| number(count as f64);
+    let retries = backlog.retries_waiting.filter(|retries| *retries > 0);
+    let retries = retries.map_or(String::new(), |retries| format!(", {} in the retry queue", count(retries)));
     field(
         out,
         "Backlog",
         &format!(
-            "{} pending, {} unacknowledged, {} redelivered; {}; ack floor {}",
+            "{} pending, {} unacknowledged, {} redelivered{retries}; {}; ack floor {}",
             count(backlog.pending),
             count(backlog.unacknowledged),
             count(backlog.redelivered),

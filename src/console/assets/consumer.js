@@ -83,7 +83,7 @@ function chart(times) {
 /**
  * @param {object} diagnosis
  * @param {string} diagnosis.verdict
- * @param {{pending: number, unacknowledged: number}} diagnosis.backlog
+ * @param {{pending: number, unacknowledged: number, retries_waiting: number | null}} diagnosis.backlog
  * @param {{arrivals: number, acks: number, redeliveries: number}} diagnosis.rates
  * @param {{handler: {p50: number, p99: number} | null}} diagnosis.times
  * @param {Finding[]} diagnosis.findings
@@ -106,6 +106,7 @@ function findings({ verdict, backlog, rates, times: { handler }, findings: all, 
     figures([
       ["pending", number(backlog.pending)],
       ["unacknowledged", number(backlog.unacknowledged)],
+      ["waiting for a retry", backlog.retries_waiting === null ? "unknown" : number(backlog.retries_waiting)],
       ["arrivals/s", number(rates.arrivals)],
       ["acks/s", number(rates.acks)],
       ["redeliveries/s", number(rates.redeliveries)],

@@ -86,7 +86,7 @@ impl RuleInput<'_> {
 
     pub fn no_workers(&self) -> Option<Finding> {
         let RuleInput { measures, last, .. } = self;
-        let backlog = number((last.num_pending + last.num_ack_pending) as f64);
+        let backlog = number(measures.backlog.total() as f64);
         let finding = |severity, evidence, advice: String| {
             Finding::new(
                 FindingId::NoWorkers,
@@ -96,9 +96,7 @@ impl RuleInput<'_> {
                 advice,
             )
         };
-        if let Some(cause) =
-            self.unhealthy_app().filter(|_| measures.acked == 0.0 && last.num_pending + last.num_ack_pending > 0)
-        {
+        if let Some(cause) = self.unhealthy_app().filter(|_| measures.acked == 0.0 && measures.backlog.total() > 0) {
             let evidence =
                 format!("{backlog} messages wait, and its sidecars have stopped fetching. No attempt is being spent.");
             return Some(finding(
@@ -137,6 +135,25 @@ impl RuleInput<'_> {
                 ),
             ),
         })
+    }
+
+    pub fn overdue_retries(&self) -> Option<Finding> {
+        let overdue = seconds(self.samples.retry_overdue?.as_secs() as f64);
+        let waiting = count(self.samples.retries_waiting?, "message waits", "messages wait");
+        let (why, cure) = match self.has_sidecar() {
+            true => (
+                "its sidecars do not read that queue",
+                "Upgrade them, or grant them what `redrive setup --print permissions --role run` lists.",
+            ),
+            false => ("no sidecar is running", "Start `redrive run`: no other worker gets these messages."),
+        };
+        Some(Finding::new(
+            FindingId::NoWorkers,
+            Severity::Critical,
+            "has overdue retries, and no sidecar takes them",
+            format!("{waiting} in the retry queue, one was due {overdue} ago, and {why}."),
+            format!("{cure} `redrive retry give-up` moves them to the DLQ instead."),
+        ))
     }
 
     pub fn too_slow(&self) -> Option<Finding> {

@@ -24,8 +24,14 @@ pub fn findings(samples: &ConsumerSamples, measures: Option<&Measures>, all_lag:
         input.paused().or_else(|| input.stalled()).or_else(|| input.no_workers()).or_else(|| input.failing());
     let lags = measures.falls_behind() || no_progress.as_ref().is_some_and(|finding| finding.severity > Severity::Info);
     // Causes come before their symptoms, because the first of the worst becomes the verdict.
-    let findings =
-        [no_progress, input.over_fetching(), input.ack_wait_too_short(), input.endless_retry(), input.exhausting()];
+    let findings = [
+        no_progress,
+        input.overdue_retries(),
+        input.over_fetching(),
+        input.ack_wait_too_short(),
+        input.endless_retry(),
+        input.exhausting(),
+    ];
     let rest = [input.retention_risk(lags), input.no_dlq()];
     findings
         .into_iter()

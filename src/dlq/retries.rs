@@ -1,0 +1,80 @@
+//! Takes messages out of the retry queue before their time: to their replay queue, or to the DLQ.
+//!
+//! Each is copied, confirmed and then deleted, while sidecars may be promoting the same entries.
+
+use serde::Serialize;
+
+use super::plan::PlannedEntry;
+use crate::message::Time;
+use crate::nats::{BRIEFLY, retry};
+use crate::store::{Dlq, Entry, EntryKind, Promotion, Put, Record, ReplayStream, RetryStream};
+
+/// What became of one entry.
+#[derive(Clone, Copy)]
+pub enum Move {
+    Done,
+    /// It is a dead letter now, but a sidecar had just taken it too.
+    AlsoRetried,
+    /// A sidecar or another command had taken it.
+    Skipped,
+}
+
+#[derive(Default, Serialize)]
+pub struct Totals {
+    pub selected: u64,
+    pub moved: u64,
+    pub skipped: u64,
+    /// A part of `moved`.
+    pub also_retried: u64,
+}
+
+impl Totals {
+    pub fn add(&mut self, result: Move) {
+        match result {
+            Move::Done => self.moved += 1,
+            Move::AlsoRetried => (self.moved, self.also_retried) = (self.moved + 1, self.also_retried + 1),
+            Move::Skipped => self.skipped += 1,
+        }
+    }
+}
+
+pub struct Mover {
+    pub retries: RetryStream,
+    pub replays: ReplayStream,
+    pub dlq: Dlq,
+}
+
+impl Mover {
+    pub async fn promote(&self, planned: PlannedEntry) -> anyhow::Result<Move> {
+        let Some((entry, message)) = planned.load(&self.retries).await? else { return Ok(Move::Skipped) };
+        Ok(match retry(BRIEFLY, || self.retries.promote(&entry, &message, &self.replays)).await? {
+            Promotion::Done => Move::Done,
+            Promotion::DoneByAnother => Move::Skipped,
+        })
+    }
+
+    /// The dead letter stays even if a sidecar was quicker. Had that retry failed for good meanwhile, the sidecar
+    /// would have found this entry and written none, so deleting it could lose the message.
+    pub async fn give_up(&self, planned: PlannedEntry) -> anyhow::Result<Move> {
+        let Some((entry, message)) = planned.load(&self.retries).await? else { return Ok(Move::Skipped) };
+        let record = Record { kind: EntryKind::Dead, died: Time::now(), wait: None, ..entry.head.record.clone() };
+        let put = retry(BRIEFLY, || self.dlq.put(&record, &message)).await?;
+        let removed = retry(BRIEFLY, || self.retries.remove(&entry)).await?;
+        Ok(match (removed, put) {
+            (true, _) if self.is_being_promoted(&entry).await? => Move::AlsoRetried,
+            (true, _) => Move::Done,
+            (false, Put::Stored(_)) => Move::AlsoRetried,
+            (false, _) => Move::Skipped,
+        })
+    }
+
+    /// Whether a sidecar has copied it to the replay queue, and had yet to delete it here.
+    async fn is_being_promoted(&self, entry: &Entry) -> anyhow::Result<bool> {
+        let record = &entry.head.record;
+        if record.wait.is_some_and(|wait| wait.due.is_future()) {
+            return Ok(false);
+        }
+        let queued = retry(BRIEFLY, || self.replays.find_all(record)).await?;
+        Ok(queued.iter().any(|queued| queued.head.record.died == record.died))
+    }
+}

@@ -1,0 +1,71 @@
+//! What waits in the retry queue, which a consumer's own figures do not show.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::consumer_samples::ConsumerSamples;
+use crate::config::Scope;
+use crate::dlq::backlog::{WaitingRetries, messages_of, waiting_retries};
+use crate::message::Time;
+use crate::nats::{Error, Lookup};
+use crate::store::{RetryStream, WaitingClass};
+use crate::telemetry::Status;
+
+/// Of a consumer's delay classes, only so many are looked into: the shortest, which fall due soonest.
+const MAX_CLASSES: usize = 16;
+/// A sidecar would have taken it by then.
+const OVERDUE_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct RetrySamples {
+    waiting: Option<WaitingRetries>,
+    /// By how long, for consumers that have no sidecar to take their retries.
+    overdue: BTreeMap<Scope, Duration>,
+    skipped: Option<String>,
+}
+
+impl RetrySamples {
+    /// `sidecars` is `None` if they are unknown.
+    pub async fn take(retries: &RetryStream, scope: &Scope, sidecars: Option<&[Status]>) -> Self {
+        let mut samples = Self::default();
+        let waiting = match waiting_retries(retries, scope).await {
+            Ok(waiting) => samples.waiting.insert(waiting),
+            Err(error) => return Self { skipped: Some(format!("the retry queue: {error}")), ..samples },
+        };
+        for (consumer, classes) in waiting {
+            // A sidecar that is too old for the retry queue, or may not read it, has no count of it.
+            let takes_them = |sidecar: &Status| sidecar.scope() == *consumer && sidecar.retries_waiting.is_some();
+            if sidecars.is_none_or(|sidecars| sidecars.iter().any(takes_them)) {
+                continue;
+            }
+            match overdue(retries, classes).await {
+                Ok(overdue) => samples.overdue.extend(overdue.map(|overdue| (consumer.clone(), overdue))),
+                Err(error) => {
+                    samples.skipped = Some(format!("whether retries are overdue: {error}"));
+                    break;
+                }
+            }
+        }
+        samples
+    }
+
+    pub fn fill_in(&self, samples: &mut ConsumerSamples) {
+        let consumer = Scope::one(&samples.stream, &samples.consumer);
+        samples.retries_waiting = self.waiting.as_ref().map(|waiting| messages_of(waiting, &consumer));
+        samples.retry_overdue = self.overdue.get(&consumer).copied();
+        samples.skipped.extend(self.skipped.clone());
+    }
+}
+
+/// By how long the first overdue retry that is found is overdue.
+async fn overdue(retries: &RetryStream, classes: &mut [WaitingClass]) -> Result<Option<Duration>, Error> {
+    classes.sort_by_key(|class| class.subject.rsplit('.').next().and_then(|delay| delay.parse::<u64>().ok()));
+    for class in classes.iter().take(MAX_CLASSES) {
+        let oldest = retries.js.get_small(&retries.stream, Lookup::Next(&class.subject, 1)).await?;
+        let wait = oldest.and_then(|stored| retries.read(&stored)?.ok()?.head.record.wait);
+        if let Some(late) = wait.map(|wait| Time::now().since(wait.due)).filter(|late| *late > OVERDUE_AFTER) {
+            return Ok(Some(late));
+        }
+    }
+    Ok(None)
+}
