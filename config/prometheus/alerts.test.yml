@@ -70,6 +70,38 @@ tests:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
               summary: The consumer is falling behind. `redrive doctor` says why.
+  - name: retries that are few or falling are fine
+    interval: 1m
+    input_series:
+      - {series: 'redrive_retries_waiting{instance="a"}', values: 2000+100x20}
+      - {series: 'redrive_retries_waiting{instance="b"}', values: 9000-100x20}
+      - {series: 'redrive_retries_waiting{instance="c"}', values: 0+1x20}
+    alert_rule_test:
+      - {alertname: RedriveRetriesGrowing, eval_time: 10m}
+      - alertname: RedriveRetriesGrowing
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: More and more messages wait for a retry. `redrive retry ls` shows their errors.
+  - name: retries with no sidecar fire once, however many watchers see them
+    interval: 1m
+    input_series:
+      - {series: 'redrive_retries_waiting{instance="w1", stream="S", consumer="alone"}', values: 5x20}
+      - {series: 'redrive_retries_waiting{instance="w2", stream="S", consumer="alone"}', values: 5x20}
+      - {series: 'redrive_info{instance="w1", role="watch", stream="S", consumer="alone"}', values: 1x20}
+      - {series: 'redrive_retries_waiting{instance="w2", stream="S", consumer="idle"}', values: 0x20}
+      - {series: 'redrive_retries_waiting{instance="w2", stream="S", consumer="served"}', values: 5x20}
+      - {series: 'redrive_retries_waiting{instance="a"}', values: 5x20}
+      - {series: 'redrive_info{instance="a", role="run", stream="S", consumer="served"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: RedriveRetriesUnattended, eval_time: 10m}
+      - alertname: RedriveRetriesUnattended
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {stream: S, consumer: alone, severity: warning}
+            exp_annotations:
+              summary: Messages wait for a retry, and no sidecar is running to send them.
   - name: a filling DLQ fires once for a job, and an unlimited one never
     interval: 1m
     input_series:

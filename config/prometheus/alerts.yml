@@ -33,6 +33,22 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The consumer is falling behind. `redrive doctor` says why.
+      # These have left the consumer, so the rule above does not see them.
+      - alert: RedriveRetriesGrowing
+        expr: redrive_retries_waiting > 1000 and deriv(redrive_retries_waiting[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: More and more messages wait for a retry. `redrive retry ls` shows their errors.
+      # Only a watcher's series have the labels, and only they outlive the sidecars.
+      - alert: RedriveRetriesUnattended
+        expr: >
+          max by (stream, consumer) (redrive_retries_waiting{consumer!=""}) > 0
+          unless on (stream, consumer) redrive_info{role="run"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Messages wait for a retry, and no sidecar is running to send them.
       - alert: RedriveDlqNearlyFull
         expr: max by (job) (redrive_dlq_bytes / (redrive_dlq_max_bytes > 0)) > 0.8
         for: 5m
