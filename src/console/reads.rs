@@ -71,6 +71,8 @@ struct EntryDetail<'a> {
     whole: FullEntry<'a>,
     label: String,
     error_shown: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first_error_shown: Option<String>,
     body_shown: String,
 }
 
@@ -132,10 +134,12 @@ pub async fn entries(
 pub async fn entry(State(backend): State<Arc<Backend>>, PathId(number): PathId) -> ApiResult<Response> {
     let (entry, message) = load(&backend, &number).await?;
     let record = &entry.head.record;
+    let shown = |error: &str| json::readable_lines(error.as_bytes()).join("\n");
     let detail = EntryDetail {
         whole: FullEntry::new(&entry, &message),
         label: record.label(),
-        error_shown: json::readable_lines(record.error.as_bytes()).join("\n"),
+        error_shown: shown(&record.error),
+        first_error_shown: record.first_cause.as_ref().map(|first| shown(&first.error)),
         body_shown: json::readable_lines(&message.body).join("\n"),
     };
     Ok(Json(detail).into_response())

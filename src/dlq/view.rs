@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use crate::message::json::{self, Data};
 use crate::message::{Headers, Message, Time};
 use crate::policy::Reason;
-use crate::store::Entry;
+use crate::store::{Cause, Entry};
 
 /// What `dlq ls` tells.
 #[derive(Serialize)]
@@ -26,6 +26,8 @@ pub struct EntrySummary<'a> {
     reason: Reason,
     status: Option<u16>,
     error: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first_cause: Option<CauseSummary<'a>>,
     group: &'a str,
     attempts: u32,
     replays: u32,
@@ -33,6 +35,19 @@ pub struct EntrySummary<'a> {
     payload_missing: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     payload_missing_reason: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct CauseSummary<'a> {
+    reason: Reason,
+    status: Option<u16>,
+    error: &'a str,
+}
+
+impl<'a> From<&'a Cause> for CauseSummary<'a> {
+    fn from(Cause { reason, status, error }: &'a Cause) -> Self {
+        Self { reason: *reason, status: *status, error }
+    }
 }
 
 impl<'a> From<&'a Entry> for EntrySummary<'a> {
@@ -50,6 +65,7 @@ impl<'a> From<&'a Entry> for EntrySummary<'a> {
             reason: record.reason,
             status: record.status,
             error: &record.error,
+            first_cause: record.first_cause.as_ref().map(CauseSummary::from),
             group: &head.group,
             attempts: record.attempts,
             replays: record.replays,

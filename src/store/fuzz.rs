@@ -15,8 +15,14 @@ fn column(lines: &str, field: &str) -> Vec<String> {
 #[test]
 fn a_head_that_is_read_can_be_stored_again() {
     let samples = column(include_str!("../../tests/fixtures/format-1.stored.jsonl"), "headers");
-    let words =
-        ["\r\nRedrive-Lane: rescued", "\r\nRedrive-Parts: 1-a 2 3 4", "\r\nRedrive-Payload-Missing: x", "Nats%2D"];
+    let words = [
+        "\r\nRedrive-Lane: rescued",
+        "\r\nRedrive-Parts: 1-a 2 3 4",
+        "\r\nRedrive-Payload-Missing: x",
+        "\r\nRedrive-First-Reason: failed\r\nRedrive-First-Status: 500\r\nRedrive-First-Error: x",
+        "\r\nRedrive-Due: 2026-03-01T09:30:00Z\r\nRedrive-Refusals: 2\r\nRedrive-Lone-Refusals: 1",
+        "Nats%2D",
+    ];
     run("stored entries", &samples, &words, |block| {
         let Ok(head) = Head::read(&Headers::from_block(block.to_vec().into())) else { return false };
         let key = head.record.key();

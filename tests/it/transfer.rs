@@ -69,6 +69,39 @@ async fn the_first_export_format_is_imported_and_a_second_import_changes_nothing
 }
 
 #[tokio::test]
+async fn a_first_cause_is_imported_listed_shown_and_exported() {
+    let rig = Rig::new().await;
+    let first = json!({"reason": "failed", "status": 500, "error": "no price\u{1b}[2J\nfor Zoë"});
+    let causes = [first.clone(), json!({"reason": "timeout"}), Value::Null];
+    let entries: Vec<_> = (1..).zip(causes).map(|(n, cause)| entry(n, json!({"first_cause": cause}))).collect();
+    expect_import(&rig, jsonl(&entries), 3, 0).await;
+
+    let bare = json!({"reason": "timeout", "status": null, "error": ""});
+    let listed = rig.dead_letters().await;
+    for rows in [&listed, &export(&rig).await] {
+        let causes: Vec<_> = rows.iter().map(|row| row.get("first_cause")).collect();
+        assert_eq!(causes, [Some(&first), Some(&bare), None]);
+    }
+    assert_eq!(rig.show(&listed[0]).await["first_cause"], first);
+    let shown = async |number| rig.redrive(&["dlq", "show", number]).exits(0).await.stdout();
+    assert_contains(&shown("1").await, &["rejected 422", "First cause: failed 500\n  no price", "for Zoë"]);
+    assert!(!shown("1").await.contains('\u{1b}'));
+    assert_contains(&shown("2").await, &["First cause: timeout\n\n"]);
+    assert!(!shown("3").await.contains("First cause"));
+}
+
+#[tokio::test]
+async fn a_first_error_too_long_for_a_head_is_cut_and_the_rest_is_kept() {
+    let rig = Rig::new().await;
+    let mut long = entry(1, json!({"first_cause": {"reason": "failed", "error": "é".repeat(1 << 20)}}));
+    expect_import(&rig, long.to_string(), 1, 0).await;
+    let exported = export(&rig).await.remove(0);
+    assert!((1..24 << 10).contains(&exported["first_cause"]["error"].as_str().unwrap().len()));
+    long.as_object_mut().unwrap().remove("first_cause");
+    assert_fields(&exported, long);
+}
+
+#[tokio::test]
 async fn odd_bytes_and_parts_move_to_a_server_with_a_smaller_max_payload() {
     let rig = Rig::new().await;
     rig.app.answer(|_| Reply::status(422));
@@ -146,6 +179,9 @@ async fn a_fault_stops_the_import_with_its_line_its_cause_and_the_count() {
         (with(json!({"format": 2})), "upgrade redrive"),
         (with(json!({"consumer": "a.b"})), "`consumer` is \"a.b\""),
         (with(json!({"died": "today"})), "`died` is \"today\""),
+        (with(json!({"first_cause": "failed"})), "`first_cause` is \"failed\"; give an object"),
+        (with(json!({"first_cause": {"status": 500}})), "in `first_cause`, `reason` is missing"),
+        (with(json!({"first_cause": {"reason": "failed", "status": -1}})), "in `first_cause`, `status` is -1"),
         (with(json!({"subject": "a b"})), "white space"),
         (with(json!({"headers": {"A": ["1\r\nB: 2"]}})), "line breaks"),
         (with(json!({"data": null})), "no `data`"),

@@ -57,6 +57,11 @@ fn describe(out: &mut Output, entry: &Entry, message: &Message) -> anyhow::Resul
     if record.error.trim() != label && !record.error.trim().is_empty() {
         section(out, "Error", json::readable_lines(record.error.as_bytes()))?;
     }
+    if let Some(first) = &record.first_cause {
+        let title = format!("First cause: {}", first.reason.with_status(first.status));
+        let has_error = !first.error.trim().is_empty();
+        section(out, &title, if has_error { json::readable_lines(first.error.as_bytes()) } else { Vec::new() })?;
+    }
     out.line("")?;
     let attempts = text::count(record.attempts.into(), "attempt", "attempts");
     let facts = [

@@ -11,7 +11,7 @@ const MAX_SHOWN = 200_000;
  * @typedef {import("./entries.js").Entry & {
  *   id: string, group: string, sequence: number, published: string | null, attempts: number, replays: number, size: number,
  *   headers: Record<string, string[]>, data?: string, data_base64?: string, payload_missing_reason?: string,
- *   error_shown: string, body_shown: string
+ *   error_shown: string, body_shown: string, first_cause?: {reason: string, status: number | null}, first_error_shown?: string
  * }} Whole
  */
 
@@ -22,7 +22,7 @@ export function entry(query, signal) {
   const render = (/** @type {Whole} */ whole) => {
     const back = link("entries", { stream: whole.stream, consumer: whole.consumer });
     bar.append(...actions(() => ({ entries: number }), "", back));
-    return [cause(whole), h("div", { class: "columns" }, facts(whole), body(whole, back))];
+    return [cause(whole), ...firstCause(whole), h("div", { class: "columns" }, facts(whole), body(whole, back))];
   };
   return [bar, loader(`entries/${encodeURIComponent(number)}`, { signal, waiting: "Reading the message." }, render)];
 }
@@ -31,6 +31,13 @@ export function entry(query, signal) {
 function cause(whole) {
   const more = whole.error_shown.trim() !== whole.label && whole.error_shown.trim();
   return h("section", { class: "card" }, h("h2", {}, reason(whole), " ", clip(whole.label, 300)), more && h("pre", { tabindex: "0" }, more));
+}
+
+/** Why it died before any replay. @param {Whole} whole */
+function firstCause(whole) {
+  if (!whole.first_cause) return [];
+  const error = whole.first_error_shown?.trim() ?? "";
+  return [h("section", { class: "card" }, h("h2", {}, "First cause ", reason(whole.first_cause)), error && h("pre", { tabindex: "0" }, error))];
 }
 
 /** @param {Whole} whole */

@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 use crate::dlq::view::block_of;
 use crate::message::{Headers, Message, Origin, subject};
 use crate::policy::Reason;
-use crate::store::{EntryKind, Record};
+use crate::store::{Cause, EntryKind, Record};
 use crate::util::text;
 
 const FORMAT: u64 = 1;
@@ -92,19 +92,39 @@ impl<'a> Fields<'a> {
             // It is part of the id, so it may be null but not forgotten.
             published: self.required("published", TIME)?,
         };
+        let died = self.required("died", TIME)?;
+        let Cause { reason, status, error } = self.cause()?;
         Ok(Record {
             origin,
-            died: self.required("died", TIME)?,
-            reason: self.required("reason", &format!("one of {}", Reason::ALL.map(Reason::name).join(", ")))?,
-            status: self.optional("status", "an HTTP status")?,
-            error: self.optional("error", TEXT)?.unwrap_or_default(),
+            died,
+            reason,
+            status,
+            error,
             attempts: self.required("attempts", NUMBER)?,
             replays: self.required("replays", NUMBER)?,
             missing,
             kind: EntryKind::Dead,
-            first_cause: None,
+            first_cause: self.first_cause()?,
             wait: None,
         })
+    }
+
+    fn cause(&self) -> anyhow::Result<Cause> {
+        Ok(Cause {
+            reason: self.required("reason", &format!("one of {}", Reason::ALL.map(Reason::name).join(", ")))?,
+            status: self.optional("status", "an HTTP status")?,
+            error: self.optional("error", TEXT)?.unwrap_or_default(),
+        })
+    }
+
+    fn first_cause(&self) -> anyhow::Result<Option<Cause>> {
+        let Some(raw) = self.0.get("first_cause").map(|raw| raw.get()).filter(|raw| *raw != "null") else {
+            return Ok(None);
+        };
+        let fields = Fields::read(raw).map_err(|_| {
+            anyhow!("`first_cause` is {}; give an object of `reason`, `status` and `error`", text::clip(raw, 60))
+        })?;
+        fields.cause().map(Some).map_err(|error| anyhow!("in `first_cause`, {error}"))
     }
 
     fn subject(&self, has_payload: bool) -> anyhow::Result<Bytes> {

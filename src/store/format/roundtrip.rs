@@ -1,6 +1,7 @@
 //! Arbitrary messages, through the stored format and back.
 
 use proptest::collection::vec;
+use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -21,10 +22,25 @@ fn bytes(max_run: usize) -> impl Strategy<Value = Bytes> {
     vec(piece, 0..8).prop_map(|pieces| pieces.concat().into())
 }
 
+fn causes() -> impl Strategy<Value = Cause> {
+    (select(Reason::ALL.to_vec()), any::<Option<u16>>(), bytes(1024)).prop_map(|(reason, status, error)| Cause {
+        reason,
+        status,
+        error: String::from_utf8_lossy(&error).into_owned(),
+    })
+}
+
+fn waits() -> impl Strategy<Value = Wait> {
+    // A count of 0 is not written.
+    let count = || prop_oneof![Just(0), any::<u32>()];
+    (0..i64::MAX, count(), count())
+        .prop_map(|(due, total, lone)| Wait { due: Time::from_nanos(due), refusals: RefusalCounts { total, lone } })
+}
+
 fn records() -> impl Strategy<Value = Record> {
     let kinds = select(&[EntryKind::Dead, EntryKind::Edited, EntryKind::Requeued][..]);
-    (any::<(u64, u32, u32, Option<u16>)>(), 0..i64::MAX, bytes(1024), kinds).prop_map(
-        |((sequence, attempts, replays, status), nanos, error, kind)| Record {
+    (any::<(u64, u32, u32)>(), 0..i64::MAX, causes(), kinds, option::of(causes()), option::of(waits())).prop_map(
+        |((sequence, attempts, replays), nanos, Cause { reason, status, error }, kind, first_cause, wait)| Record {
             origin: Origin {
                 stream: "Nats-Rollup".into(),
                 consumer: "büro%".into(),
@@ -32,15 +48,15 @@ fn records() -> impl Strategy<Value = Record> {
                 published: Some(Time::from_nanos(nanos / 2)),
             },
             died: Time::from_nanos(nanos),
-            reason: Reason::Terminated,
+            reason,
             status,
-            error: String::from_utf8_lossy(&error).into_owned(),
+            error,
             attempts,
             replays,
             missing: None,
             kind,
-            first_cause: None,
-            wait: None,
+            first_cause,
+            wait,
         },
     )
 }
@@ -64,10 +80,16 @@ proptest! {
         prop_assert!(block.as_bytes().len() + inline <= max_payload && block.as_bytes().len() <= 65_535);
 
         let head = Head::read(&block).unwrap();
-        // Only the error may be cut, and only to make room in a head that has parts.
-        prop_assert!(record.error.starts_with(&head.record.error));
-        prop_assert!(head.parts.is_some() || head.record.error == record.error);
-        prop_assert_eq!(&Record { error: record.error.clone(), ..head.record }, &record);
+        // Only the errors may be cut, and only to make room in a head that has parts.
+        let mut cut = record.clone();
+        if head.parts.is_some() {
+            cut.error.truncate(head.record.error.len());
+            if let Some((first, read)) = cut.first_cause.as_mut().zip(head.record.first_cause.as_ref()) {
+                first.error.truncate(read.error.len());
+                prop_assert!(first.error.is_empty() || cut.error == record.error, "the first error goes first");
+            }
+        }
+        prop_assert_eq!(&head.record, &cut);
         prop_assert_eq!(head.size, message.body.len());
         let read = match &head.parts {
             None => Some(Message { subject: head.subject, headers: head.headers, body: message.body.clone() }),

@@ -1,6 +1,6 @@
 //! What the page is told, and what its calls do.
 
-use super::Console;
+use super::{Console, import_a_failed_replay};
 use crate::support::*;
 
 #[tokio::test]
@@ -18,6 +18,17 @@ async fn pages_hold_every_entry_once_even_if_some_are_deleted_between_them() {
     assert_eq!(page("limit=3").await, (vec![1, 2, 3], None));
     rig.redrive(&["dlq", "rm", "--yes", "50", "51"]).exits(0).await;
     assert_eq!(page("after=50").await, ((52..=101).collect(), None));
+}
+
+#[tokio::test]
+async fn an_entry_has_its_first_cause_beside_its_last() {
+    let rig = Rig::new().await;
+    import_a_failed_replay(&rig).await;
+    let console = Console::of(&rig, &[]).await;
+    let first = json!({"reason": "failed", "status": 500, "error": r#"{"missing":"price"}"#});
+    let entry = console.get("entries/1").await;
+    assert_fields(&entry, json!({"reason": "rejected", "error_shown": "no francs", "first_cause": first}));
+    assert_contains(entry["first_error_shown"].as_str().unwrap(), &[r#""missing": "price""#]);
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use async_nats::ConnectOptions;
 
-use super::Console;
+use super::{Console, import_a_failed_replay};
 use crate::support::*;
 
 async fn visit(rig: &Rig, args: &[&str], view: &str) -> (Console, Browser) {
@@ -55,6 +55,16 @@ async fn triage_leads_from_the_overview_to_an_entry_and_a_group_is_replayed() {
     page.sees(&["1 processed 1 failed 0 remaining", "still", "Close"]).await;
     page.click("Close").await;
     page.sees(&["2 dead letters in 2 groups"]).await;
+    page.expect_no_errors().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium; make test-browser"]
+async fn an_entry_shows_its_first_cause_below_its_last() {
+    let rig = Rig::new().await;
+    import_a_failed_replay(&rig).await;
+    let (_console, page) = visit(&rig, &[], "entry?number=1").await;
+    page.sees(&[r#"rejected 422 no francs First cause failed 500 { "missing": "price" }"#]).await;
     page.expect_no_errors().await;
 }
 

@@ -12,6 +12,18 @@ pub struct Console {
     port: Port,
 }
 
+/// Entry 1 failed, and was rejected when it was replayed.
+async fn import_a_failed_replay(rig: &Rig) {
+    let entry = json!({
+        "stream": STREAM, "consumer": CONSUMER, "subject": SUBJECT, "sequence": 1, "published": null, "data": "order",
+        "died": "2026-03-01T09:30:00Z", "reason": "rejected", "status": 422, "error": "no francs", "attempts": 1,
+        "replays": 1, "first_cause": {"reason": "failed", "status": 500, "error": r#"{"missing":"price"}"#},
+    });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, entry.to_string()).unwrap();
+    rig.redrive(&["dlq", "import", file.path().to_str().unwrap()]).exits(0).await;
+}
+
 impl Console {
     async fn of(rig: &Rig, args: &[&str]) -> Self {
         Self::start(rig.redrive(&["console"]).args(args)).await
