@@ -50,6 +50,12 @@ pub struct Advisory {
 }
 
 impl Advisory {
+    /// Whether it says that the stream dropped the message, and no worker terminated it.
+    pub fn tells_of_removal(&self) -> bool {
+        self.kind == AdvisoryKind::Terminated
+            && (self.deliveries == 0 || self.reason == "Unacknowledged message was deleted")
+    }
+
     pub fn parse(message: &Message) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Body {

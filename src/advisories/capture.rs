@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 use tracing::warn;
 
-use super::FinalDeliveries;
 use super::advisory::{Advisory, AdvisoryKind};
 use super::clear_source::SourceClearer;
+use super::{FinalDeliveries, custody};
 use crate::config::Scope;
 use crate::message::{Message, Origin, Time};
 use crate::nats::info::{Retention, StreamConfig, StreamInfo};
 use crate::nats::{Error, JetStream, Lookup, Retrier, Stored, code, exact_subject, found};
-use crate::store::{DlqWriter, EntryKind, Record, replay_queue};
+use crate::store::{Cause, Custody, DlqWriter, Record, replay_queue};
 use crate::util::LogThrottle;
 
 const PAUSE: Duration = Duration::from_millis(250);
@@ -49,9 +49,9 @@ impl Capture {
         }
     }
 
-    /// Keeps trying until the death is in the DLQ. Returns the size of the message.
+    /// Keeps trying until the death is in the DLQ. Returns the size of the message, or `None` while a sidecar has it.
     /// It gives up on a stream that cannot be read, which would otherwise hold up all the others.
-    pub async fn capture(&self, advisory: &Advisory) -> Result<usize, Error> {
+    pub async fn capture(&self, advisory: &Advisory) -> Result<Option<usize>, Error> {
         while self.final_deliveries.holds(advisory.sequence) {
             tokio::time::sleep(PAUSE).await;
         }
@@ -64,19 +64,27 @@ impl Capture {
         let fetched = self.retrier.until_done("read an exhausted message", fetch).await?;
         let published = fetched.as_ref().ok().map(|stored| stored.time);
         if self.final_deliveries.has_settled(advisory.sequence, published) {
-            return Ok(0);
+            return Ok(Some(0));
+        }
+        let is_gone = fetched.as_ref().is_err_and(|gone| !gone.acknowledged && !gone.never_there);
+        if advisory.kind == AdvisoryKind::Terminated && (is_gone || (fetched.is_ok() && advisory.tells_of_removal())) {
+            match custody::ask(&self.js, self.writer.dlq.namespace(), advisory).await? {
+                Some(Custody::Finished) => return Ok(Some(0)),
+                Some(Custody::Held) => return Ok(None),
+                None => {}
+            }
         }
         match fetched {
             Ok(stored) => {
                 self.keep(advisory, &stored).await;
-                Ok(stored.message.size())
+                Ok(Some(stored.message.size()))
             }
-            Err(Gone { acknowledged: true, .. }) => Ok(0),
+            Err(Gone { acknowledged: true, .. }) => Ok(Some(0)),
             Err(Gone { never_there: true, .. }) => {
                 if self.impossible.is_due() {
                     warn!("an advisory is ignored: {} has never had a message {}", advisory.stream, advisory.sequence);
                 }
-                Ok(0)
+                Ok(Some(0))
             }
             Err(Gone { why, stream_created, .. }) => {
                 let record = Record { missing: Some(why), ..record(advisory, None) };
@@ -88,7 +96,7 @@ impl Capture {
                         && !stream_created.is_some_and(|created| earlier < created && created <= later)
                 };
                 self.writer.dead_letter(&record, &Message::default(), same).await;
-                Ok(0)
+                Ok(Some(0))
             }
         }
     }
@@ -154,10 +162,8 @@ impl Capture {
         {
             return Ok(false);
         }
-        let may_discard = !stream.max_age.is_zero()
-            || (stream.discard != "new" && stream.max_msgs.max(stream.max_bytes) > 0)
-            || stream.max_msgs_per_subject > 0;
-        if advisory.deliveries == 0 || advisory.reason == "Unacknowledged message was deleted" {
+        let may_discard = !stream.max_age.is_zero() || stream.discards_for_room();
+        if advisory.tells_of_removal() {
             return Ok(!may_discard);
         }
         if may_discard || self.js.capabilities().termination_reasons {
@@ -198,24 +204,10 @@ impl Capture {
 }
 
 fn record(advisory: &Advisory, published: Option<Time>) -> Record {
-    Record {
-        origin: Origin {
-            stream: advisory.stream.as_str().into(),
-            consumer: advisory.consumer.as_str().into(),
-            sequence: advisory.sequence,
-            published,
-        },
-        died: advisory.time,
-        reason: advisory.kind.reason(),
-        status: None,
-        error: advisory.reason.clone(),
-        attempts: advisory.deliveries,
-        replays: 0,
-        missing: None,
-        kind: EntryKind::Dead,
-        first_cause: None,
-        wait: None,
-    }
+    let (stream, consumer) = (advisory.stream.as_str().into(), advisory.consumer.as_str().into());
+    let origin = Origin { stream, consumer, sequence: advisory.sequence, published };
+    let cause = Cause { reason: advisory.kind.reason(), status: None, error: advisory.reason.clone() };
+    Record { died: advisory.time, ..Record::new(origin, cause, advisory.deliveries) }
 }
 
 struct Gone {

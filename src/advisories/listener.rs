@@ -31,7 +31,7 @@ const REOPEN_AFTER: Duration = Duration::from_secs(2);
 
 /// Another stream may stop capturing advisories, or start to, and nothing would tell.
 const RECHECK_AFTER: Duration = Duration::from_secs(30);
-/// How long an advisory waits when its stream cannot be read.
+/// How long an advisory waits when its stream cannot be read, or a sidecar still has its message.
 const POSTPONE: Duration = Duration::from_secs(30);
 
 type Id = u64;
@@ -48,7 +48,7 @@ pub struct AdvisoryListener {
     pulled: mpsc::UnboundedReceiver<(usize, PullFrame)>,
     reopen: Option<Instant>,
     queue: VecDeque<(Advisory, Ack)>,
-    copying: JoinSet<(Id, Result<usize, Error>)>,
+    copying: JoinSet<(Id, Result<Option<usize>, Error>)>,
     /// The advisories being copied, each with its latest delivery from the stream.
     started: HashMap<Id, Option<Ack>>,
     /// Two generations of finished advisories, so that the second copy of each costs nothing.
@@ -212,17 +212,14 @@ impl AdvisoryListener {
         }
     }
 
-    fn finish(&mut self, id: Id, copied: Result<usize, Error>) {
+    fn finish(&mut self, id: Id, copied: Result<Option<usize>, Error>) {
         let ack = self.started.remove(&id).flatten();
-        let size = match copied {
-            Ok(size) => size,
-            Err(error) => {
-                if self.unreadable.is_due() {
-                    warn!("cannot read an exhausted message: {error}; its advisory is kept for later");
-                }
-                return ack.iter().for_each(|ack| ack.nak(&self.link, POSTPONE));
-            }
-        };
+        if let Err(error) = &copied
+            && self.unreadable.is_due()
+        {
+            warn!("cannot read an exhausted message: {error}; its advisory is kept for later");
+        }
+        let Ok(Some(size)) = copied else { return ack.iter().for_each(|ack| ack.nak(&self.link, POSTPONE)) };
         ack.inspect(|ack| ack.ack(&self.link));
         if self.finished[0].len() >= 2 * LIVE_QUEUE {
             self.finished.swap(0, 1);

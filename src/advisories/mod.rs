@@ -4,6 +4,7 @@ mod advisory;
 mod capture;
 mod clear_source;
 mod consumers;
+mod custody;
 mod final_deliveries;
 #[cfg(test)]
 mod fuzz;

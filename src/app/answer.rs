@@ -1,6 +1,6 @@
 //! What the app said, or why it said nothing.
 
-use crate::policy::Outcome;
+use crate::policy::{Outcome, Reason};
 use crate::util::text;
 
 /// How much of a failing answer's body is kept as the error.
@@ -19,6 +19,17 @@ pub struct Answer {
 impl Answer {
     pub fn without_status(outcome: Outcome, error: impl ToString) -> Self {
         Self { outcome, status: None, error: error.to_string(), each: Vec::new() }
+    }
+
+    /// The reason of a dead letter whose last answer this is.
+    pub fn reason(&self) -> Reason {
+        match self.outcome {
+            Outcome::Rejected => Reason::Rejected,
+            Outcome::TimedOut => Reason::Timeout,
+            Outcome::Lost => Reason::Crashed,
+            Outcome::Unreachable | Outcome::Undeliverable => Reason::Undeliverable,
+            Outcome::Accepted | Outcome::NotNow { .. } | Outcome::Failed { .. } => Reason::Failed,
+        }
     }
 
     /// For logs. An answer's body may quote the message, so only its status is told.

@@ -6,14 +6,15 @@ use anyhow::Context;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::RETRY_AFTER;
+use tracing::warn;
 
 use super::answer::{Answer, ERROR_BYTES, error_text};
 use super::batch;
 use super::pool::{Connection, Pool};
 use super::request::{self, Envelope, Request};
 use crate::config::{self, AppAddress};
-use crate::policy::{self, Outcome};
-use crate::util::text;
+use crate::policy::{self, Outcome, Statuses};
+use crate::util::{LogThrottle, text};
 
 /// A body that nobody needs is read this far, and for this long, to keep the connection.
 const DRAIN_BYTES: usize = 64 * 1024;
@@ -22,25 +23,31 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 /// An idle connection that the app closed just as it was reused breaks within this time.
 const STALE_WINDOW: Duration = Duration::from_millis(100);
+/// A `Retry-After` is obeyed up to this, or up to the longest backoff.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 pub struct App {
     pool: Pool,
     template: request::Template,
     timeout: Duration,
     health_path: Option<String>,
-    rejecting: Vec<u16>,
+    statuses: Statuses,
+    longest_wait: Duration,
+    cut_waits: LogThrottle,
     batches: bool,
 }
 
 impl App {
-    pub fn new(settings: &config::App, rejecting: &[u16]) -> anyhow::Result<Self> {
+    pub fn new(settings: &config::App, sidecar: &config::Sidecar) -> anyhow::Result<Self> {
         let address = settings.address.clone().context("REDRIVE_APP is not set")?;
         Ok(Self {
             template: request::Template::new(settings, &address)?,
             pool: Pool::new(address),
             timeout: settings.timeout,
             health_path: settings.health_path.clone(),
-            rejecting: rejecting.to_vec(),
+            statuses: Statuses { busy: sidecar.busy_status.clone(), rejecting: sidecar.reject_status.clone() },
+            longest_wait: sidecar.backoff.iter().copied().fold(LONGEST_WAIT, Duration::max),
+            cut_waits: LogThrottle::default(),
             batches: settings.batch > 1,
         })
     }
@@ -136,6 +143,17 @@ impl App {
         }
     }
 
+    fn retry_after(&self, response: &hyper::Response<Incoming>) -> Option<Duration> {
+        let asked = policy::retry_after(response.headers().get(RETRY_AFTER)?.to_str().ok()?, SystemTime::now())?;
+        if asked > self.longest_wait && self.cut_waits.is_due() {
+            let (asked, longest) = (text::duration(asked), text::duration(self.longest_wait));
+            warn!(
+                "the app's Retry-After of {asked} is cut to {longest}; to allow more, add a longer step to REDRIVE_BACKOFF"
+            );
+        }
+        Some(asked.min(self.longest_wait))
+    }
+
     /// The status is the verdict, whatever the body then does, except for a batch's 207.
     /// Also tells whether the body ended.
     async fn read(
@@ -146,10 +164,9 @@ impl App {
         time_left: Duration,
     ) -> (Answer, bool) {
         let status = response.status().as_u16();
-        let after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-        let after = after.and_then(|value| policy::retry_after(value, SystemTime::now()));
+        let after = self.retry_after(&response);
         let answer = |status, error| Answer {
-            outcome: Outcome::of_status(status, after, &self.rejecting),
+            outcome: self.statuses.outcome(status, after),
             status: Some(status),
             error,
             each: Vec::new(),

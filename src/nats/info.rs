@@ -34,6 +34,8 @@ pub struct StreamConfig {
     #[serde(deserialize_with = "nanos")]
     pub max_age: Duration,
     pub max_msgs_per_subject: i64,
+    pub allow_msg_ttl: bool,
+    pub allow_rollup_hdrs: bool,
     pub mirror: Option<IgnoredAny>,
     pub sources: Option<IgnoredAny>,
     pub subject_transform: Option<IgnoredAny>,
@@ -42,6 +44,11 @@ pub struct StreamConfig {
 impl StreamConfig {
     pub fn holds_only_its_subjects(&self) -> bool {
         self.mirror.or(self.sources).or(self.subject_transform).is_none()
+    }
+
+    /// Whether it drops messages to make room for newer ones.
+    pub fn discards_for_room(&self) -> bool {
+        (self.discard != "new" && self.max_msgs.max(self.max_bytes) > 0) || self.max_msgs_per_subject > 0
     }
 
     pub fn takes(&self, subject: &[u8]) -> bool {

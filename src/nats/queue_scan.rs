@@ -25,7 +25,7 @@ impl QueueScan {
         Self { js: js.clone(), stream: stream.to_owned(), filter, next: 1, last, width: 1, found: VecDeque::new() }
     }
 
-    pub(super) fn starting_at(self, next: u64) -> Self {
+    pub fn starting_at(self, next: u64) -> Self {
         Self { next, ..self }
     }
 

@@ -1,8 +1,9 @@
 //! Counting a message's attempts, and the waits between them.
 //!
 //! The count is the server's, so it survives restarts and is shared between
-//! sidecars. This process corrects it by what it knows itself: deliveries that
-//! it released untried, and attempts that it made without a new delivery.
+//! sidecars. A message from the retry queue adds those that it had when it moved.
+//! This process corrects the sum by what it knows itself: deliveries that it
+//! released untried, and attempts that it made without a new delivery.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -11,7 +12,10 @@ use rustc_hash::FxHashMap;
 
 /// Above the `max_ack_pending` of most consumers, which bounds how many messages are out for a retry.
 const REMEMBERED: usize = 20_000;
-const JITTER: f64 = 0.2;
+/// With the width of a delay class, a retry is at most a fifth later than its step.
+const JITTER: f64 = 0.16;
+/// The waits after refusals that come before those of the backoff.
+pub const SHORT_STEPS: u32 = 4;
 
 /// Where a sidecar pulled a message from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -32,6 +36,11 @@ pub struct MessageId {
 #[derive(Clone, Copy, Debug)]
 pub struct DeliveryInfo {
     pub id: MessageId,
+    /// Its name in its own stream, which it keeps through the retry queue.
+    pub origin: MessageId,
+    pub moved: Option<Moved>,
+    /// From then on, its stream's limits may remove it.
+    pub safe_until: Option<Instant>,
     pub deliveries: u32,
     /// The server will not deliver it again.
     pub last_delivery: bool,
@@ -45,12 +54,28 @@ pub struct DeliveryInfo {
     pub batch_bytes: usize,
 }
 
-/// How often the app has answered a message "not now" while it accepted others.
+/// What a message brings along from the retry queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Moved {
+    pub at: Instant,
+    pub attempts: u32,
+    pub refusals: RefusalCounts,
+}
+
+/// How far a message has come in being answered "not now".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RefusalCounts {
-    pub total: u32,
-    /// The latest of them, at which no other messages were being refused.
+    /// The number of its latest wait, among those that grow.
+    pub step: u32,
+    /// Its latest refusals that came while others were accepted, and few were refused.
     pub lone: u32,
+}
+
+impl RefusalCounts {
+    /// Whether they have followed this message for so long that they say nothing of the load.
+    pub fn are_its_own(self) -> bool {
+        self.lone >= 2 || self.step > SHORT_STEPS
+    }
 }
 
 /// What this process has seen of a message.
@@ -59,16 +84,18 @@ pub struct AttemptHistory {
     /// Added to the server's delivery count to give the attempt.
     pub correction: i64,
     pub has_failed: bool,
-    /// When its first failure that counted came.
-    pub first_failed: Option<Instant>,
-    /// Refusals in a row while other messages were accepted.
-    pub lone_refusals: u32,
-    /// The connection broke while it was in flight.
+    /// When its first failure without an excuse came.
+    pub first_charged: Option<Instant>,
+    pub refused_at: Option<Instant>,
+    pub refusals: RefusalCounts,
+    /// Its connection has broken before.
+    pub lost_before: bool,
+    /// The app crashed while it was in flight.
     pub crash_suspect: bool,
-    /// How often it was released to other workers.
+    /// How often it was released to other workers with a nak.
     pub releases: u32,
-    /// Last attempts that timed out while the app was slow for everyone.
-    pub refunded_timeouts: u32,
+    /// Failures that were put down, in hindsight, to a short outage or to a slow app.
+    pub refunds: u32,
 }
 
 impl AttemptHistory {
@@ -78,7 +105,7 @@ impl AttemptHistory {
     }
 }
 
-/// The histories of messages that went back to the server, the oldest forgotten first.
+/// The histories of messages that left to wait elsewhere, the oldest forgotten first.
 #[derive(Debug, Default)]
 pub struct AttemptCounts {
     histories: FxHashMap<MessageId, (u64, AttemptHistory)>,
@@ -99,7 +126,22 @@ impl AttemptCounts {
         }
     }
 
-    pub fn recall(&mut self, id: MessageId) -> AttemptHistory {
+    pub fn recall(&mut self, delivery: &DeliveryInfo) -> AttemptHistory {
+        if delivery.deliveries == 1 && delivery.moved.is_none() {
+            return AttemptHistory::default();
+        }
+        let mut history = self.take(delivery.origin);
+        // Another sidecar may have had it since.
+        if let Some(Moved { at, attempts, refusals }) = delivery.moved
+            && delivery.deliveries - 1 == attempts
+        {
+            (history.correction, history.refusals) = (0, refusals);
+            history.refused_at = (refusals.step > 0).then_some(at);
+        }
+        history
+    }
+
+    fn take(&mut self, id: MessageId) -> AttemptHistory {
         self.histories.remove(&id).map(|(_, history)| history).unwrap_or_default()
     }
 }
@@ -107,7 +149,11 @@ impl AttemptCounts {
 /// The wait after failed attempt number `attempt`: its step, or the last one, plus jitter.
 pub fn backoff(steps: &[Duration], attempt: u32, random: &mut fastrand::Rng) -> Duration {
     let step = steps.get((attempt as usize).saturating_sub(1)).or(steps.last());
-    step.map_or(Duration::ZERO, |step| step.mul_f64(1.0 + JITTER * random.f64()))
+    step.map_or(Duration::ZERO, |step| jittered(*step, random))
+}
+
+pub fn jittered(wait: Duration, random: &mut fastrand::Rng) -> Duration {
+    wait.mul_f64(1.0 + JITTER * random.f64())
 }
 
 #[cfg(test)]
@@ -121,7 +167,7 @@ mod tests {
         for (attempt, step) in [(1, 1.0), (2, 5.0), (3, 30.0), (u32::MAX, 30.0)] {
             for _ in 0..100 {
                 let wait = backoff(&steps, attempt, &mut random).as_secs_f64();
-                assert!((step..=step * 1.2).contains(&wait), "attempt {attempt}: {wait}");
+                assert!((step..=step * 1.16).contains(&wait), "attempt {attempt}: {wait}");
             }
         }
     }
@@ -134,6 +180,6 @@ mod tests {
             counts.remember(id(sequence), AttemptHistory { has_failed: true, ..AttemptHistory::default() });
         }
         assert_eq!(counts.histories.len(), REMEMBERED);
-        assert!(!counts.recall(id(0)).has_failed && counts.recall(id(3 * REMEMBERED as u64 - 1)).has_failed);
+        assert!(!counts.take(id(0)).has_failed && counts.take(id(3 * REMEMBERED as u64 - 1)).has_failed);
     }
 }

@@ -2,46 +2,39 @@
 
 use std::time::{Duration, Instant};
 
-use super::evidence::{Evidence, Load};
+use super::evidence::Evidence;
+use super::hand_over::HandOver;
 use super::held::Held;
-use super::judge::{Attempt, Judge};
-use super::peer_release::PeerRelease;
+use super::judge::Judge;
+use super::peers::Company;
+use super::placement::Placement;
 use super::queues::Queues;
-use super::scheduler::Scheduler;
-use super::verdict::Verdict;
-use super::{Action, DeliveryInfo, MessageId, Outcome, Reason, Reply, Request, Rules, State};
+use super::request::Try;
+use super::scheduler::{Scheduler, Wanted};
+use super::verdict::{Failure, Verdict};
+use super::{Action, ConsumerState, DeliveryInfo, MessageId, News, Outcome, Reason, Reply, Request, Rules, State};
 
 /// A consumer that keeps up is always empty for a moment. Only a longer gap shows that no more is coming.
 const QUIET_TIME: Duration = Duration::from_secs(1);
-
-/// The consumer, as the server described it.
-#[derive(Clone, Copy, Debug)]
-pub struct ConsumerState {
-    pub asked: Instant,
-    /// It is empty, or at `max_ack_pending`.
-    pub nothing_new: bool,
-    /// There are new messages, but no memory to take one.
-    pub memory_full: bool,
-    /// Other workers pull from it too.
-    pub has_peers: bool,
-}
+const DESCRIBE_FOR_A_DEATH: Duration = Duration::from_millis(100);
+const DESCRIBE_FOR_WAITS: Duration = Duration::from_millis(250);
 
 pub struct Dispatcher<T> {
     queues: Queues<T>,
     scheduler: Scheduler,
     evidence: Evidence,
     judge: Judge,
-    peer_release: PeerRelease,
+    hand_over: HandOver,
 }
 
 impl<T> Dispatcher<T> {
-    pub fn new(now: Instant, rules: &Rules, random: fastrand::Rng) -> Self {
+    pub fn new(now: Instant, rules: &Rules, mut random: fastrand::Rng) -> Self {
         Self {
-            queues: Queues::new(),
-            scheduler: Scheduler::new(now, rules),
-            evidence: Evidence::new(now, rules),
+            queues: Queues::new(Placement::new(rules.memory)),
+            scheduler: Scheduler::new(now, rules, random.fork()),
+            evidence: Evidence::new(now, rules, random.u32(..)),
             judge: Judge::new(rules, random),
-            peer_release: PeerRelease::new(now),
+            hand_over: HandOver::new(now),
         }
     }
 
@@ -51,6 +44,10 @@ impl<T> Dispatcher<T> {
 
     pub fn grace_is_spent(&self) -> bool {
         self.evidence.health.grace_is_spent()
+    }
+
+    pub fn rejects_everything(&self) -> bool {
+        self.evidence.health.rejects_everything()
     }
 
     pub fn limit(&self) -> usize {
@@ -74,9 +71,26 @@ impl<T> Dispatcher<T> {
         self.queues.bytes()
     }
 
-    /// Whether a verdict waits on a [`ConsumerState`].
-    pub fn has_pending_dead_letters(&self) -> bool {
-        self.queues.oldest_pending_dead_letter().is_some()
+    /// How often a [`ConsumerState`] is needed, while a decision waits on one.
+    pub fn describe_every(&self) -> Option<Duration> {
+        if self.queues.undecided().any(|failure| failure.next.is_none()) {
+            return Some(DESCRIBE_FOR_A_DEATH);
+        }
+        (self.queues.placement.has_new_waits() || self.has_undecided()).then_some(DESCRIBE_FOR_WAITS)
+    }
+
+    /// Whether, since the last call, a message has had to wait in the consumer for want of the retry queue.
+    pub fn take_missed_retry_queue(&mut self) -> bool {
+        std::mem::take(&mut self.queues.placement.missed_retry_queue)
+    }
+
+    pub fn set_retry_queue(&mut self, usable: bool) {
+        self.queues.placement.has_retry_queue = usable;
+    }
+
+    /// How many due retries there is work for.
+    pub fn wanted_retries(&self) -> usize {
+        self.scheduler.wanted_retries(&self.queues, &self.evidence)
     }
 
     /// A held message, and the number of its present attempt.
@@ -85,7 +99,7 @@ impl<T> Dispatcher<T> {
     }
 
     pub fn get_mut(&mut self, id: MessageId) -> Option<&mut T> {
-        self.queues.message_mut(id)
+        self.queues.get_mut(id).map(|(message, _)| message)
     }
 
     pub fn messages_mut(&mut self) -> impl Iterator<Item = &mut T> {
@@ -93,9 +107,9 @@ impl<T> Dispatcher<T> {
     }
 
     /// How many more messages there is work for, before subtracting what open pulls will bring.
-    pub fn wanted(&mut self, now: Instant, round_trip: Duration) -> usize {
-        if !self.peer_release.allows_pulls(now) {
-            return 0;
+    pub fn wanted(&mut self, now: Instant, round_trip: Duration) -> Wanted {
+        if !self.hand_over.allows_pulls(now) {
+            return Wanted::default();
         }
         self.scheduler.wanted(now, round_trip, &self.queues, &self.evidence)
     }
@@ -109,58 +123,62 @@ impl<T> Dispatcher<T> {
         self.queues.next_action()
     }
 
-    /// When [`Self::tick`] or [`Self::next_request`] next has something to do.
+    /// What the consumer's other sidecars should hear now.
+    pub fn take_news(&mut self, now: Instant) -> Option<News> {
+        self.evidence.peers.take_news(now)
+    }
+
+    /// When [`Self::tick`], [`Self::next_request`] or [`Self::take_news`] next has something to do.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        let health = &self.evidence.health;
         let deadlines = [
             self.queues.next_wait_ends(),
-            self.peer_release.head_start_ends(now),
+            self.hand_over.head_start_ends(now),
             self.scheduler.deadline(),
-            self.evidence.health.grace_ends(),
-            self.oldest_pending_until(),
+            self.evidence.peers.deadline(),
+            health.grace_ends(),
+            self.queues.undecided().map(|failure| self.judge.stands_at(failure, health)).min(),
         ];
         deadlines.into_iter().flatten().min()
     }
 
     pub fn arrived(&mut self, now: Instant, delivery: DeliveryInfo, message: T) {
-        self.queues.add(now, delivery, message, self.scheduler.batch());
+        self.scheduler.arrived(&delivery);
+        self.queues.add(now, delivery, message, self.scheduler.batch(), self.evidence.health.is_probing());
+    }
+
+    /// Comes before [`Self::answered`], for a replay: whether its answer has the cause of its dead letter.
+    pub fn compare_with_death(&mut self, id: MessageId, same: bool) {
+        if let Some((_, held)) = self.queues.get_mut(id) {
+            held.fails_as_before = same;
+        }
     }
 
     pub fn answered(&mut self, now: Instant, request: Request, reply: Reply) {
-        let (was, outcomes) = (self.state(), reply.outcomes());
-        self.scheduler.answered(now, &request, outcomes);
-        let first = request.ids.first().and_then(|id| self.queues.get(*id)).map(|(_, held)| held);
-        let load = Load { in_flight: self.in_flight(), held: self.held() };
-        if self.evidence.learn(now, request.sent, outcomes, first, load) {
-            self.refund_attempts(|_| true);
+        let (was, outcome) = (self.state(), reply.overall());
+        let Self { queues, judge, evidence, scheduler, .. } = self;
+        scheduler.answered(now, &request, outcome);
+        if evidence.is_own_fault(&request, outcome) {
+            return request.ids.iter().for_each(|id| queues.decide(now, *id, |_| Verdict::Resend));
         }
-
-        let Self { queues, judge, evidence, .. } = self;
-        let amid_success = outcomes.contains(&Outcome::Accepted);
-        let attempt = |outcome| Attempt { now, request: &request, outcome, amid_success };
-        match reply {
+        let whole = Try { now, request: &request, outcome, amid_success: outcome == Outcome::Accepted };
+        let first = request.ids.first().and_then(|id| queues.get(*id)).map(|(_, held)| held);
+        let short_outage = evidence.learn_of_request(whole, first, scheduler.in_flight());
+        if matches!(reply, Reply::Whole(_)) && request.ids.len() > 1 && outcome != Outcome::Accepted {
             // Backwards, because each goes to the front of its queue.
-            Reply::Whole(outcome) if request.ids.len() > 1 && outcome != Outcome::Accepted => {
-                for id in request.ids.iter().rev() {
-                    queues.decide(*id, |held| judge.split(attempt(outcome), held, evidence));
-                }
+            for id in request.ids.iter().rev() {
+                queues.decide(now, *id, |held| judge.split(whole, held, evidence));
             }
-            Reply::Whole(outcome) => {
-                for id in &request.ids {
-                    queues.decide(*id, |held| judge.verdict(attempt(outcome), held, evidence));
-                }
-            }
-            Reply::Each(outcomes) => {
-                for (id, outcome) in request.ids.iter().zip(outcomes) {
-                    queues.decide(*id, |held| judge.verdict(attempt(outcome), held, evidence));
-                }
+        } else {
+            for (id, outcome) in request.ids.iter().zip(reply.each()) {
+                queues.decide(now, *id, |held| {
+                    evidence.learn_of_message(Try { outcome, ..whole }, held);
+                    judge.verdict(Try { outcome, ..whole }, held, evidence)
+                });
             }
         }
-
-        self.changed_from(now, was);
-        if amid_success {
-            let health = &self.evidence.health;
-            self.queues.decide_pending(|held, pending| self.judge.after_later_success(held, pending, health));
-        }
+        self.refund_short_outage(now, short_outage);
+        self.follow_evidence(now, was);
     }
 
     /// The result of the health check or, without one, of a try to connect.
@@ -171,41 +189,71 @@ impl<T> Dispatcher<T> {
         } else {
             health.went_down()
         }
-        self.changed_from(now, was);
+        self.follow_evidence(now, was);
+    }
+
+    pub fn heard(&mut self, now: Instant, news: &News) {
+        let short_outage = self.evidence.learn_of_peer(now, news);
+        self.refund_short_outage(now, short_outage);
     }
 
     pub fn described(&mut self, now: Instant, consumer: ConsumerState) {
-        let ConsumerState { asked, nothing_new, memory_full, has_peers } = consumer;
-        self.peer_release.consider(now, has_peers, self.state(), &self.queues);
-        // The usual count is out of reach when few messages fit, or when each takes a whole timeout.
-        let stuck = memory_full && self.has_pending_dead_letters() && self.in_flight() == 0;
-        if stuck || (!nothing_new && self.evidence.health.is_hanging()) {
+        let ConsumerState { asked, nothing_new, has_peers, .. } = consumer;
+        let is_full = consumer.memory_full || self.scheduler.holds_too_many(&self.queues, &self.evidence);
+        self.evidence.peers.are_present = has_peers;
+        self.queues.placement.described(&consumer, self.queues.holding());
+        self.hand_over.consider(now, self.evidence.peers.company(), self.state(), &self.queues);
+        // The usual streak is out of reach when few messages fit, or when each takes a whole timeout.
+        let stuck = is_full && self.has_undecided() && self.in_flight() == 0;
+        if !nothing_new && (stuck || self.evidence.health.is_hanging()) {
             let was = self.state();
-            self.evidence.health.suspect_outage(now, 2);
-            self.changed_from(now, was);
+            self.evidence.health.suspect_outage(now);
+            self.follow_evidence(now, was);
         }
-        if (nothing_new || memory_full)
-            && self.has_pending_dead_letters()
-            && self.scheduler.last_new().is_none_or(|last| asked >= last + QUIET_TIME)
-            && !self.queues.all().any(Held::is_untried)
+
+        let (judge, health) = (&self.judge, &self.evidence.health);
+        let is_quiet_since = |time: Option<Instant>| time.is_none_or(|time| asked >= time + QUIET_TIME);
+        if (nothing_new || is_full)
+            && is_quiet_since(self.scheduler.last_new().max(health.last_first_failure().filter(|_| has_peers)))
+            && !(self.queues.undecided().next().is_some() && self.queues.all().any(Held::is_untried))
         {
-            let health = &self.evidence.health;
-            self.queues.decide_pending(|_, pending| self.judge.with_nothing_to_try(asked, pending, health));
+            // With peers, the new messages may be going to them, and their failures take a moment to be heard.
+            let stands = |failure: Failure| {
+                is_quiet_since(has_peers.then_some(failure.at))
+                    && judge.stands_with_nothing_to_try(asked, failure, health)
+            };
+            self.queues.decide_failures(now, stands, |failure, _| Some(judge.uphold(failure)));
         }
     }
 
     /// `pulling` is whether any pull is open.
     pub fn tick(&mut self, now: Instant, pulling: bool) {
-        self.evidence.health.tick(now);
+        self.evidence.tick(now);
         self.queues.end_waits(now);
-        if self.oldest_pending_until().is_some_and(|until| until <= now) {
-            self.queues.decide_pending(|_, pending| {
-                (self.judge.pending_until(pending) <= now).then_some(Verdict::DeadLetter(pending.reason))
-            });
-        }
+        let (judge, health) = (&self.judge, &self.evidence.health);
+        let stands = |failure| judge.stands_at(failure, health) <= now;
+        self.queues.decide_failures(now, stands, |failure, _| Some(judge.uphold(failure)));
+        self.scheduler.look_ahead(now, &mut self.queues, &self.evidence);
         if !pulling {
-            self.peer_release.release_to_peers(now, self.state(), &mut self.queues);
+            self.hand_over.carry_out(now, self.state(), &mut self.queues);
         }
+    }
+
+    /// The sidecar has not been running for a while, so a request that is in flight may fail through no fault of its own.
+    pub fn woke(&mut self, now: Instant) {
+        if self.in_flight() > 0 {
+            self.evidence.woke = Some(now);
+        }
+    }
+
+    /// The end of an [`Action::Move`].
+    pub fn moved(&mut self, now: Instant, id: MessageId, confirmed: bool) {
+        self.queues.moved(now, id, confirmed);
+    }
+
+    /// Its stream has dropped a held message.
+    pub fn removed(&mut self, now: Instant, id: MessageId) {
+        self.queues.mark_removed(now, id);
     }
 
     /// Forgets a message that is no longer wanted, unless the app has it.
@@ -213,29 +261,48 @@ impl<T> Dispatcher<T> {
         self.queues.withdraw(id);
     }
 
-    /// Gives up every message, at shutdown.
-    pub fn release_all(&mut self, now: Instant) {
-        self.queues.release_all(now);
+    /// Tells the other sidecars, whose answers show who will take the messages.
+    pub fn begin_shutdown(&mut self, now: Instant) {
+        self.evidence.peers.stop(now);
     }
 
-    fn oldest_pending_until(&self) -> Option<Instant> {
-        self.queues.oldest_pending_dead_letter().map(|pending| self.judge.pending_until(pending))
-    }
-
-    /// Takes back the pending dead letters that have such a reason.
-    fn refund_attempts(&mut self, applies: impl Fn(Reason) -> bool) {
-        self.queues.decide_pending(|held, pending| applies(pending.reason).then(|| self.judge.refund_attempt(held)));
-    }
-
-    fn changed_from(&mut self, now: Instant, was: State) {
-        match self.state() {
-            state if state == was => {}
-            State::Healthy => {
-                self.evidence.limit.restart(now);
-                self.peer_release.end_head_start(now);
-            }
-            State::Down => self.refund_attempts(|reason| reason != Reason::Crashed),
-            State::Busy | State::Failing => self.refund_attempts(|_| true),
+    /// Gives up every message, at shutdown. Those that move are held until they have, unless it is `too_late`.
+    pub fn release_all(&mut self, now: Instant, too_late: bool) {
+        if too_late {
+            self.queues.abandon_moves(now);
         }
+        let mut ids: Vec<MessageId> = self.queues.all().map(|held| held.delivery.id).collect();
+        ids.sort();
+        self.queues.release(now, &ids, !too_late && self.evidence.peers.company() != Company::Unknown);
+    }
+
+    fn has_undecided(&self) -> bool {
+        self.queues.undecided().next().is_some()
+    }
+
+    fn refund_short_outage(&mut self, now: Instant, failures: u32) {
+        let refund = |failure, held: &mut Held| self.judge.after_short_outage(failures, failure, held);
+        self.queues.decide_failures(now, |_| failures > 0, refund);
+    }
+
+    /// Decides the failures that the latest evidence settles. `was` is the state before it.
+    fn follow_evidence(&mut self, now: Instant, was: State) {
+        let suspects = self.evidence.take_crash_suspects(now);
+        if !suspects.is_empty() {
+            self.queues.suspect_of_crash(now, &suspects);
+        }
+        let state = self.state();
+        let Self { queues, judge, evidence, hand_over, .. } = self;
+        evidence.peers.set_state(now, state);
+        if state != was && state == State::Healthy {
+            evidence.limit.restart(now);
+            hand_over.end_head_start(now);
+        } else if state != was {
+            let caused_it =
+                |failure: Failure| state == State::Down && failure.reason == Reason::Crashed && failure.isolated;
+            queues.decide_failures(now, |failure| !caused_it(failure), |failure, _| Some(judge.refund(failure)));
+        }
+        let stands = |failure: Failure| evidence.health.succeeded_since(failure.at);
+        queues.decide_failures(now, stands, |failure, _| Some(judge.uphold(failure)));
     }
 }

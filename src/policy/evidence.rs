@@ -5,35 +5,40 @@ use std::time::{Duration, Instant};
 use super::health::Health;
 use super::held::Held;
 use super::limit::{Limit, Sent};
-use super::refusals::Refusals;
-use super::{Outcome, Rules};
+use super::losses::Losses;
+use super::peers::{News, Peers};
+use super::refusals::{REMEMBERED, Refusals};
+use super::request::Try;
+use super::{MessageId, Outcome, Request, Rules, State};
 
 /// A dying process may still accept a connection, and the next message would get the blame.
-const AFTER_A_CRASH: Duration = Duration::from_millis(250);
+pub const AFTER_A_LOSS: Duration = Duration::from_millis(250);
+/// When this many requests in a row are told to wait, the wait may be meant for the sidecar.
+const ALL_TOLD_TO_WAIT: u32 = 10;
+/// It may also be meant for one tenant, so all messages wait no longer than this before another is tried.
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Evidence {
     pub health: Health,
     pub limit: Limit,
     pub refusals: Refusals,
+    pub peers: Peers,
+    losses: Losses,
     send_after: Instant,
-}
-
-/// What else the sidecar had when an answer came.
-#[derive(Clone, Copy)]
-pub struct Load {
-    /// Requests.
-    pub in_flight: usize,
-    /// Messages.
-    pub held: usize,
+    /// When the sidecar last found that it had not been running.
+    pub woke: Option<Instant>,
 }
 
 impl Evidence {
-    pub fn new(now: Instant, rules: &Rules) -> Self {
+    pub fn new(now: Instant, rules: &Rules, sidecar: u32) -> Self {
         Self {
-            health: Health::new(rules.outage_grace),
+            health: Health::new(rules),
             limit: Limit::new(now, rules.concurrency, rules.timeout),
-            refusals: Refusals::default(),
+            refusals: Refusals::new(now),
+            peers: Peers::new(sidecar),
+            losses: Losses::default(),
             send_after: now,
+            woke: None,
         }
     }
 
@@ -42,50 +47,132 @@ impl Evidence {
         self.send_after
     }
 
-    /// Takes in the answer to a request whose first message is `first`.
-    /// Tells whether it ended what looks, in hindsight, like an outage.
-    pub fn learn(&mut self, now: Instant, sent: Sent, outcomes: &[Outcome], first: Option<&Held>, load: Load) -> bool {
-        let Some(&outcome) = outcomes.iter().find(|outcome| **outcome == Outcome::Accepted).or(outcomes.first()) else {
-            return false;
-        };
-        let (history, last_refusal) = first.map(|held| (held.history, held.refused)).unwrap_or_default();
-        let refused = matches!(outcome, Outcome::NotNow { .. });
-        match last_refusal {
-            None => self.refusals.first_try(refused),
-            Some(last) if last.successes < self.health.successes => self.refusals.retry(refused),
-            Some(_) => {}
+    pub fn tick(&mut self, now: Instant) {
+        self.health.tick(now);
+        self.refusals.tick(now);
+        self.peers.forget_the_silent(now);
+    }
+
+    /// Whether the sidecar itself may have caused this outcome, by not running.
+    pub fn is_own_fault(&self, request: &Request, outcome: Outcome) -> bool {
+        matches!(outcome, Outcome::TimedOut | Outcome::Lost) && self.woke.is_some_and(|woke| request.sent_at() < woke)
+    }
+
+    /// Takes in what a request's answer says as a whole. `first` is its first message, and `in_flight` counts the
+    /// other requests. Returns how many first tries failed in the short outage that this ends, or 0.
+    pub fn learn_of_request(&mut self, whole: Try<'_>, first: Option<&Held>, in_flight: usize) -> u32 {
+        let Try { now, request, outcome, .. } = whole;
+        let (sent, history) = (request.sent, first.map(|held| held.history).unwrap_or_default());
+        if outcome != Outcome::Lost {
+            self.losses.answered_otherwise();
         }
         match outcome {
             Outcome::Accepted => {
                 self.limit.accepted(now, sent);
+                self.refusals.request_accepted(now, sent.at);
+                self.peers.succeeded(now);
                 return self.health.succeeded(now, sent.at);
             }
             Outcome::Rejected => {
                 self.limit.accepted(now, sent);
                 self.health.served();
             }
-            Outcome::NotNow { .. } if self.refusals.are_selective() => self.limit.undo_cut(),
-            Outcome::NotNow { after } if history.lone_refusals < 2 => self.overloaded(now, sent, after, load),
+            Outcome::NotNow { after } => {
+                after.inspect(|after| self.refusals.told_to_wait(now, *after));
+                if self.refusals.are_selective() {
+                    self.limit.undo_cuts();
+                } else if !history.refusals.are_its_own() {
+                    self.overloaded(now, sent, after, history.refusals.step < 2, in_flight);
+                }
+            }
+            Outcome::Failed { .. } => {
+                self.limit.answered(now, sent);
+                self.health.served();
+            }
             Outcome::TimedOut if !history.has_failed => {
                 self.limit.timed_out(now, sent);
                 self.health.timed_out(sent.at);
             }
-            Outcome::Failed { .. } => self.health.served(),
-            Outcome::Lost => self.send_after = self.send_after.max(now + AFTER_A_CRASH),
+            Outcome::Lost if request.isolated => self.send_after = self.send_after.max(now + AFTER_A_LOSS),
+            Outcome::Lost if !request.probe => self.losses.lost(now, &request.ids, in_flight, !history.lost_before),
             // A later request got through, so the app is up and its queue of new connections was full.
             Outcome::Unreachable if self.health.succeeded_since(sent.at) => self.limit.timed_out(now, sent),
             Outcome::Unreachable => self.health.went_down(),
             _ => {}
         }
-        false
+        0
     }
 
-    fn overloaded(&mut self, now: Instant, sent: Sent, retry_after: Option<Duration>, load: Load) {
-        self.limit.refused(now, sent);
-        self.health.refused(now, sent.at, load.in_flight == 0);
-        // When different messages are all told to wait, the wait is meant for the sidecar.
-        if let Some(after) = retry_after.filter(|_| self.health.is_refusing() && load.in_flight == 0 && load.held > 2) {
-            self.send_after = self.send_after.max(now + after);
+    /// Takes in a message's own answer, before its verdict.
+    pub fn learn_of_message(&mut self, tried: Try<'_>, held: &Held) {
+        let (Try { now, outcome, .. }, sent) = (tried, tried.request.sent_at());
+        if outcome == Outcome::Unreachable {
+            return;
+        }
+        let refused = matches!(outcome, Outcome::NotNow { .. });
+        match held.history.refused_at {
+            None => self.refusals.first_try(refused),
+            Some(at) if self.health.succeeded_since(at) => self.refusals.retry(refused),
+            Some(_) => {}
+        }
+        if !refused && held.history.refused_at.is_some() {
+            self.refusals.forget(held.delivery.origin.sequence);
+        }
+        match outcome {
+            Outcome::Accepted => self.health.may_be_a_run &= !held.history.has_failed,
+            Outcome::Rejected if !held.delivery.replay && self.is_first_try(tried, held) => {
+                self.peers.rejected(now);
+                self.health.rejected(now, sent);
+            }
+            _ if tried.failure(held).is_some() => {
+                let first_try = self.is_first_try(tried, held) && !self.health.succeeded_since(sent);
+                if first_try {
+                    self.peers.failed(now);
+                }
+                self.health.failed(now, sent, first_try);
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes in another sidecar's news. Returns what [`Self::learn_of_request`] does.
+    pub fn learn_of_peer(&mut self, now: Instant, news: &News) -> u32 {
+        if !self.peers.heard(now, news) {
+            return 0;
+        }
+        for (sequence, seconds) in news.refused.iter().take(REMEMBERED) {
+            self.refusals.remember(*sequence, now + Duration::from_secs((*seconds).into()));
+        }
+        let short_outage = if news.succeeded { self.health.peer_succeeded() } else { 0 };
+        self.health.peer_failed(now, news.failures, news.rejections);
+        short_outage
+    }
+
+    /// The messages that were in flight, if the app turns out to have crashed.
+    pub fn take_crash_suspects(&mut self, now: Instant) -> Vec<MessageId> {
+        let suspects = self.losses.take_crash_suspects(now, self.health.state() == State::Down);
+        if !suspects.is_empty() {
+            self.send_after = self.send_after.max(now + AFTER_A_LOSS);
+        }
+        suspects
+    }
+
+    /// Whether a bad answer to this message was not to be expected.
+    fn is_first_try(&self, tried: Try<'_>, held: &Held) -> bool {
+        // A sidecar that starts in mid-outage gets only retries, and must see the outage too.
+        let first = !held.history.has_failed && (held.attempt() == 1 || !self.health.has_succeeded());
+        // The bad messages of split batches fail in a row, long after the successes that came between them.
+        let amid_success = tried.amid_success || held.split.is_some_and(|at| self.health.succeeded_since(at));
+        first && !amid_success && !held.fails_as_before && !(held.set_aside && self.health.may_be_a_run)
+    }
+
+    fn overloaded(&mut self, now: Instant, sent: Sent, after: Option<Duration>, cuts: bool, in_flight: usize) {
+        if cuts {
+            self.limit.refused(now, sent);
+        }
+        let in_a_row = self.health.refused(now, sent.at, in_flight == 0);
+        if let Some(after) = after.filter(|_| in_a_row >= ALL_TOLD_TO_WAIT && self.refusals.may_concern_all()) {
+            self.send_after = self.send_after.max(now + after.min(LONGEST_PAUSE));
             self.health.told_to_wait();
         }
     }

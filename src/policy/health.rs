@@ -4,12 +4,20 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-/// This many different messages failing in a row is an outage.
-const OUTAGE_STREAK: u32 = 10;
+use super::Rules;
+use super::streaks::{Streak, Streaks};
+
+/// This many first tries failing in a row is an outage. It takes more where many fail anyway.
+const OUTAGE_STREAK: f64 = 10.0;
+const LONGEST_OUTAGE_STREAK: f64 = 200.0;
+/// First tries that all failed for this long were, in hindsight, a short outage.
+const SHORT_OUTAGE: Duration = Duration::from_millis(500);
 /// After this many refusals in a row, requests are spaced like probes.
 const REFUSAL_STREAK: u32 = 3;
-/// Trouble shorter than this changes no state.
+/// Refusals for less time than this change no state.
 const LASTING: Duration = Duration::from_secs(1);
+/// This many rejections in a row are worth telling the operator.
+const REJECTION_STREAK: u32 = 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -35,22 +43,6 @@ impl State {
     }
 }
 
-/// Bad answers with no success between them.
-#[derive(Clone, Copy, Debug)]
-struct Streak {
-    length: u32,
-    /// When the first of them was sent.
-    began: Instant,
-}
-
-impl Streak {
-    fn extend(streak: &mut Option<Self>, sent: Instant) -> Self {
-        let streak = streak.get_or_insert(Self { length: 0, began: sent });
-        streak.length = streak.length.saturating_add(1);
-        *streak
-    }
-}
-
 #[derive(Clone, Copy, Debug)]
 struct Outage {
     began: Instant,
@@ -61,24 +53,30 @@ struct Outage {
 #[derive(Debug, Default)]
 pub struct Health {
     grace: Duration,
+    reject_limit: u32,
     down: bool,
     busy: bool,
     refusals: Option<Streak>,
-    failures: Option<Streak>,
+    /// Of first tries only, or the retries of a few bad messages would look like an outage.
+    failures: Streaks,
+    rejections: Streaks,
+    /// How many first tries fail between two successes, as a running mean.
+    usual_failures: f64,
     outage: Option<Outage>,
     recovered: Option<Instant>,
+    /// The last outage may have been a run of bad messages: none that failed has been accepted since.
+    pub may_be_a_run: bool,
     /// When the newest request that succeeded was sent.
     newest_success: Option<Instant>,
     newest_timeout: Option<Instant>,
     /// When the newest check that passed was started.
     newest_pass: Option<Instant>,
-    pub successes: u64,
 }
 
 impl Health {
     /// The app counts as down until a check has passed.
-    pub fn new(grace: Duration) -> Self {
-        Self { grace, down: true, ..Self::default() }
+    pub fn new(rules: &Rules) -> Self {
+        Self { grace: rules.outage_grace, reject_limit: rules.reject_limit, down: true, ..Self::default() }
     }
 
     pub fn state(&self) -> State {
@@ -100,6 +98,15 @@ impl Health {
         self.refusals.is_some_and(|streak| streak.length >= REFUSAL_STREAK)
     }
 
+    /// Whether a request has timed out, and none sent since has succeeded.
+    pub fn is_hanging(&self) -> bool {
+        self.newest_timeout > self.newest_success
+    }
+
+    pub fn rejects_everything(&self) -> bool {
+        (self.rejections.own.is_some() && self.rejections.longest() >= REJECTION_STREAK) || self.excuses_rejections()
+    }
+
     pub fn grace_ends(&self) -> Option<Instant> {
         self.outage?.grace_ends
     }
@@ -112,6 +119,19 @@ impl Health {
     /// Whether the app's own trouble explains the failure of a request sent then.
     pub fn excuses(&self, sent: Instant) -> bool {
         self.down || self.grace_ends().is_some() || self.recovered.is_some_and(|recovered| sent < recovered)
+    }
+
+    pub fn excuses_rejections(&self) -> bool {
+        self.is_past_reject_limit() && self.grace_ends().is_some()
+    }
+
+    /// When a first try last failed, at any sidecar, unless one has succeeded since.
+    pub fn last_first_failure(&self) -> Option<Instant> {
+        self.failures.both().map(|streak| streak.last_answer).max()
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.newest_success.is_some()
     }
 
     pub fn succeeded_since(&self, time: Instant) -> bool {
@@ -136,11 +156,6 @@ impl Health {
         self.newest_timeout = self.newest_timeout.max(Some(sent));
     }
 
-    /// Whether a request has timed out, and none sent since has succeeded.
-    pub fn is_hanging(&self) -> bool {
-        self.newest_timeout > self.newest_success
-    }
-
     pub fn went_down(&mut self) {
         self.down = true;
     }
@@ -158,37 +173,77 @@ impl Health {
         self.busy = false;
     }
 
-    /// Tells whether this ends what looks, in hindsight, like an outage too small to be declared.
-    pub fn succeeded(&mut self, now: Instant, sent: Instant) -> bool {
+    /// Returns how many first tries failed in the short outage that this ends, or 0.
+    pub fn succeeded(&mut self, now: Instant, sent: Instant) -> u32 {
         self.served();
-        self.successes += 1;
         self.newest_success = self.newest_success.max(Some(sent));
+        self.rejections = Streaks::default();
+        let failures = std::mem::take(&mut self.failures);
+        if self.outage.is_none() {
+            self.usual_failures += (f64::from(failures.own.map_or(0, |own| own.length)) - self.usual_failures) / 8.0;
+        }
         // A slow request from before the outage proves nothing of the app as it is now.
         if self.outage.take_if(|outage| sent >= outage.began).is_some() {
-            self.recovered = Some(now);
+            (self.recovered, self.may_be_a_run) = (Some(now), true);
         }
-        self.failures.take().is_some_and(|streak| streak.length >= 2 && sent >= streak.began + LASTING)
+        short_outage(failures.both())
     }
 
-    /// A message failed for the first time.
-    pub fn first_failure(&mut self, now: Instant, sent: Instant) {
-        Streak::extend(&mut self.failures, sent);
-        self.suspect_outage(now, OUTAGE_STREAK);
+    /// As [`Self::succeeded`], at another sidecar.
+    pub fn peer_succeeded(&mut self) -> u32 {
+        self.rejections.shared = None;
+        short_outage(self.failures.shared.take().into_iter())
     }
 
-    /// Declares an outage if this many messages have failed in a row.
-    pub fn suspect_outage(&mut self, now: Instant, enough: u32) {
-        if let Some(streak) = self.failures.filter(|streak| streak.length >= enough)
-            && self.outage.is_none()
-            && !self.grace.is_zero()
-        {
-            self.outage = Some(Outage { began: streak.began, grace_ends: Some(now + self.grace) });
+    /// It takes a bad answer of this sidecar's own to make an outage of these.
+    pub fn peer_failed(&mut self, now: Instant, failures: u32, rejections: u32) {
+        self.failures.extend_shared(now, failures);
+        self.rejections.extend_shared(now, rejections);
+    }
+
+    pub fn failed(&mut self, now: Instant, sent: Instant, first_try: bool) {
+        if first_try {
+            self.failures.extend(now, sent);
+        }
+        let enough = (OUTAGE_STREAK * (1.0 + self.usual_failures)).min(LONGEST_OUTAGE_STREAK);
+        if self.failures.longest() >= enough as u32 {
+            self.begin_outage(now, self.failures.own.map_or(sent, |own| own.began));
+        }
+    }
+
+    pub fn rejected(&mut self, now: Instant, sent: Instant) {
+        self.rejections.extend(now, sent);
+        if self.is_past_reject_limit() {
+            self.begin_outage(now, sent);
+        }
+    }
+
+    /// The usual streak is out of reach, so two failures in a row will do.
+    pub fn suspect_outage(&mut self, now: Instant) {
+        if let Some(own) = self.failures.own.filter(|own| own.length >= 2) {
+            self.begin_outage(now, own.began);
         }
     }
 
     /// `alone` is whether nothing else is in flight, which a merely full app would be working on.
-    pub fn refused(&mut self, now: Instant, sent: Instant, alone: bool) {
-        let streak = Streak::extend(&mut self.refusals, sent);
+    /// Returns how many refusals that makes in a row.
+    pub fn refused(&mut self, now: Instant, sent: Instant, alone: bool) -> u32 {
+        let streak = Streak::extend(&mut self.refusals, now, sent, 1);
         self.busy |= alone && self.is_refusing() && now >= streak.began + LASTING;
+        streak.length
     }
+
+    fn is_past_reject_limit(&self) -> bool {
+        self.reject_limit > 0 && self.rejections.longest() >= self.reject_limit
+    }
+
+    fn begin_outage(&mut self, now: Instant, began: Instant) {
+        if !self.grace.is_zero() {
+            self.outage.get_or_insert(Outage { began, grace_ends: Some(now + self.grace) });
+        }
+    }
+}
+
+fn short_outage(ended: impl Iterator<Item = Streak>) -> u32 {
+    ended.filter(|streak| streak.span() >= SHORT_OUTAGE).map(|streak| streak.length).max().unwrap_or(0)
 }

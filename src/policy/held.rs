@@ -14,23 +14,34 @@ pub struct Held {
     pub max_batch: usize,
     /// When a batch that it was in first failed.
     pub split: Option<Instant>,
-    pub refused: Option<Refused>,
-}
-
-/// A message's refusals in a row.
-#[derive(Clone, Copy, Debug)]
-pub struct Refused {
-    pub times: u32,
-    /// How many successes, and first refusals, the app had given by the last of them.
-    pub successes: u64,
-    pub first_refusals: u64,
+    /// A batch that it was in was refused as a whole.
+    pub batch_refused: bool,
+    /// It was pulled during an outage, or moved to the retry queue without an attempt.
+    pub set_aside: bool,
+    /// A replay whose latest answer has the cause of its dead letter.
+    pub fails_as_before: bool,
+    /// Its stream no longer has it.
+    pub removed: bool,
 }
 
 impl Held {
     /// A message that has been trouble before goes alone.
-    pub fn new(now: Instant, delivery: DeliveryInfo, history: AttemptHistory, batch: usize) -> Self {
-        let alone = history.has_failed || history.crash_suspect || history.lone_refusals > 0;
-        Self { delivery, history, arrived: now, max_batch: if alone { 1 } else { batch }, split: None, refused: None }
+    pub fn new(now: Instant, delivery: DeliveryInfo, history: AttemptHistory, batch: usize, in_outage: bool) -> Self {
+        let mut held = Self {
+            delivery,
+            history,
+            arrived: now,
+            max_batch: batch,
+            split: None,
+            batch_refused: false,
+            set_aside: in_outage || delivery.moved.is_some_and(|moved| moved.attempts == 0),
+            fails_as_before: false,
+            removed: false,
+        };
+        if !held.is_untried() || history.crash_suspect {
+            held.max_batch = 1;
+        }
+        held
     }
 
     /// The server tired of waiting for a message that is still here. That was no attempt.
@@ -46,6 +57,7 @@ impl Held {
 
     /// The app has neither failed it nor refused it, so its answer will be news.
     pub fn is_untried(&self) -> bool {
-        !self.history.has_failed && self.refused.is_none()
+        !(self.history.has_failed || self.history.refused_at.is_some() || self.batch_refused)
+            && self.delivery.moved.is_none_or(|moved| moved.attempts == 0)
     }
 }

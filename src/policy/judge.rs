@@ -1,41 +1,33 @@
 //! Decides a message's fate: from the app's answer to an ack, a retry or a dead letter.
 //!
-//! A failure costs an attempt only when the [`Evidence`] gives the app no excuse. A last
-//! failure may be the start of an outage, so its dead letter is pending until a later success
-//! shows that the app works, or until none can come.
+//! One question decides: is this answer about the message? A failure stays *undecided* until its neighbours
+//! tell. If they fail too, it is refunded. If a later one succeeds, or none comes, it stands.
 
 use std::time::{Duration, Instant};
 
-use super::attempts::backoff;
-use super::evidence::Evidence;
+use super::attempts::{SHORT_STEPS, backoff, jittered};
+use super::evidence::{AFTER_A_LOSS, Evidence, LONGEST_PAUSE};
 use super::health::Health;
-use super::held::{Held, Refused};
-use super::verdict::{PendingDeadLetter, Verdict};
-use super::{Outcome, Reason, Request, Rules};
+use super::held::Held;
+use super::request::Try;
+use super::verdict::{Failure, Retry, Verdict};
+use super::{Outcome, Reason, Rules};
 
-/// Refusals in a row, each while other messages were accepted, before they are the message's own fault.
+/// Refusals of one message alone, each after others were accepted, before they count as failures.
 const MAX_LONE_REFUSALS: u32 = 5;
-/// An app that is always slow must still let a message that hangs die.
-const MAX_REFUNDED_TIMEOUTS: u32 = 5;
-/// The waits after a refusal that costs no attempt.
+/// An app that is always slow, or fails now and then, must still let a bad message die.
+const MAX_REFUNDS: u32 = 5;
+const MAX_REFUNDS_OF_LAST: u32 = 8;
+/// How long after a first try has failed the next may still show an outage.
+const NEIGHBOURS: Duration = Duration::from_millis(500);
+/// The wait after a first refusal. It doubles for [`SHORT_STEPS`], and then follows the backoff.
 const FIRST_WAIT: Duration = Duration::from_millis(100);
-const MAX_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Judge {
     backoff: Vec<Duration>,
     outage_grace: Duration,
     has_health_check: bool,
     random: fastrand::Rng,
-}
-
-/// One try of one message, and what came of it.
-#[derive(Clone, Copy)]
-pub struct Attempt<'a> {
-    pub now: Instant,
-    pub request: &'a Request,
-    pub outcome: Outcome,
-    /// Other messages of the same request were accepted.
-    pub amid_success: bool,
 }
 
 impl Judge {
@@ -45,164 +37,149 @@ impl Judge {
     }
 
     /// For a message that the app answered by itself: alone in its request, or by name in a 207.
-    pub fn verdict(&mut self, attempt: Attempt<'_>, held: &mut Held, app: &mut Evidence) -> Verdict {
-        let Attempt { now, request, outcome, .. } = attempt;
-        if outcome != Outcome::Unreachable {
-            held.history.crash_suspect = outcome == Outcome::Lost && (request.isolated || !request.probe);
+    pub fn verdict(&mut self, tried: Try<'_>, held: &mut Held, app: &mut Evidence) -> Verdict {
+        held.history.crash_suspect &= matches!(tried.outcome, Outcome::Lost | Outcome::Unreachable);
+        if let Some(reason) = tried.failure(held) {
+            return self.failed(tried, reason, held, app);
         }
-        match outcome {
+        match tried.outcome {
             Outcome::Accepted => Verdict::Ack,
+            Outcome::Rejected if app.health.excuses_rejections() => {
+                held.history.has_failed = true;
+                Verdict::Resend
+            }
             Outcome::Rejected => Verdict::DeadLetter(Reason::Rejected),
             Outcome::Undeliverable => Verdict::DeadLetter(Reason::Undeliverable),
-            Outcome::NotNow { after } => self.refused(now, after, held, app),
-            // With no wait at all, a short outage would spend every attempt.
-            Outcome::Failed { after } => {
-                self.failed(attempt, Reason::Failed, after.filter(|after| !after.is_zero()), held, app)
+            Outcome::NotNow { .. } => self.refused(tried, held, app),
+            Outcome::Lost => {
+                held.history.lost_before = true;
+                Verdict::ResendAt(tried.now + AFTER_A_LOSS)
             }
-            Outcome::TimedOut => self.failed(attempt, Reason::Timeout, None, held, app),
-            Outcome::Lost if request.isolated => self.failed(attempt, Reason::Crashed, None, held, app),
-            Outcome::Lost | Outcome::Unreachable => Verdict::Resend,
+            _ => Verdict::Resend,
         }
     }
 
     /// For a message whose batch failed as a whole. Nobody is blamed until it fails alone.
-    pub fn split(&self, attempt: Attempt<'_>, held: &mut Held, app: &Evidence) -> Verdict {
-        let Attempt { now, request, outcome, .. } = attempt;
+    pub fn split(&self, tried: Try<'_>, held: &mut Held, app: &Evidence) -> Verdict {
+        let Try { now, request, outcome, .. } = tried;
         let half = request.ids.len().div_ceil(2);
         match outcome {
-            Outcome::Unreachable => {}
+            Outcome::Unreachable => return Verdict::ResendFirst,
             Outcome::NotNow { after } => {
-                if held.refused.replace(refused(1, app)).is_some() {
-                    held.max_batch = half;
+                // Only a message's own refusal tells whom it is meant for.
+                if std::mem::replace(&mut held.batch_refused, true) || !app.refusals.may_concern_all() {
+                    held.max_batch = 1;
                 }
-                return Verdict::ResendAt(now + after.unwrap_or_default().max(FIRST_WAIT));
+                return match app.refusals.may_concern_all() {
+                    true => Verdict::ResendAt(now + after.unwrap_or_default().clamp(FIRST_WAIT, LONGEST_PAUSE)),
+                    false => Verdict::Resend,
+                };
             }
-            _ => {
-                // Each halving of a hung batch would cost a whole timeout.
-                held.max_batch = if outcome == Outcome::TimedOut { half.isqrt() } else { half };
-                held.history.crash_suspect = outcome == Outcome::Lost;
-                held.split.get_or_insert(now);
-            }
+            // Each halving of a hung batch would cost a whole timeout.
+            Outcome::TimedOut => held.max_batch = half.isqrt(),
+            _ => held.max_batch = half,
         }
-        Verdict::ResendFirst
+        held.split.get_or_insert(now);
+        held.history.crash_suspect &= outcome == Outcome::Lost;
+        if outcome == Outcome::Lost { Verdict::ResendAt(now + AFTER_A_LOSS) } else { Verdict::ResendFirst }
     }
 
-    fn failed(
-        &mut self,
-        attempt: Attempt<'_>,
-        reason: Reason,
-        after: Option<Duration>,
-        held: &mut Held,
-        app: &mut Evidence,
-    ) -> Verdict {
-        let (now, sent, health) = (attempt.now, attempt.request.sent_at(), &mut app.health);
-        // A sidecar that starts in mid-outage gets only redeliveries, and must see the outage too.
-        let first_ever = held.attempt() == 1 || health.successes == 0;
-        // The bad messages of split batches fail in a row, long after the successes that came between them.
-        let amid_success = attempt.amid_success || held.split.is_some_and(|at| health.succeeded_since(at));
-        let failed_before = std::mem::replace(&mut held.history.has_failed, true);
-        if !failed_before && first_ever && !held.delivery.replay && !amid_success {
-            health.first_failure(now, sent);
+    /// The verdict on a failure that nothing has excused in time.
+    pub fn uphold(&self, failure: Failure) -> Verdict {
+        failure.next.map_or(Verdict::DeadLetter(failure.reason), |due| Verdict::Retry(Retry { due, spent: true }))
+    }
+
+    /// It was the app's trouble after all.
+    pub fn refund(&self, failure: Failure) -> Verdict {
+        failure.next.map_or(Verdict::Resend, |due| Verdict::Retry(Retry { due, spent: false }))
+    }
+
+    /// A success has ended `failures` first tries in a row. A last attempt gets more benefit of the doubt.
+    pub fn after_short_outage(&self, failures: u32, failure: Failure, held: &mut Held) -> Option<Verdict> {
+        let (enough, max_refunds) = if failure.next.is_some() { (3, MAX_REFUNDS) } else { (2, MAX_REFUNDS_OF_LAST) };
+        (failures >= enough && held.history.refunds < max_refunds).then(|| {
+            held.history.refunds += 1;
+            self.refund(failure)
+        })
+    }
+
+    /// Whether a failure stands, although there was no new message to try at `asked`, and so no later success.
+    pub fn stands_with_nothing_to_try(&self, asked: Instant, failure: Failure, health: &Health) -> bool {
+        failure.at <= asked && (!self.has_health_check || health.passed_since(failure.at))
+    }
+
+    /// When a failure stands, whatever the app does.
+    pub fn stands_at(&self, failure: Failure, health: &Health) -> Instant {
+        match failure.next {
+            Some(due) => health.last_first_failure().map_or(failure.at, |last| due.min(last + NEIGHBOURS)),
+            None => failure.at + self.outage_grace,
         }
+    }
+
+    fn failed(&mut self, tried: Try<'_>, reason: Reason, held: &mut Held, app: &Evidence) -> Verdict {
+        held.history.has_failed = true;
         // A crash takes the app down, which cannot then be its excuse.
-        let excused = if reason == Reason::Crashed { health.grace_ends().is_some() } else { health.excuses(sent) };
-        match after {
-            _ if !excused => self.spend_attempt(now, reason, after, held, app),
-            Some(after) => Verdict::ResendAt(now + after),
+        let excused = match reason == Reason::Crashed && tried.request.isolated {
+            true => app.health.grace_ends().is_some(),
+            false => app.health.excuses(tried.request.sent_at()),
+        };
+        match tried.outcome.retry_after() {
+            _ if !excused => self.charge(tried, reason, held, app),
+            Some(after) => Verdict::Retry(Retry { due: tried.now + after, spent: false }),
             None => Verdict::Resend,
         }
     }
 
-    fn refused(&mut self, now: Instant, after: Option<Duration>, held: &mut Held, app: &mut Evidence) -> Verdict {
-        let (times, singled_out) = match held.refused {
-            Some(last) => {
-                let others_refused =
-                    if app.refusals.are_selective() { 0 } else { app.refusals.first_refusals - last.first_refusals };
-                let others_accepted = app.health.successes - last.successes;
-                if others_accepted > 0 && others_refused * 4 >= others_accepted {
-                    held.history.lone_refusals = 0;
-                }
-                (last.times + 1, others_refused * 4 < others_accepted)
-            }
-            None => {
-                app.refusals.first_refusals += u64::from(held.history.lone_refusals == 0);
-                (1, false)
-            }
+    fn refused(&mut self, tried: Try<'_>, held: &mut Held, app: &mut Evidence) -> Verdict {
+        let (now, sequence, history) = (tried.now, held.delivery.origin.sequence, &mut held.history);
+        let amid_success = history.refused_at.replace(now).is_some_and(|last| app.health.succeeded_since(last));
+        app.refusals.remember(sequence, now);
+        let (many, counts) = (app.refusals.are_many(), &mut history.refusals);
+        counts.lone = if many { 0 } else { counts.lone.saturating_add(amid_success.into()) };
+        counts.step = match counts.step.saturating_add(1) {
+            step if many && app.refusals.are_selective() => step.max(SHORT_STEPS + 1),
+            step if (many && amid_success) || counts.step > SHORT_STEPS => step,
+            step => step.min(SHORT_STEPS),
         };
-        held.refused = Some(refused(times, app));
-        held.history.lone_refusals += u32::from(singled_out);
-        if singled_out && held.history.lone_refusals == 2 {
-            app.limit.undo_cut();
+        let wait = match tried.outcome.retry_after() {
+            Some(after) => after.max(FIRST_WAIT),
+            None => self.free_wait(counts.step),
+        };
+        app.refusals.remember(sequence, now + wait);
+        app.peers.refused(now, sequence, wait);
+        if amid_success && counts.lone == 2 {
+            app.limit.undo_last_cut();
         }
-        if singled_out && held.history.lone_refusals >= MAX_LONE_REFUSALS {
-            held.history.has_failed = true;
-            return self.spend_attempt(now, Reason::Failed, after, held, app);
+        if amid_success && counts.lone >= MAX_LONE_REFUSALS {
+            history.has_failed = true;
+            return self.charge(tried, Reason::Failed, held, app);
         }
-        let wait = (FIRST_WAIT * 2u32.pow(times.min(8) - 1)).min(MAX_WAIT).mul_f64(1.0 + 0.2 * self.random.f64());
-        Verdict::ResendAt(now + after.map_or(wait, |after| after.max(FIRST_WAIT)))
+        Verdict::Retry(Retry { due: now + wait, spent: false })
     }
 
-    fn spend_attempt(
-        &mut self,
-        now: Instant,
-        reason: Reason,
-        after: Option<Duration>,
-        held: &mut Held,
-        app: &Evidence,
-    ) -> Verdict {
-        let (attempt, earlier) = (held.attempt(), held.history.first_failed);
-        held.history.first_failed.get_or_insert(now);
-        if held.delivery.max_attempts.is_none_or(|max| attempt < max) {
-            let wait = after.unwrap_or_else(|| backoff(&self.backoff, attempt, &mut self.random));
-            if held.delivery.last_delivery {
-                held.history.correction += 1;
-                Verdict::ResendAt(now + wait)
-            } else if held.delivery.wait_here {
-                Verdict::NakAt(now + wait)
-            } else {
-                Verdict::Nak(wait)
-            }
-        } else if reason == Reason::Timeout
-            && held.history.refunded_timeouts < MAX_REFUNDED_TIMEOUTS
-            && app.limit.was_slow_near(earlier.unwrap_or(now))
-        {
-            held.history.refunded_timeouts += 1;
-            Verdict::ResendAt(now + backoff(&self.backoff, held.history.refunded_timeouts, &mut self.random))
-        } else if held.delivery.replay
-            || self.outage_grace.is_zero()
-            || app.health.grace_is_spent()
-            || earlier.is_some_and(|failed| app.health.succeeded_since(failed))
-        {
-            Verdict::DeadLetter(reason)
-        } else {
-            Verdict::PendingDeadLetter(PendingDeadLetter { since: now, reason })
+    fn free_wait(&mut self, step: u32) -> Duration {
+        let short = jittered(FIRST_WAIT * 2u32.pow(step.clamp(1, SHORT_STEPS) - 1), &mut self.random);
+        if step > SHORT_STEPS { short.max(backoff(&self.backoff, step - SHORT_STEPS, &mut self.random)) } else { short }
+    }
+
+    /// For a failure that has no excuse so far.
+    fn charge(&mut self, tried: Try<'_>, reason: Reason, held: &mut Held, app: &Evidence) -> Verdict {
+        let (now, attempt) = (tried.now, held.attempt());
+        let first_charged = *held.history.first_charged.get_or_insert(now);
+        let next = held.delivery.max_attempts.is_none_or(|max| attempt < max).then(|| {
+            now + tried.outcome.retry_after().unwrap_or_else(|| backoff(&self.backoff, attempt, &mut self.random))
+        });
+        let failure = Failure { at: now, reason, isolated: tried.request.isolated, next };
+        let was_slow = reason == Reason::Timeout && app.limit.was_slow_near(first_charged);
+        if next.is_none() && was_slow && held.history.refunds < MAX_REFUNDS {
+            held.history.refunds += 1;
+            let wait = backoff(&self.backoff, held.history.refunds, &mut self.random);
+            return Verdict::Retry(Retry { due: now + wait, spent: false });
+        }
+        let is_certain = tried.amid_success || held.fails_as_before || app.health.grace_is_spent();
+        match is_certain || self.outage_grace.is_zero() || self.stands_at(failure, &app.health) <= now {
+            true => self.uphold(failure),
+            false => Verdict::Undecided(failure),
         }
     }
-
-    /// A later request succeeded, so the app works and the message does not.
-    pub fn after_later_success(&self, held: &Held, pending: PendingDeadLetter, health: &Health) -> Option<Verdict> {
-        let stands = held.history.first_failed.is_some_and(|at| health.succeeded_since(at));
-        stands.then_some(Verdict::DeadLetter(pending.reason))
-    }
-
-    /// There was no new message to try at `asked`, so waiting for a success would be waiting for ever.
-    pub fn with_nothing_to_try(&self, asked: Instant, pending: PendingDeadLetter, health: &Health) -> Option<Verdict> {
-        let stands = pending.since <= asked && (!self.has_health_check || health.passed_since(pending.since));
-        stands.then_some(Verdict::DeadLetter(pending.reason))
-    }
-
-    /// When a pending dead letter stands, whatever the app does.
-    pub fn pending_until(&self, pending: PendingDeadLetter) -> Instant {
-        pending.since + self.outage_grace
-    }
-
-    /// It was an outage after all, so that last attempt did not count.
-    pub fn refund_attempt(&self, held: &mut Held) -> Verdict {
-        held.history.first_failed = None;
-        Verdict::Resend
-    }
-}
-
-fn refused(times: u32, app: &Evidence) -> Refused {
-    Refused { times, successes: app.health.successes, first_refusals: app.refusals.first_refusals }
 }

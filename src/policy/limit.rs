@@ -4,7 +4,8 @@
 //! those collapses when a few messages are bad, or when handler times vary.
 //! It starts small and doubles each round, a round being one limit's worth of
 //! answers. After the first cut it gains one a round, and waits longer before
-//! it tries the level that was last refused.
+//! it tries the level that was last refused. Where a round would take minutes,
+//! it also doubles when the app has taken all requests and says nothing.
 
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,10 @@ const DOUBLING: Duration = Duration::from_millis(10);
 const BETWEEN_TRIES: usize = 40;
 /// A level accepted this often is not beyond the app's workers.
 const PROOF: usize = 4;
+/// An app that has no worker for a request says so well within this time.
+const SILENCE: Duration = Duration::from_millis(1500);
+/// Under a shorter timeout, the rounds are quick enough.
+const LONG_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// When a request was sent, and how many were then in flight, itself included.
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +46,14 @@ pub struct Limit {
     proven: (usize, usize),
     /// When a request last succeeded that had taken over half the timeout.
     last_slow: Option<Instant>,
+    fastest: Duration,
+    /// When the app last answered, or the limit last doubled, and how long that answer took.
+    last_answer: (Instant, Duration),
+    has_timed_out: bool,
+    /// Requests timed out while others were slow: the app queues what it has no worker for.
+    overrun: bool,
+    /// The limit before the refusals that have cut it since it last stood at that.
+    before_refusals: Option<usize>,
     pub learned_rate: LearnedRate,
 }
 
@@ -57,6 +70,11 @@ impl Limit {
             accepted: 0,
             proven: (0, 0),
             last_slow: None,
+            fastest: Duration::MAX,
+            last_answer: (now, Duration::ZERO),
+            has_timed_out: false,
+            overrun: false,
+            before_refusals: None,
             learned_rate: LearnedRate::new(now),
         }
     }
@@ -70,14 +88,37 @@ impl Limit {
         self.last_slow.is_some_and(|last| last + 4 * self.slow >= time)
     }
 
-    /// After an outage, what was learned during it says nothing of the app.
+    /// After an outage, what was learned during it says nothing of the app, unless too high a limit was its cause.
     pub fn restart(&mut self, now: Instant) {
-        *self = Self { cut: Some((now, 0)), last_slow: self.last_slow, ..Self::new(now, self.max, self.slow * 2) };
+        if !self.overrun {
+            *self = Self { cut: Some((now, 0)), last_slow: self.last_slow, ..Self::new(now, self.max, self.slow * 2) };
+        }
+    }
+
+    /// For when the limit is reached, by a request sent at `last_sent`. Returns when to ask again, if ever.
+    pub fn double_after_silence(&mut self, now: Instant, last_sent: Instant) -> Option<Instant> {
+        if self.current == self.max || self.ceiling.is_some() || self.has_timed_out || self.slow * 2 < LONG_TIMEOUT {
+            return None;
+        }
+        // An app that answers one after another is queueing them.
+        let (answered, took) = self.last_answer;
+        let due = (last_sent + SILENCE).max(answered + SILENCE.max(2 * took));
+        if now >= due {
+            self.current = self.max.min(2 * self.current);
+        }
+        Some(due).filter(|due| now < *due)
+    }
+
+    pub fn answered(&mut self, now: Instant, sent: Sent) {
+        self.last_answer = (now, now - sent.at);
     }
 
     pub fn accepted(&mut self, now: Instant, sent: Sent) {
+        let took = now - sent.at;
+        self.answered(now, sent);
         self.learned_rate.accepted(now);
-        if now - sent.at > self.slow {
+        self.fastest = self.fastest.min(took);
+        if took > self.slow {
             self.last_slow = Some(now);
         }
         if self.is_stale(sent) {
@@ -86,8 +127,12 @@ impl Limit {
         if sent.level >= self.proven.0 {
             self.proven = (sent.level, if sent.level == self.proven.0 { self.proven.1 + 1 } else { 1 });
         }
-        let in_use = sent.level * 2 >= self.current;
-        if !in_use || now - sent.at > self.slow {
+        // A job that is as slow at any level is not waiting for a worker.
+        if took > self.slow && took > self.fastest * 3 / 2 {
+            self.accepted = 0;
+            return;
+        }
+        if sent.level * 2 < self.current {
             return;
         }
         self.accepted += 1;
@@ -100,6 +145,8 @@ impl Limit {
         if self.accepted >= needed {
             self.accepted = 0;
             self.current = self.max.min(self.current + 1);
+            self.overrun &= self.current < self.max;
+            self.before_refusals = self.before_refusals.filter(|before| self.current < *before);
         }
     }
 
@@ -111,22 +158,33 @@ impl Limit {
         if sent.level == 1 || (sent.level + 1, 0) < self.proven || (sent.level, PROOF) <= self.proven {
             self.learned_rate.refused(now);
         } else {
+            self.before_refusals.get_or_insert(self.current);
             let below = (sent.level - 1).max(self.current / 2);
             self.cut_to(now, sent, (self.current * 4 / 5).min(below));
         }
     }
 
     pub fn timed_out(&mut self, now: Instant, sent: Sent) {
+        (self.has_timed_out, self.before_refusals) = (true, None);
+        self.overrun |= self.was_slow_near(now);
         if !self.is_stale(sent) {
             self.cut_to(now, sent, self.current / 2);
         }
     }
 
     /// The refusals were one message's own, so the app was not overloaded after all.
-    pub fn undo_cut(&mut self) {
+    pub fn undo_last_cut(&mut self) {
         self.learned_rate.lift();
         if let Some((_, before)) = &mut self.cut {
             self.current = self.current.max(std::mem::take(before));
+        }
+    }
+
+    /// The refusals are selective, so no cut for them was of any use.
+    pub fn undo_cuts(&mut self) {
+        self.learned_rate.lift();
+        if let Some(before) = self.before_refusals.take() {
+            (self.current, self.ceiling) = (before, None);
         }
     }
 
@@ -138,7 +196,7 @@ impl Limit {
     fn cut_to(&mut self, now: Instant, sent: Sent, limit: usize) {
         self.cut = Some((now, self.current));
         self.current = limit.max(1);
-        self.ceiling = Some(sent.level);
+        self.ceiling = Some(sent.level.max(2));
         self.accepted = 0;
         self.proven = (0, 0);
     }

@@ -5,16 +5,21 @@
 //! tested in a moment. A message's fate is decided in `judge`.
 
 mod attempts;
+mod consumer_state;
 mod dispatcher;
 mod evidence;
+mod hand_over;
 mod health;
 mod held;
 mod judge;
 mod learned_rate;
 mod limit;
+mod lookahead;
+mod losses;
 mod meter;
 mod outcome;
-mod peer_release;
+mod peers;
+mod placement;
 mod prefetch;
 mod queues;
 mod rate;
@@ -24,13 +29,17 @@ mod rules;
 mod scheduler;
 #[cfg(test)]
 mod simulation;
+mod streaks;
 mod verdict;
 
-pub use attempts::{DeliveryInfo, MessageId, RefusalCounts, Source};
-pub use dispatcher::{ConsumerState, Dispatcher};
+pub use attempts::{DeliveryInfo, MessageId, Moved, RefusalCounts, Source};
+pub use consumer_state::ConsumerState;
+pub use dispatcher::Dispatcher;
 pub use health::State;
-pub use outcome::{Outcome, Reason, retry_after};
+pub use outcome::{Outcome, Reason, Statuses, retry_after};
+pub use peers::News;
 pub use rate::Rate;
 pub use request::{Reply, Request};
 pub use rules::Rules;
-pub use verdict::Action;
+pub use scheduler::Wanted;
+pub use verdict::{Action, Move};

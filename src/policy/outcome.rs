@@ -4,9 +4,6 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-/// The longest `Retry-After` that is obeyed in full.
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
-
 /// What came of handing one message to the app.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -28,12 +25,29 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub fn of_status(status: u16, after: Option<Duration>, rejecting: &[u16]) -> Self {
+    /// A wait of zero is ignored, or a short outage would spend every attempt.
+    pub fn retry_after(self) -> Option<Duration> {
+        match self {
+            Self::NotNow { after } | Self::Failed { after } => after.filter(|after| !after.is_zero()),
+            _ => None,
+        }
+    }
+}
+
+/// The statuses that have a meaning of their own.
+#[derive(Clone, Debug, Default)]
+pub struct Statuses {
+    pub busy: Vec<u16>,
+    pub rejecting: Vec<u16>,
+}
+
+impl Statuses {
+    pub fn outcome(&self, status: u16, after: Option<Duration>) -> Outcome {
         match status {
-            200..=299 => Self::Accepted,
-            429 | 503 => Self::NotNow { after },
-            _ if rejecting.contains(&status) => Self::Rejected,
-            _ => Self::Failed { after },
+            200..=299 => Outcome::Accepted,
+            _ if self.busy.contains(&status) => Outcome::NotNow { after },
+            _ if self.rejecting.contains(&status) => Outcome::Rejected,
+            _ => Outcome::Failed { after },
         }
     }
 }
@@ -91,12 +105,10 @@ impl std::str::FromStr for Reason {
 /// A `Retry-After` value, as seconds or a date. Nonsense, and a date that has passed, are `None`.
 pub fn retry_after(value: &str, now: SystemTime) -> Option<Duration> {
     let value = value.trim();
-    let wait = if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
-        value.parse().map_or(LONGEST_WAIT, Duration::from_secs)
-    } else {
-        httpdate::parse_http_date(value).ok()?.duration_since(now).ok()?
-    };
-    Some(wait.min(LONGEST_WAIT))
+    if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Some(Duration::from_secs(value.parse().unwrap_or(u32::MAX).into()));
+    }
+    httpdate::parse_http_date(value).ok()?.duration_since(now).ok()
 }
 
 #[cfg(test)]
@@ -104,12 +116,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn retry_after_is_read_capped_or_ignored() {
+    fn retry_after_is_read_or_ignored() {
         let now = httpdate::parse_http_date("Fri, 25 Dec 2026 12:00:00 GMT").unwrap();
         let seconds = |value| retry_after(value, now).map(|wait| wait.as_secs());
         assert_eq!(seconds(" 7 "), Some(7));
         assert_eq!(seconds("Fri, 25 Dec 2026 12:01:00 GMT"), Some(60));
-        assert_eq!(seconds("99999999999999999999999"), Some(600));
+        assert_eq!(seconds("99999999999999999999999"), Some(u32::MAX.into()));
         for nonsense in ["", "-1", "soon", "1e9", "Fri, 25 Dec 2026 11:00:00 GMT"] {
             assert_eq!(seconds(nonsense), None, "{nonsense}");
         }

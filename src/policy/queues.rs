@@ -1,13 +1,14 @@
 //! Every message that the sidecar holds, and where each waits. It carries verdicts out, and makes none.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
 use super::attempts::{AttemptCounts, AttemptHistory};
 use super::held::Held;
-use super::verdict::{Action, PendingDeadLetter, Verdict};
+use super::placement::{Holding, Place, Placement};
+use super::verdict::{Action, Failure, Move, Retry, Verdict};
 use super::{DeliveryInfo, MessageId};
 
 /// The queues of messages that are ready to be sent.
@@ -16,7 +17,7 @@ pub enum Queue {
     /// Never sent.
     New,
     Retries,
-    /// In flight when the connection broke, so to be sent alone.
+    /// In flight when the app crashed, so to be sent alone.
     CrashSuspects,
 }
 
@@ -24,8 +25,11 @@ pub enum Queue {
 enum Phase {
     Queued,
     InFlight,
-    Waiting { until: Instant, then_nak: bool },
-    PendingDeadLetter(PendingDeadLetter),
+    /// If the retry is `spent`, a nak follows.
+    Waiting(Retry),
+    Undecided(Failure),
+    /// Its copy is on its way to the retry queue.
+    Moving(Retry),
 }
 
 struct Slot<T> {
@@ -35,26 +39,29 @@ struct Slot<T> {
 }
 
 pub struct Queues<T> {
+    pub placement: Placement,
     slots: FxHashMap<MessageId, Box<Slot<T>>>,
     bytes: usize,
+    moving: usize,
     /// By [`Queue`].
     ready: [VecDeque<MessageId>; 3],
     waiting: BTreeSet<(Instant, MessageId)>,
-    pending_dead_letters: VecDeque<MessageId>,
-    /// Messages that are leaving.
+    undecided: VecDeque<(MessageId, Failure)>,
     actions: VecDeque<Action<T>>,
-    /// Of those that left with a nak, and so may come back.
+    /// Of those that left to wait elsewhere, and so may come back.
     counts: AttemptCounts,
 }
 
 impl<T> Queues<T> {
-    pub fn new() -> Self {
+    pub fn new(placement: Placement) -> Self {
         Self {
+            placement,
             slots: FxHashMap::default(),
             bytes: 0,
+            moving: 0,
             ready: Default::default(),
             waiting: BTreeSet::new(),
-            pending_dead_letters: VecDeque::new(),
+            undecided: VecDeque::new(),
             actions: VecDeque::new(),
             counts: AttemptCounts::default(),
         }
@@ -68,6 +75,14 @@ impl<T> Queues<T> {
         self.bytes
     }
 
+    pub fn moving(&self) -> usize {
+        self.moving
+    }
+
+    pub fn holding(&self) -> Holding {
+        Holding { messages: self.len() - self.moving, bytes: self.bytes }
+    }
+
     pub fn queued(&self, queue: Queue) -> usize {
         self.ready[queue as usize].len()
     }
@@ -76,8 +91,8 @@ impl<T> Queues<T> {
         self.slots.get(&id).map(|slot| (&slot.message, &slot.held))
     }
 
-    pub fn message_mut(&mut self, id: MessageId) -> Option<&mut T> {
-        self.slots.get_mut(&id).map(|slot| &mut slot.message)
+    pub fn get_mut(&mut self, id: MessageId) -> Option<(&mut T, &mut Held)> {
+        self.slots.get_mut(&id).map(|slot| (&mut slot.message, &mut slot.held))
     }
 
     pub fn messages_mut(&mut self) -> impl Iterator<Item = &mut T> {
@@ -90,29 +105,47 @@ impl<T> Queues<T> {
 
     /// Those that will be sent from here, now or after a wait.
     pub fn unsent(&self) -> impl Iterator<Item = &Held> {
-        let is_unsent = |phase| matches!(phase, Phase::Queued | Phase::Waiting { then_nak: false, .. });
+        let is_unsent = |phase| matches!(phase, Phase::Queued | Phase::Waiting(Retry { spent: false, .. }));
         self.slots.values().filter(move |slot| is_unsent(slot.phase)).map(|slot| &slot.held)
+    }
+
+    /// Those that are ready: the retries, and then the new ones, oldest first.
+    pub fn in_line(&self) -> impl Iterator<Item = &Held> {
+        let ids = [Queue::Retries, Queue::New].into_iter().flat_map(|queue| &self.ready[queue as usize]);
+        ids.filter_map(|id| Some(&self.slots.get(id)?.held))
+    }
+
+    pub fn undecided(&self) -> impl Iterator<Item = Failure> {
+        self.undecided.iter().map(|(_, failure)| *failure)
     }
 
     pub fn next_action(&mut self) -> Option<Action<T>> {
         self.actions.pop_front()
     }
 
+    pub fn next_wait_ends(&self) -> Option<Instant> {
+        self.waiting.first().map(|(until, _)| *until)
+    }
+
     /// Takes a delivery in. `batch` is the largest that a message may join.
-    pub fn add(&mut self, now: Instant, delivery: DeliveryInfo, message: T, batch: usize) {
+    pub fn add(&mut self, now: Instant, delivery: DeliveryInfo, message: T, batch: usize, in_outage: bool) {
         if let Some(slot) = self.slots.get_mut(&delivery.id) {
             return slot.held.redelivered(delivery);
         }
-        let history = if delivery.deliveries > 1 { self.counts.recall(delivery.id) } else { AttemptHistory::default() };
-        let queue = match history {
-            AttemptHistory { crash_suspect: true, .. } => Queue::CrashSuspects,
-            AttemptHistory { has_failed: true, .. } | AttemptHistory { releases: 1.., .. } => Queue::Retries,
-            _ => Queue::New,
-        };
-        let held = Held::new(now, delivery, history, batch);
+        let held = Held::new(now, delivery, self.counts.recall(&delivery), batch, in_outage);
+        let is_new = held.is_untried() && held.history.releases == 0 && !held.history.crash_suspect;
+        let queue = if is_new { Queue::New } else { queue_of_retry(&held) };
         self.bytes += delivery.bytes;
         self.slots.insert(delivery.id, Box::new(Slot { message, held, phase: Phase::Queued }));
         self.ready[queue as usize].push_back(delivery.id);
+    }
+
+    /// Lets the message at this place in a queue go first.
+    pub fn bring_forward(&mut self, queue: Queue, index: usize) {
+        let queue = &mut self.ready[queue as usize];
+        if let Some(id) = queue.remove(index) {
+            queue.push_front(id);
+        }
     }
 
     /// Puts the first message of a queue in flight, if `take` agrees.
@@ -123,105 +156,176 @@ impl<T> Queues<T> {
     }
 
     /// Carries out the verdict on a message that is in no queue, as one in flight is. It may have left meanwhile.
-    pub fn decide(&mut self, id: MessageId, judge: impl FnOnce(&mut Held) -> Verdict) {
-        let Some(slot) = self.slots.get_mut(&id) else { return };
-        let verdict = judge(&mut slot.held);
-        let queue = if slot.held.history.crash_suspect { Queue::CrashSuspects } else { Queue::Retries };
-        slot.phase = match verdict {
-            Verdict::Ack => return self.remove_for(id, |message, _| Action::Ack(message)),
-            Verdict::Nak(after) => {
-                self.counts.remember(id, slot.held.history);
-                return self.remove_for(id, |message, _| Action::Nak { message, after });
-            }
+    pub fn decide(&mut self, now: Instant, id: MessageId, judge: impl FnOnce(&mut Held) -> Verdict) {
+        let holding = self.holding();
+        let Some(slot) = self.slots.get_mut(&id).filter(|slot| !matches!(slot.phase, Phase::Moving(_))) else { return };
+        match judge(&mut slot.held) {
+            Verdict::Ack => self.remove_for(id, |message, _| Action::Ack(message)),
             Verdict::DeadLetter(reason) => {
-                return self.remove_for(id, |message, attempts| Action::DeadLetter { message, reason, attempts });
+                self.remove_for(id, |message, attempts| Action::DeadLetter { message, reason, attempts })
+            }
+            _ if slot.held.removed => {
+                let unmade =
+                    u32::from(matches!(slot.phase, Phase::Queued | Phase::Waiting(Retry { spent: false, .. })));
+                self.remove_for(id, |message, attempt| Action::Removed { message, attempts: attempt - unmade });
             }
             Verdict::Resend => {
-                self.ready[queue as usize].push_back(id);
-                Phase::Queued
+                slot.phase = Phase::Queued;
+                self.ready[queue_of_retry(&slot.held) as usize].push_back(id);
             }
             Verdict::ResendFirst => {
-                self.ready[queue as usize].push_front(id);
-                Phase::Queued
+                slot.phase = Phase::Queued;
+                self.ready[queue_of_retry(&slot.held) as usize].push_front(id);
             }
-            Verdict::ResendAt(until) | Verdict::NakAt(until) => {
-                self.waiting.insert((until, id));
-                Phase::Waiting { until, then_nak: verdict == Verdict::NakAt(until) }
+            Verdict::ResendAt(due) => self.wait(now, id, Retry { due, spent: false }, Place::Sidecar),
+            Verdict::Retry(retry) => {
+                let place = self.placement.place(now, &slot.held, retry, holding);
+                self.wait(now, id, retry, place);
             }
-            Verdict::PendingDeadLetter(pending) => {
-                self.pending_dead_letters.push_back(id);
-                Phase::PendingDeadLetter(pending)
+            Verdict::Undecided(failure) => {
+                slot.phase = Phase::Undecided(failure);
+                self.undecided.push_back((id, failure));
             }
-        };
+        }
     }
 
-    pub fn next_wait_ends(&self) -> Option<Instant> {
-        self.waiting.first().map(|(until, _)| *until)
+    /// Shows `judge` each undecided failure that `applies` picks. One that gets no verdict stays undecided.
+    pub fn decide_failures(
+        &mut self,
+        now: Instant,
+        applies: impl Fn(Failure) -> bool,
+        judge: impl Fn(Failure, &mut Held) -> Option<Verdict>,
+    ) {
+        if !self.undecided().any(&applies) {
+            return;
+        }
+        for (id, failure) in std::mem::take(&mut self.undecided) {
+            let held = self.get_mut(id).filter(|_| applies(failure));
+            match held.and_then(|(_, held)| judge(failure, held)) {
+                Some(verdict) => self.decide(now, id, |_| verdict),
+                None => self.undecided.push_back((id, failure)),
+            }
+        }
     }
 
     pub fn end_waits(&mut self, now: Instant) {
         while let Some(&(until, id)) = self.waiting.first().filter(|(until, _)| *until <= now) {
             self.waiting.remove(&(until, id));
             match self.phase(id) {
-                Some(Phase::Waiting { then_nak: true, .. }) => self.decide(id, |_| Verdict::Nak(Duration::ZERO)),
-                _ => self.decide(id, |_| Verdict::Resend),
+                Some(Phase::Waiting(retry)) if retry.spent => self.wait(now, id, retry, Place::Consumer),
+                _ => self.decide(now, id, |_| Verdict::Resend),
             }
         }
     }
 
-    pub fn oldest_pending_dead_letter(&self) -> Option<PendingDeadLetter> {
-        match self.phase(*self.pending_dead_letters.front()?)? {
-            Phase::PendingDeadLetter(pending) => Some(pending),
-            _ => None,
+    /// Ends a move. If the copy was not `confirmed`, the message waits as it would with no retry queue.
+    pub fn moved(&mut self, now: Instant, id: MessageId, confirmed: bool) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let Phase::Moving(retry) = slot.phase else { return };
+        (slot.phase, self.moving) = (Phase::InFlight, self.moving - 1);
+        if confirmed {
+            self.counts.remember(slot.held.delivery.origin, AttemptHistory { correction: 0, ..slot.held.history });
+            self.remove_for(id, |message, _| Action::Moved(message));
+        } else if slot.held.removed {
+            self.decide(now, id, |_| Verdict::Resend);
+        } else {
+            let place = self.placement.without_retry_queue(&slot.held, retry);
+            self.wait(now, id, retry, place);
         }
     }
 
-    /// Shows `judge` each pending dead letter, oldest first. One that gets no verdict stays pending.
-    pub fn decide_pending(&mut self, judge: impl Fn(&mut Held, PendingDeadLetter) -> Option<Verdict>) {
-        for _ in 0..self.pending_dead_letters.len() {
-            let Some(id) = self.pending_dead_letters.pop_front() else { break };
-            let Some(Slot { held, phase: Phase::PendingDeadLetter(pending), .. }) =
-                self.slots.get_mut(&id).map(Box::as_mut)
-            else {
-                continue;
-            };
-            match judge(held, *pending) {
-                Some(verdict) => self.decide(id, |_| verdict),
-                None => self.pending_dead_letters.push_back(id),
-            }
-        }
+    /// Ends every move as failed. A copy that lands even so is known when its message is moved again.
+    pub fn abandon_moves(&mut self, now: Instant) {
+        let ids: Vec<MessageId> = self.slots.keys().copied().collect();
+        ids.into_iter().for_each(|id| self.moved(now, id, false));
     }
 
-    /// Naks these messages, wherever they wait. `note` records why in each one's history.
-    pub fn nak_all(&mut self, ids: &[MessageId], note: impl Fn(&mut AttemptHistory)) {
+    /// Sends these messages away, wherever they are: to the retry queue if `by_move`, or else with a nak.
+    /// A wait that has begun goes on there.
+    pub fn release(&mut self, now: Instant, ids: &[MessageId], by_move: bool) {
         for id in ids {
-            self.decide(*id, |held| {
-                note(&mut held.history);
-                Verdict::Nak(Duration::ZERO)
-            });
+            let Some(slot) = self.slots.get_mut(id) else { continue };
+            let retry = match slot.phase {
+                Phase::Moving(_) => continue,
+                Phase::Waiting(retry) => retry,
+                Phase::Undecided(Failure { next: Some(due), .. }) => Retry { due, spent: true },
+                _ => Retry { due: now, spent: false },
+            };
+            let (held, is_due) = (&mut slot.held, retry.due <= now);
+            if held.removed {
+                self.decide(now, *id, |_| Verdict::Resend);
+            } else if by_move && self.placement.can_move(held) && !(held.delivery.last_delivery && is_due) {
+                self.wait(now, *id, retry, Place::RetryQueue);
+            } else if held.delivery.last_delivery {
+                let unspent = u32::from(!retry.spent);
+                self.remove_for(*id, |message, n| Action::RequeueOnShutdown { message, attempts: n - unspent });
+            } else {
+                held.history.correction -= i64::from(!retry.spent);
+                held.history.releases += 1;
+                self.wait(now, *id, retry, Place::Consumer);
+            }
         }
-        self.forget_removed();
+        self.forget_departed();
+    }
+
+    /// Moves messages that are ready to the retry queue, due at once and at no cost.
+    pub fn set_aside(&mut self, now: Instant, ids: &[MessageId]) {
+        ids.iter().for_each(|id| self.wait(now, *id, Retry { due: now, spent: false }, Place::RetryQueue));
+        self.forget_departed();
+    }
+
+    /// These will be sent one at a time, and a crash that is held against one of them is refunded.
+    pub fn suspect_of_crash(&mut self, now: Instant, ids: &[MessageId]) {
+        for id in ids {
+            let Some(slot) = self.slots.get_mut(id) else { continue };
+            let was_suspect = std::mem::replace(&mut slot.held.history.crash_suspect, true);
+            if !was_suspect && matches!(slot.phase, Phase::Queued | Phase::Waiting(_) | Phase::Undecided(_)) {
+                self.ready[Queue::Retries as usize].retain(|queued| queued != id);
+                self.decide(now, *id, |_| Verdict::Resend);
+            }
+        }
+        self.forget_departed();
+    }
+
+    /// Its stream has dropped a message. It is sent if its first turn is yet to come, and never again.
+    pub fn mark_removed(&mut self, now: Instant, id: MessageId) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        slot.held.removed = true;
+        let is_next = slot.phase == Phase::Queued && slot.held.is_untried() && !slot.held.set_aside;
+        if !is_next && slot.phase != Phase::InFlight {
+            self.decide(now, id, |_| Verdict::Resend);
+            self.forget_departed();
+        }
     }
 
     /// Forgets a message that is no longer wanted, unless the app has it.
     pub fn withdraw(&mut self, id: MessageId) {
-        if self.phase(id).is_some_and(|phase| phase != Phase::InFlight) {
+        if self.phase(id).is_some_and(|phase| !matches!(phase, Phase::InFlight | Phase::Moving(_))) {
             self.remove(id);
-            self.forget_removed();
+            self.forget_departed();
         }
     }
 
-    /// Gives up every message, at shutdown. A wait that has begun goes on at the server.
-    pub fn release_all(&mut self, now: Instant) {
-        let mut all: Vec<Slot<T>> = self.slots.drain().map(|(_, slot)| *slot).collect();
-        all.sort_by_key(|slot| slot.held.delivery.id);
-        self.actions.extend(all.into_iter().map(|Slot { message, held, phase }| match phase {
-            _ if held.delivery.last_delivery => Action::RequeueOnShutdown { message, attempts: held.attempt() - 1 },
-            Phase::Waiting { until, .. } => Action::Nak { message, after: until.saturating_duration_since(now) },
-            _ => Action::Nak { message, after: Duration::ZERO },
-        }));
-        self.bytes = 0;
-        self.forget_removed();
+    fn wait(&mut self, now: Instant, id: MessageId, retry: Retry, place: Place) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let (held, after) = (&mut slot.held, retry.due.saturating_duration_since(now));
+        match place {
+            Place::Sidecar | Place::SidecarThenNak => {
+                let then_nak = place == Place::SidecarThenNak;
+                held.history.correction += i64::from(retry.spent && !then_nak);
+                slot.phase = Phase::Waiting(Retry { spent: then_nak, ..retry });
+                self.waiting.insert((retry.due, id));
+            }
+            Place::Consumer => {
+                self.counts.remember(held.delivery.origin, held.history);
+                self.remove_for(id, |message, _| Action::Nak { message, after });
+            }
+            Place::RetryQueue => {
+                let attempts = held.attempt() - u32::from(!retry.spent);
+                self.actions.push_back(Action::Move(Move { id, attempts, after, refusals: held.history.refusals }));
+                (slot.phase, self.moving) = (Phase::Moving(retry), self.moving + 1);
+            }
+        }
     }
 
     fn phase(&self, id: MessageId) -> Option<Phase> {
@@ -241,11 +345,15 @@ impl<T> Queues<T> {
         }
     }
 
-    /// Takes messages that have left out of the queues.
-    fn forget_removed(&mut self) {
-        for queue in self.ready.iter_mut().chain([&mut self.pending_dead_letters]) {
-            queue.retain(|id| self.slots.contains_key(id));
-        }
-        self.waiting.retain(|(_, id)| self.slots.contains_key(id));
+    /// Takes messages out of the queues in which they no longer are.
+    fn forget_departed(&mut self) {
+        let phase = |id: &MessageId| self.slots.get(id).map(|slot| slot.phase);
+        self.ready.iter_mut().for_each(|queue| queue.retain(|id| phase(id) == Some(Phase::Queued)));
+        self.waiting.retain(|(_, id)| matches!(phase(id), Some(Phase::Waiting(_))));
+        self.undecided.retain(|(id, _)| matches!(phase(id), Some(Phase::Undecided(_))));
     }
+}
+
+fn queue_of_retry(held: &Held) -> Queue {
+    if held.history.crash_suspect { Queue::CrashSuspects } else { Queue::Retries }
 }

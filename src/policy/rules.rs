@@ -11,5 +11,8 @@ pub struct Rules {
     pub timeout: Duration,
     pub backoff: Vec<Duration>,
     pub outage_grace: Duration,
+    /// Zero is off.
+    pub reject_limit: u32,
+    pub memory: usize,
     pub has_health_check: bool,
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Reason;
+use super::{MessageId, Reason, RefusalCounts};
 
 /// What the judge decides, and the queues carry out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,24 +12,33 @@ pub enum Verdict {
     Resend,
     /// It is sent again, at no cost, before them.
     ResendFirst,
-    /// It waits here, under progress acks, and is then sent again.
+    /// It is sent again, at no cost, after a short wait here.
     ResendAt(Instant),
-    /// The server delivers it again after this long, which counts as an attempt.
-    Nak(Duration),
-    /// It waits here, and then gets a plain nak.
-    NakAt(Instant),
-    PendingDeadLetter(PendingDeadLetter),
+    /// It waits wherever that costs least.
+    Retry(Retry),
+    Undecided(Failure),
     DeadLetter(Reason),
 }
 
-/// A message's last attempt failed, but that may have been the start of an outage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PendingDeadLetter {
-    pub since: Instant,
-    pub reason: Reason,
+pub struct Retry {
+    pub due: Instant,
+    /// Its latest try counts as an attempt.
+    pub spent: bool,
 }
 
-/// What the sidecar must do with a message that leaves the dispatcher.
+/// A failure that may be the message's own, or the start of an outage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub at: Instant,
+    pub reason: Reason,
+    /// Nothing else was in flight, so if the app crashed, that was its doing.
+    pub isolated: bool,
+    /// When the next attempt is due. `None` after the last.
+    pub next: Option<Instant>,
+}
+
+/// What the sidecar must do with a message.
 #[derive(Debug)]
 pub enum Action<T> {
     Ack(T),
@@ -37,9 +46,18 @@ pub enum Action<T> {
         message: T,
         after: Duration,
     },
+    /// Copy it to the retry queue. The dispatcher keeps it until it is told how that went.
+    Move(Move),
+    /// Its copy is in the retry queue, so it needs only its ack.
+    Moved(T),
     DeadLetter {
         message: T,
         reason: Reason,
+        attempts: u32,
+    },
+    /// Its stream has dropped it, so a late retry could overwrite newer data.
+    Removed {
+        message: T,
         attempts: u32,
     },
     /// The sidecar is stopping, and the server would not deliver this message again.
@@ -47,4 +65,13 @@ pub enum Action<T> {
         message: T,
         attempts: u32,
     },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Move {
+    pub id: MessageId,
+    /// Those that it has spent.
+    pub attempts: u32,
+    pub after: Duration,
+    pub refusals: RefusalCounts,
 }

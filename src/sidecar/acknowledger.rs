@@ -12,6 +12,7 @@ use super::awaiting_io::AwaitingIo;
 use super::binding::{Binding, Epoch};
 use super::delivery::Delivery;
 use super::events::Event;
+use super::finished::Finished;
 use crate::advisories::FinalDeliveries;
 use crate::message::Time;
 use crate::nats::{Ack, Error, JetStream, RawLink, Retrier};
@@ -31,6 +32,9 @@ pub struct Acknowledger {
     /// The newest ack that was sent unconfirmed.
     last_ack: Option<(Ack, Epoch)>,
     next_progress: Option<Instant>,
+    finished: Finished,
+    /// When the consumer was created whose sequences those are.
+    finished_of: Time,
 }
 
 impl Acknowledger {
@@ -43,6 +47,8 @@ impl Acknowledger {
             final_deliveries,
             last_ack: None,
             next_progress: None,
+            finished: Finished::default(),
+            finished_of: Time::default(),
         }
     }
 
@@ -53,12 +59,23 @@ impl Acknowledger {
         }
     }
 
+    /// Whether a message of the consumer has been accepted, or stored, lately.
+    pub fn has_finished(&self, sequence: u64, binding: &Binding) -> bool {
+        self.finished_of == binding.info().created && self.finished.contains(sequence)
+    }
+
     /// A lost ack only brings the message again, so most are sent and forgotten. One is confirmed
-    /// where its loss would make a dead letter or a second replay, or where it might be stale.
+    /// where its loss would make a dead letter, a second retry or a second replay, or where it might be stale.
     pub fn ack(&mut self, mut delivery: Delivery, binding: &Binding, awaiting: &mut AwaitingIo) {
         delivery.dead_lettering = None;
         let (id, stale) = (delivery.info.id, delivery.epoch != binding.epoch());
-        if !(stale || id.source == Source::ReplayQueue || delivery.info.last_delivery) {
+        if id.source == Source::Consumer {
+            if std::mem::replace(&mut self.finished_of, binding.info().created) != self.finished_of {
+                self.finished = Finished::default();
+            }
+            self.finished.insert(id.sequence);
+        }
+        if !(stale || id.source == Source::ReplayQueue || delivery.info.last_delivery || delivery.has_moved) {
             delivery.ack.ack(&self.link);
             self.last_ack = Some((delivery.ack, delivery.epoch));
             return;

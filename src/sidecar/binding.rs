@@ -1,4 +1,4 @@
-//! Follows the consumer: its settings, whether it still exists, and whether it is still the same one.
+//! Follows the consumer: its settings and its stream's, whether it still exists, and whether it is still the same one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,14 +9,15 @@ use super::consumer_checks;
 use super::events::{Event, Events};
 use super::periodic::Periodic;
 use crate::config::Scope;
-use crate::message::Origin;
-use crate::nats::info::ConsumerInfo;
+use crate::message::{Origin, Time};
+use crate::nats::info::{ConsumerInfo, StreamConfig};
 use crate::nats::{Ack, ConsumerEvent, Error, JetStream, PulledMessage, RawLink, Subscription};
 
 const DESCRIBE_EVERY: Duration = Duration::from_secs(5);
 const DESCRIBE_UNBOUND: Duration = Duration::from_secs(1);
-/// While a dead letter is pending on whether new messages can be had.
-const DESCRIBE_OFTEN: Duration = Duration::from_millis(100);
+const DESCRIBE_STREAM_EVERY: Duration = Duration::from_secs(30);
+/// A message may come back late from a wait in its consumer, so it leaves at least this long before its `max_age`.
+const AGE_MARGIN: Duration = Duration::from_secs(600);
 
 /// Changes whenever the stream or the consumer may have been replaced. An ack from an
 /// earlier epoch could acknowledge a different message with the same sequence.
@@ -31,12 +32,14 @@ pub struct Binding {
     name: Arc<str>,
     /// As last described while it could be served.
     info: ConsumerInfo,
+    stream_config: StreamConfig,
     configured_attempts: u32,
     epoch: Epoch,
     /// Why the consumer cannot be served, while that is so.
     unbound: Option<String>,
     deliveries: DeliveryCounts,
     describe: Periodic,
+    describe_stream: Periodic,
     keep_alive: Periodic,
     _deletions: Subscription,
 }
@@ -57,6 +60,7 @@ impl Binding {
         link: &RawLink,
         events: &Events,
         info: ConsumerInfo,
+        stream_config: StreamConfig,
         configured_attempts: u32,
     ) -> Self {
         let (deleted, sink) =
@@ -69,11 +73,13 @@ impl Binding {
             stream: info.stream_name.as_str().into(),
             name: info.name.as_str().into(),
             info,
+            stream_config,
             configured_attempts,
             epoch: Epoch::default(),
             unbound: None,
             deliveries: DeliveryCounts { received: 0, last: 0, elsewhere, elsewhere_before: elsewhere },
             describe: Periodic::after_a_period(now),
+            describe_stream: Periodic::after_a_period(now),
             keep_alive: Periodic::at_once(now),
             _deletions: link.subscribe(&deleted, move |_| sink.send(Event::ConsumerDeleted)),
         }
@@ -81,6 +87,20 @@ impl Binding {
 
     pub fn info(&self) -> &ConsumerInfo {
         &self.info
+    }
+
+    pub fn stream_config(&self) -> &StreamConfig {
+        &self.stream_config
+    }
+
+    /// From when on the stream's limits may remove a message that was `published` then.
+    pub fn safe_until(&self, now: Instant, published: Time) -> Option<Instant> {
+        let config = &self.stream_config;
+        if config.discards_for_room() || config.allow_msg_ttl || config.allow_rollup_hdrs {
+            return Some(now);
+        }
+        let max_age = Some(config.max_age).filter(|max_age| !max_age.is_zero())?;
+        now.checked_add(max_age.saturating_sub(AGE_MARGIN.max(max_age / 2) + Time::now().since(published)))
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -126,13 +146,15 @@ impl Binding {
         self.describe.hurry();
     }
 
-    /// Asks the server what is due to be asked, `often` if a verdict waits on it. Returns when more is due.
-    pub fn tick(&mut self, now: Instant, often: bool) -> Instant {
-        let period = match (self.is_bound(), often) {
-            (false, _) => DESCRIBE_UNBOUND,
-            (true, true) => DESCRIBE_OFTEN,
-            (true, false) => DESCRIBE_EVERY,
-        };
+    /// Asks the server what is due to be asked, as `often` as a decision needs it. Returns when more is due.
+    pub fn tick(&mut self, now: Instant, often: Option<Duration>) -> Instant {
+        let period = if self.is_bound() { often.unwrap_or(DESCRIBE_EVERY) } else { DESCRIBE_UNBOUND };
+        if self.describe_stream.start(now, DESCRIBE_STREAM_EVERY) {
+            let (js, stream) = (self.js.clone(), self.stream.clone());
+            self.events.spawn(async move {
+                Event::StreamDescribed(js.stream(&stream).await.ok().flatten().map(|info| Box::new(info.config)))
+            });
+        }
         if self.describe.start(now, period) {
             let (js, stream, name) = (self.js.clone(), self.stream.clone(), self.name.clone());
             self.events.spawn(async move {
@@ -154,6 +176,13 @@ impl Binding {
         self.keep_alive.due(period)
     }
 
+    pub fn stream_described(&mut self, now: Instant, config: Option<Box<StreamConfig>>) {
+        self.describe_stream.finish(now);
+        if let Some(config) = config {
+            self.stream_config = *config;
+        }
+    }
+
     /// Tells whether [`Self::info`] is now new.
     pub fn described(&mut self, now: Instant, result: Result<Option<Box<ConsumerInfo>>, Error>) -> bool {
         self.describe.finish(now);
@@ -165,6 +194,7 @@ impl Binding {
         let Some(info) = info.filter(|_| self.is_bound()) else { return false };
         if info.created != self.info.created {
             self.epoch.0 += 1;
+            self.describe_stream.hurry();
         }
         match (self.info.paused, info.paused) {
             (false, true) => warn!(

@@ -1,12 +1,11 @@
 //! Copies a message to the DLQ or to the replay queue. Only a confirmed copy leads to an ack.
 
 use super::awaiting_io::AwaitingIo;
-use super::delivery::Delivery;
+use super::delivery::{Delivery, NOT_SENT};
 use super::events::Event;
-use crate::message::Time;
 use crate::nats::Retrier;
 use crate::policy::{MessageId, Reason};
-use crate::store::{DlqWriter, EntryKind, Record, ReplayStream};
+use crate::store::{Cause, DlqWriter, EntryKind, Record, ReplayStream};
 
 pub struct Copier {
     writer: DlqWriter,
@@ -19,20 +18,26 @@ impl Copier {
         Self { writer, replays, retrier }
     }
 
-    pub fn dead_letter(&self, mut delivery: Delivery, reason: Reason, attempts: u32, awaiting: &mut AwaitingIo) {
-        let failure = delivery.last_failure.take();
+    pub fn dead_letter(&self, delivery: Delivery, reason: Reason, attempts: u32, awaiting: &mut AwaitingIo) {
+        let cause = Cause { reason, ..delivery.last_cause() };
+        self.write_dead_letter(delivery, cause, attempts, awaiting);
+    }
+
+    /// For a message that its stream has dropped. It keeps its last error.
+    pub fn dead_letter_removed(&self, delivery: Delivery, attempts: u32, awaiting: &mut AwaitingIo) {
+        let mut cause = Cause { reason: Reason::Terminated, ..delivery.last_cause() };
+        if cause.error == NOT_SENT {
+            cause.error = "its stream removed it while it was waiting to be sent".into();
+        }
+        self.write_dead_letter(delivery, cause, attempts, awaiting);
+    }
+
+    fn write_dead_letter(&self, mut delivery: Delivery, cause: Cause, attempts: u32, awaiting: &mut AwaitingIo) {
+        let replayed = delivery.head.as_ref().filter(|_| delivery.info.replay).map(|head| &head.record);
         let record = Record {
-            origin: delivery.received.origin.clone(),
-            died: Time::now(),
-            reason,
-            status: failure.as_ref().and_then(|answer| answer.status),
-            error: failure.map(|answer| answer.error).unwrap_or_default(),
-            attempts,
             replays: delivery.replays(),
-            missing: None,
-            kind: EntryKind::Dead,
-            first_cause: None,
-            wait: None,
+            first_cause: replayed.map(|record| record.first_cause.clone().unwrap_or_else(|| record.last_cause())),
+            ..Record::new(delivery.received.origin.clone(), cause, attempts)
         };
         if delivery.info.replay {
             return self.finish_replay(delivery, Some(record), awaiting);
@@ -69,19 +74,10 @@ impl Copier {
 
     /// For a message that the server will not deliver again. The next sidecar gets it from the replay queue.
     pub fn requeue_on_shutdown(&self, delivery: Delivery, attempts: u32, awaiting: &mut AwaitingIo) {
-        let record = Record {
-            origin: delivery.received.origin.clone(),
-            died: Time::now(),
-            reason: Reason::Undeliverable,
-            status: None,
-            error: "its sidecar stopped during its last delivery".into(),
-            attempts,
-            replays: 0,
-            missing: None,
-            kind: EntryKind::Requeued,
-            first_cause: None,
-            wait: None,
-        };
+        let error = "its sidecar stopped during its last delivery".into();
+        let cause = Cause { reason: Reason::Undeliverable, status: None, error };
+        let record =
+            Record { kind: EntryKind::Requeued, ..Record::new(delivery.received.origin.clone(), cause, attempts) };
         let (id, received) = (delivery.info.id, delivery.received.clone());
         let (replays, retrier) = (self.replays.clone(), self.retrier.clone());
         awaiting.hold(delivery, async move {
@@ -97,7 +93,7 @@ impl Copier {
             stuck.filter_map(|delivery| Some((delivery.info.id, delivery.dead_lettering.take()?))).collect();
         for (id, attempts) in stuck {
             if let Some(delivery) = awaiting.take(id) {
-                self.requeue_on_shutdown(delivery, attempts - 1, awaiting);
+                self.requeue_on_shutdown(delivery, attempts.saturating_sub(1), awaiting);
             }
         }
     }

@@ -2,23 +2,32 @@
 
 use std::time::Instant;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
 
 use crate::app::Answer;
-use crate::message::Message;
-use crate::nats::info::ConsumerInfo;
+use crate::message::{Message, Time};
+use crate::nats::info::{ConsumerInfo, StreamConfig};
 use crate::nats::{self, PullFrame};
 use crate::policy::{MessageId, Request, Source};
-use crate::store::Head;
+use crate::store::{Head, Notice};
 
 pub enum Event {
     Pulled(Source, PullFrame),
-    /// A replay's parts have been read.
-    Assembled(MessageId, Box<(Head, Message)>),
+    /// A message from the replay queue has been looked into.
+    LookedUp {
+        id: MessageId,
+        /// What its parts gave.
+        whole: Option<Box<(Head, Message)>>,
+        /// It is a retry, and its stream has dropped the original.
+        removed: bool,
+    },
     Answered(Request, Answer),
     /// A message's copy is confirmed, so it needs nothing more than its ack.
     Copied(MessageId),
+    /// A copy to the retry queue has ended. If it is confirmed, this has its due time.
+    Moved(MessageId, Result<Time, Box<nats::Error>>),
     AckConfirmed(MessageId),
     AppChecked {
         started: Instant,
@@ -28,10 +37,13 @@ pub enum Event {
         asked: Instant,
         result: Result<Option<Box<ConsumerInfo>>, nats::Error>,
     },
+    StreamDescribed(Option<Box<StreamConfig>>),
     ConsumerDeleted,
     ReplayQueueOpened,
-    /// A replay went back to the DLQ.
-    ReplayCancelled(MessageId),
+    /// The error says why it cannot be used.
+    RetryQueueChecked(Result<(), String>),
+    /// With the subject for an answer.
+    Heard(Notice, Bytes),
 }
 
 #[derive(Clone)]

@@ -8,6 +8,7 @@ use super::events::{Event, Events};
 use super::periodic::Periodic;
 use crate::app::{Answer, App, Envelope};
 use crate::policy::{Dispatcher, Outcome, Reply, Request, State};
+use crate::store::fingerprint;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECK_WHILE_DOWN: Duration = Duration::from_millis(250);
@@ -55,8 +56,15 @@ impl Forwarder {
         // When a whole batch fails, each message is tried again before it can die, so one error will do.
         for (id, answer) in request.ids.iter().zip(answers).filter(|(_, answer)| answer.outcome != Outcome::Accepted) {
             self.cause = answer.cause();
-            if let Some(delivery) = dispatcher.get_mut(*id) {
+            let Some(delivery) = dispatcher.get_mut(*id) else { continue };
+            // That the app is away says less than what it last answered.
+            if answer.outcome != Outcome::Unreachable {
                 delivery.last_failure = Some(Box::new(answer.clone()));
+            }
+            if let Some(death) = delivery.head.as_ref().filter(|_| delivery.info.replay).map(|head| &head.record) {
+                let same = fingerprint(death.reason, death.status, &death.error)
+                    == fingerprint(answer.reason(), answer.status, &answer.error);
+                dispatcher.compare_with_death(*id, same);
             }
         }
         dispatcher.answered(now, request, reply);

@@ -10,9 +10,10 @@ use super::events::{Event, Events};
 use super::periodic::Periodic;
 use crate::app;
 use crate::config::Config;
-use crate::nats::info::{ConsumerConfig, ConsumerInfo};
-use crate::nats::{Ack, PullEvent, PullFrame, PulledMessage, Puller, RawLink, Retrier, Stored, Subscription};
-use crate::policy::{MessageId, Source};
+use crate::message::Time;
+use crate::nats::info::{ConsumerConfig, ConsumerInfo, Retention};
+use crate::nats::{Ack, BRIEFLY, PullEvent, PullFrame, PulledMessage, Puller, RawLink, Retrier, Stored, retry};
+use crate::policy::{Source, Wanted};
 use crate::store::ReplayQueue;
 use crate::util::LogThrottle;
 
@@ -36,7 +37,8 @@ pub struct Intake {
     /// There is no room for another message.
     full: bool,
     refused: LogThrottle,
-    _cancellations: Subscription,
+    /// Messages from the replay queue that the dispatcher has yet to get.
+    looking_up: usize,
 }
 
 struct Limits {
@@ -47,7 +49,7 @@ struct Limits {
 
 /// What the rest of the sidecar could take, and what it holds.
 pub struct Demand {
-    pub wanted: usize,
+    pub wanted: Wanted,
     pub held_bytes: usize,
     /// These messages take up slots too, or a full DLQ would fill the memory.
     pub awaiting_io: usize,
@@ -69,10 +71,6 @@ impl Intake {
             let sink = move |frame| events.send(Event::Pulled(source, frame));
             Puller::new(&queue.store.js, link, info, sink)
         };
-        let sink = events.clone();
-        let cancellations = queue.on_cancel(link, move |sequence, time| {
-            sink.send(Event::ReplayCancelled(MessageId { source: Source::ReplayQueue, sequence, time: time.nanos() }));
-        });
         let batch = config.app.batch;
         Self {
             link: link.clone(),
@@ -90,7 +88,7 @@ impl Intake {
             reopen_queue: Periodic::after_a_period(now),
             full: false,
             refused: LogThrottle::default(),
-            _cancellations: cancellations,
+            looking_up: 0,
         }
     }
 
@@ -132,7 +130,7 @@ impl Intake {
     pub fn pull(&mut self, now: Instant, demand: Demand, binding: &Binding) {
         let Limits { slots, batch, memory } = self.limits;
         let slots = slots.saturating_sub(demand.awaiting_io);
-        let wanted = demand.wanted.min(slots).min(MAX_REQUESTED.max(2 * batch));
+        let max = slots.min(MAX_REQUESTED.max(2 * batch));
         let (free, holds_nothing) = (memory.saturating_sub(demand.held_bytes), demand.held_bytes == 0);
         // A message in a batch is held twice: as it came, and as JSON, a little larger.
         let free = if batch > 1 { free / 7 * 3 } else { free };
@@ -140,9 +138,10 @@ impl Intake {
         let mut fits = true;
         if binding.is_bound() {
             let reserved = self.consumer.reserved() + if self.replays_wait { self.replays.reserved() } else { 0 };
-            let more = wanted.saturating_sub(self.consumer.requested());
+            let more = demand.wanted.consumer.min(max).saturating_sub(self.consumer.requested());
             fits = self.consumer.pull(now, more, free.saturating_sub(reserved), holds_nothing);
         }
+        let wanted = demand.wanted.replay_queue.saturating_sub(self.looking_up).min(max);
         // An idle queue is asked for one message, outside the budget, which a waiting pull would otherwise tie up.
         let (wanted, reserved) =
             if self.replays_wait { (wanted, self.consumer.reserved().min(free / 2)) } else { (wanted.min(1), 0) };
@@ -200,17 +199,38 @@ impl Intake {
         }
     }
 
-    /// The task that reads a message's parts, if it is stored in parts.
-    pub fn read_parts(&self, delivery: &Delivery) -> Option<impl Future<Output = Event> + use<>> {
-        let head = delivery.head.as_deref().filter(|head| head.parts.is_some())?.clone();
+    /// The task that a message from the replay queue needs first, if any. It reads the parts of a large one,
+    /// and finds out whether the original of a retry is still in its stream.
+    pub fn look_up(&mut self, delivery: &Delivery, binding: &Binding) -> Option<impl Future<Output = Event> + use<>> {
+        let head = delivery.head.as_deref().filter(|head| head.parts.is_some() || head.record.wait.is_some())?.clone();
         let (id, store, retrier) = (delivery.info.id, self.queue.store.clone(), self.retrier.clone());
+        let (retention, max_age) = (binding.stream_config().retention, binding.stream_config().max_age);
+        self.looking_up += 1;
         Some(async move {
+            let origin = &head.record.origin;
+            let removed = match origin.published.filter(|_| head.record.wait.is_some()) {
+                Some(published) if retention == Retention::Limits => {
+                    let holds = retry(BRIEFLY, || store.js.still_holds(&origin.stream, origin.sequence, published));
+                    matches!(holds.await, Ok(false))
+                }
+                // The ack after the move has removed it, so only its age can tell.
+                Some(published) => !max_age.is_zero() && Time::now().since(published) >= max_age,
+                None => false,
+            };
             let assemble = || async {
                 let mut head = head.clone();
-                store.assemble(&mut head, bytes::Bytes::new()).await.map(|message| (head, message))
+                store.assemble(&mut head, bytes::Bytes::new()).await.map(|message| Box::new((head, message)))
             };
-            Event::Assembled(id, Box::new(retrier.until_done("read a replay's parts", assemble).await))
+            let whole = match head.parts {
+                Some(_) => Some(retrier.until_done("read a queued message's parts", assemble).await),
+                None => None,
+            };
+            Event::LookedUp { id, whole, removed }
         })
+    }
+
+    pub fn looked_up(&mut self) {
+        self.looking_up -= 1;
     }
 
     /// Makes a delivery ready for the dispatcher. A message that is missing must not reach the app as an empty one.

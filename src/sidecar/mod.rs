@@ -5,7 +5,7 @@
 //! of events the loop does what the policy's dispatcher says.
 //!
 //! A message goes from the [`Intake`] to the [`Dispatcher`], by the [`Forwarder`] to the app and back,
-//! through the [`Copier`] if it must be stored, and last to the [`Acknowledger`].
+//! through the [`Copier`] or the [`RetryQueue`] if it must be stored, and last to the [`Acknowledger`].
 
 mod acknowledger;
 mod awaiting_io;
@@ -15,10 +15,14 @@ mod consumer_checks;
 mod copier;
 mod delivery;
 mod events;
+mod finished;
 mod forwarder;
 mod intake;
+mod mover;
 mod periodic;
+mod promoter;
 mod reporter;
+mod retry_queue;
 mod shutdown;
 
 use std::time::{Duration, Instant};
@@ -30,9 +34,11 @@ use tokio::task::JoinSet;
 use crate::advisories::{Capture, FinalDeliveries};
 use crate::app::App;
 use crate::config::Config;
-use crate::nats::{JetStream, RawLink, Retrier, UNTIL_ANSWERED, retry};
-use crate::policy::{Action, ConsumerState, Dispatcher, Rules};
-use crate::store::{Dlq, DlqWriter, ReplayQueue, ReplayStream};
+use crate::message::Time;
+use crate::nats::info::limit;
+use crate::nats::{JetStream, RawLink, Retrier, Subscription, UNTIL_ANSWERED, retry};
+use crate::policy::{Action, ConsumerState, Dispatcher, MessageId, Rules, Source};
+use crate::store::{Custody, Dlq, DlqWriter, Notice, Notices, ReplayQueue, ReplayStream, RetryStream};
 use crate::telemetry::Telemetry;
 use acknowledger::Acknowledger;
 use awaiting_io::AwaitingIo;
@@ -43,10 +49,14 @@ use events::{Event, Events};
 use forwarder::Forwarder;
 use intake::{Demand, Intake};
 use reporter::Reporter;
+use retry_queue::RetryQueue;
 use shutdown::Shutdown;
 
 /// Events handled between two turns of the loop, at most.
 const EVENTS_A_TURN: usize = 4096;
+/// While requests are in flight the loop turns at least this often, so a far longer gap shows that it was not running.
+const PULSE: Duration = Duration::from_millis(250);
+const FROZEN: Duration = Duration::from_millis(750);
 
 pub struct Sidecar {
     link: RawLink,
@@ -56,10 +66,13 @@ pub struct Sidecar {
     dispatcher: Dispatcher<Delivery>,
     forwarder: Forwarder,
     copier: Copier,
+    retry_queue: RetryQueue,
     acknowledger: Acknowledger,
     awaiting_io: AwaitingIo,
     shutdown: Shutdown,
     reporter: Reporter,
+    notices: Notices,
+    _listening: Subscription,
     _background: JoinSet<()>,
 }
 
@@ -73,10 +86,12 @@ impl Sidecar {
             !config.streams.namespace.owns(stream),
             "{stream} is one of redrive's own streams; set REDRIVE_STREAM to yours"
         );
-        let (app, link) = (App::new(&config.app, &settings.reject_status)?, js.raw_link().await?);
+        let (app, link) = (App::new(&config.app, settings)?, js.raw_link().await?);
         let (stream_info, consumer) =
             retry(UNTIL_ANSWERED, || consumer_checks::find_or_create(js, stream, name, settings)).await?;
         let writer = DlqWriter::new(Dlq::new(js, &config.streams), telemetry);
+        let retries = RetryStream::new(js, &config.streams);
+        let creates_retries = retry(UNTIL_ANSWERED, || retries.is_wanted()).await?;
         retry(UNTIL_ANSWERED, || writer.dlq.ensure()).await?;
         let queue = ReplayQueue { store: ReplayStream::new(js, &config.streams), scope: scope.clone() };
         let queue_consumer = retry(UNTIL_ANSWERED, || queue.ensure()).await?;
@@ -84,11 +99,18 @@ impl Sidecar {
         let (retrier, final_deliveries) = (Retrier::default(), FinalDeliveries::default());
         let capture = Capture::new(js, writer.clone(), retrier.clone(), final_deliveries.clone(), false);
         let background = background::start(link, config, telemetry, capture, &writer.dlq, &queue.store).await;
+        if creates_retries {
+            retries.create().await?;
+        }
 
         consumer_checks::warn_of_risks(&stream_info, &consumer, settings);
-        let (now, (events, inbox)) = (Instant::now(), Events::channel());
+        let (events, inbox) = Events::channel();
+        let retry_queue = RetryQueue::start(retries, config.streams.retry_queue, &queue, telemetry, &events).await;
+        let (notices, sink) = (Notices::new(link, &config.streams.namespace, scope), events.clone());
+        let listening = notices.listen(move |notice, reply| sink.send(Event::Heard(notice, reply)));
+        let now = Instant::now();
         let intake = Intake::new(now, link, config, &events, &retrier, &queue, [&consumer, &queue_consumer]);
-        let binding = Binding::new(now, js, link, &events, consumer, settings.max_attempts);
+        let binding = Binding::new(now, js, link, &events, consumer, stream_info.config, settings.max_attempts);
         // What the server refuses of all this is known before the sidecar can be ready.
         link.flush().await;
         let reporter = Reporter::new(telemetry, config);
@@ -101,10 +123,13 @@ impl Sidecar {
             dispatcher: Dispatcher::new(now, &rules(config, &app), fastrand::Rng::new()),
             forwarder: Forwarder::new(now, app, &events),
             copier: Copier::new(writer, queue.store.clone(), retrier.clone()),
+            retry_queue,
             acknowledger: Acknowledger::new(link, queue, retrier, final_deliveries),
             awaiting_io: AwaitingIo::new(&events),
             shutdown: Shutdown::new(settings.shutdown_grace),
             reporter,
+            notices,
+            _listening: listening,
             _background: background,
         })
     }
@@ -115,6 +140,8 @@ impl Sidecar {
         let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
         let mut link = self.link.watch();
         let mut events = Vec::new();
+        let mut woke = Instant::now();
+        self.described(woke, woke);
         while let Some(deadline) = self.turn(Instant::now()) {
             // A timer that is early only costs a turn, while setting it anew costs every message.
             if timer.is_elapsed() || deadline < timer.deadline().into_std() {
@@ -123,6 +150,7 @@ impl Sidecar {
             tokio::select! {
                 biased;
                 () = &mut stop, if !self.shutdown.has_begun() => {
+                    self.dispatcher.begin_shutdown(Instant::now());
                     self.shutdown.begin(Instant::now(), self.dispatcher.in_flight());
                 }
                 Ok(()) = link.changed() => self.binding.may_have_been_replaced(),
@@ -130,6 +158,9 @@ impl Sidecar {
                 () = &mut timer => {}
             }
             let now = Instant::now();
+            if now - std::mem::replace(&mut woke, now) > FROZEN {
+                self.dispatcher.woke(now);
+            }
             events.drain(..).for_each(|event| self.handle(now, event));
         }
         self.acknowledger.confirm_all(&self.binding).await;
@@ -142,9 +173,15 @@ impl Sidecar {
                     self.pulled(now, delivery);
                 }
             }
-            Event::Assembled(id, whole) => {
-                if let Some(delivery) = self.awaiting_io.take(id) {
-                    self.admit(now, delivery.assembled(whole.0, whole.1));
+            Event::LookedUp { id, whole, removed } => {
+                self.intake.looked_up();
+                let Some(mut delivery) = self.awaiting_io.take(id) else { return };
+                if let Some(whole) = whole {
+                    delivery = delivery.assembled(whole.0, whole.1);
+                }
+                self.admit(now, delivery);
+                if removed {
+                    self.dispatcher.removed(now, id);
                 }
             }
             Event::Answered(request, answer) => {
@@ -156,6 +193,11 @@ impl Sidecar {
                 if let Some(delivery) = self.awaiting_io.take(id) {
                     self.acknowledger.ack(delivery, &self.binding, &mut self.awaiting_io);
                 }
+            }
+            Event::Moved(id, result) => {
+                self.retry_queue.mover.finished(now, &result);
+                result.iter().for_each(|due| self.retry_queue.expect(*due));
+                self.dispatcher.moved(now, id, result.is_ok());
             }
             Event::AckConfirmed(id) => {
                 if let Some(delivery) = self.awaiting_io.take(id) {
@@ -172,17 +214,47 @@ impl Sidecar {
                     self.described(now, asked);
                 }
             }
+            Event::StreamDescribed(config) => self.binding.stream_described(now, config),
             Event::ConsumerDeleted => self.binding.may_have_been_replaced(),
             Event::ReplayQueueOpened => self.intake.queue_opened(now),
-            Event::ReplayCancelled(id) => self.dispatcher.withdraw(id),
+            Event::RetryQueueChecked(result) => self.retry_queue.mover.checked(result),
+            Event::Heard(notice, reply) => self.heard(now, notice, &reply),
         }
+    }
+
+    fn heard(&mut self, now: Instant, notice: Notice, reply: &[u8]) {
+        match notice {
+            Notice::News(news) => self.dispatcher.heard(now, &news),
+            Notice::Moved { due } => self.retry_queue.expect(due),
+            Notice::Removed { sequence, at } => {
+                if let Some(custody) = self.removed(now, sequence, at) {
+                    self.notices.answer(reply, custody);
+                }
+            }
+            Notice::Cancelled { sequence, time } => {
+                self.dispatcher.withdraw(MessageId { source: Source::ReplayQueue, sequence, time: time.nanos() });
+            }
+        }
+    }
+
+    /// The stream dropped a message `at` that time. Tells what has become of it here, if anything.
+    fn removed(&mut self, now: Instant, sequence: u64, at: Time) -> Option<Custody> {
+        if self.acknowledger.has_finished(sequence, &self.binding) {
+            return Some(Custody::Finished);
+        }
+        let mut held = self.dispatcher.messages_mut().chain(self.awaiting_io.iter_mut()).map(|held| held.info.id);
+        let id = held.find(|id| (id.source, id.sequence) == (Source::Consumer, sequence) && id.time <= at.nanos())?;
+        drop(held);
+        self.dispatcher.removed(now, id);
+        Some(Custody::Held)
     }
 
     fn pulled(&mut self, now: Instant, delivery: Delivery) {
         self.acknowledger.note_final_delivery(&delivery);
-        match self.intake.read_parts(&delivery) {
-            Some(read) if self.held(&delivery).is_none() => self.awaiting_io.hold(delivery, read),
-            _ => self.admit(now, delivery),
+        let is_new = delivery.head.is_some() && self.held(&delivery).is_none();
+        match is_new.then(|| self.intake.look_up(&delivery, &self.binding)).flatten() {
+            Some(look_up) => self.awaiting_io.hold(delivery, look_up),
+            None => self.admit(now, delivery),
         }
     }
 
@@ -206,9 +278,15 @@ impl Sidecar {
         // The answer follows the deliveries that it counts, so none of those is still on its way.
         let nothing_new = info.num_pending == 0 || info.at_ack_cap();
         let full = self.intake.is_full() && self.awaiting_io.len() == 0;
-        let has_peers = self.binding.has_peers(self.intake.open_consumer_pulls());
-        self.dispatcher
-            .described(now, ConsumerState { asked, nothing_new, memory_full: full && !nothing_new, has_peers });
+        let state = ConsumerState {
+            asked,
+            nothing_new,
+            memory_full: full && !nothing_new,
+            has_peers: self.binding.has_peers(self.intake.open_consumer_pulls()),
+            unacknowledged: info.num_ack_pending,
+            max_ack_pending: limit(info.config.max_ack_pending),
+        };
+        self.dispatcher.described(now, state);
         self.reporter.explain_standstill(&self.dispatcher, info, full);
         self.intake.follow_limits(&info.config);
     }
@@ -216,6 +294,7 @@ impl Sidecar {
     /// Does all that can be done now. Returns when to look again, or `None` once stopped.
     fn turn(&mut self, now: Instant) -> Option<Instant> {
         self.intake.expire_pulls(now, &mut self.binding);
+        self.retry_queue.tick(now, &mut self.dispatcher, &self.binding, self.shutdown.has_begun());
         self.dispatcher.tick(now, self.intake.is_pulling());
         if self.shutdown.may_send(now) {
             self.forwarder.send(now, &mut self.dispatcher);
@@ -228,16 +307,34 @@ impl Sidecar {
         let held = self.dispatcher.messages_mut().chain(self.awaiting_io.iter_mut());
         let next_progress = self.acknowledger.progress(now, held, &self.binding);
         let next_check = self.forwarder.check(now, self.dispatcher.state());
-        let next_description = self.binding.tick(now, self.dispatcher.has_pending_dead_letters());
+        let next_description = self.binding.tick(now, self.dispatcher.describe_every());
+        let next_notice = self.tell_peers(now);
 
         let (cause, awaiting_io) = (self.forwarder.cause(), self.awaiting_io.len());
         self.reporter.log_state(&self.dispatcher, cause);
         self.reporter.update_status(&self.dispatcher, &self.binding, cause, awaiting_io, self.shutdown.has_begun());
-        if self.shutdown.is_over(now, awaiting_io) {
+        if self.shutdown.is_over(now, awaiting_io + self.dispatcher.held()) {
             return None;
         }
-        let deadlines = [self.dispatcher.deadline(now), self.intake.deadline(), next_progress, next_check, next_stage];
+        let pulse = (self.dispatcher.in_flight() > 0).then(|| now + PULSE);
+        let deadlines = [
+            self.dispatcher.deadline(now),
+            self.intake.deadline(),
+            next_progress,
+            next_check,
+            next_stage,
+            next_notice,
+            pulse,
+        ];
         Some(deadlines.into_iter().flatten().fold(next_description, Instant::min))
+    }
+
+    /// Returns when there is more to tell.
+    fn tell_peers(&mut self, now: Instant) -> Option<Instant> {
+        if let Some(news) = self.dispatcher.take_news(now) {
+            self.notices.tell(&Notice::News(news));
+        }
+        self.retry_queue.mover.announce(now, &self.notices, self.shutdown.has_begun())
     }
 
     fn act(&mut self, now: Instant, action: Action<Delivery>) {
@@ -254,6 +351,15 @@ impl Sidecar {
                 self.shutdown.defer_nak(message, after);
             }
             Action::Nak { message, after } => self.acknowledger.nak(message, after, &self.binding),
+            Action::Move(order) => {
+                if let Some((delivery, _)) = self.dispatcher.get(order.id) {
+                    self.retry_queue.mover.start(order, delivery, &self.binding);
+                }
+            }
+            Action::Moved(delivery) => {
+                self.acknowledger.ack(Delivery { has_moved: true, ..delivery }, &self.binding, awaiting)
+            }
+            Action::Removed { message, attempts } => self.copier.dead_letter_removed(message, attempts, awaiting),
             Action::DeadLetter { message, reason, attempts } => {
                 self.copier.dead_letter(message, reason, attempts, awaiting)
             }
@@ -282,7 +388,7 @@ impl Sidecar {
         }
         let next = self.shutdown.advance(now, self.dispatcher.in_flight());
         if self.shutdown.is_releasing() {
-            self.dispatcher.release_all(now);
+            self.dispatcher.release_all(now, self.shutdown.is_time_to_requeue(now));
         }
         for (delivery, after) in self.shutdown.take_deferred_naks() {
             self.acknowledger.nak(delivery, after, &self.binding);
@@ -302,6 +408,8 @@ fn rules(config: &Config, app: &App) -> Rules {
         timeout: config.app.timeout,
         backoff: config.sidecar.backoff.clone(),
         outage_grace: config.sidecar.outage_grace,
+        reject_limit: config.sidecar.reject_limit,
+        memory: config.sidecar.memory,
         has_health_check: app.has_health_check(),
     }
 }

@@ -14,6 +14,8 @@ use crate::policy::{Dispatcher, Outcome, Request, Source, State};
 use crate::telemetry::Telemetry;
 use crate::util::{LogThrottle, text};
 
+const REJECTING: &str = "the app rejects every message";
+
 pub struct Reporter {
     telemetry: Telemetry,
     outage_grace: Duration,
@@ -22,6 +24,9 @@ pub struct Reporter {
     rate: Option<f64>,
     /// The state last logged, and whether the outage grace was then spent. `None` until the app's first check.
     reported: Option<(State, bool)>,
+    /// The app was rejecting everything when last looked at.
+    rejecting: bool,
+    rejections: LogThrottle,
     at_ack_cap: LogThrottle,
     memory_full: LogThrottle,
 }
@@ -34,6 +39,8 @@ impl Reporter {
             concurrency: config.sidecar.concurrency as usize,
             rate: config.sidecar.rate.map(|gap| 1.0 / gap.as_secs_f64()),
             reported: None,
+            rejecting: false,
+            rejections: LogThrottle::default(),
             at_ack_cap: LogThrottle::default(),
             memory_full: LogThrottle::default(),
         }
@@ -88,6 +95,13 @@ impl Reporter {
 
     /// Logs the app's state, if it has changed.
     pub fn log_state(&mut self, dispatcher: &Dispatcher<Delivery>, cause: &str) {
+        let was_rejecting = std::mem::replace(&mut self.rejecting, dispatcher.rejects_everything());
+        if self.rejecting && !was_rejecting && self.rejections.is_due() {
+            warn!(
+                cause,
+                "{REJECTING}, which looks like a bad deploy or a wrong setting. Each becomes a dead letter, unless REDRIVE_REJECT_LIMIT is set and reached"
+            );
+        }
         let current = (dispatcher.state(), dispatcher.grace_is_spent());
         let Some(reported) = self.reported.as_mut().filter(|reported| **reported != current) else { return };
         *reported = current;
@@ -125,7 +139,11 @@ impl Reporter {
         let status = &mut self.telemetry.lock().status;
         // Until the first check, nothing is known against the app.
         status.state = self.reported.map_or(State::Healthy, |(state, _)| state);
-        status.cause = (status.state != State::Healthy).then(|| cause.to_owned());
+        status.cause = match status.state {
+            State::Healthy | State::Failing if self.rejecting => Some(format!("{REJECTING}: {cause}")),
+            State::Healthy => None,
+            _ => Some(cause.to_owned()),
+        };
         status.unready = if stopping { Some("stopping".into()) } else { binding.why_unbound() };
         status.pending = Some(binding.info().num_pending);
         status.unacknowledged = Some(binding.info().num_ack_pending);

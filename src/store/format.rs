@@ -153,7 +153,7 @@ impl Head {
         }
         if let Some(Wait { due, refusals }) = record.wait {
             field("Due", &shown(Some(due)));
-            field("Refusals", &shown(Some(refusals.total).filter(|count| *count > 0)));
+            field("Busy-Step", &shown(Some(refusals.step).filter(|count| *count > 0)));
             field("Lone-Refusals", &shown(Some(refusals.lone).filter(|count| *count > 0)));
         }
         match record.kind {
@@ -176,7 +176,7 @@ impl Head {
         let name = |field| fields.text(field).filter(|name| subject::is_name(name)).ok_or(Unreadable::Damaged(field));
         let first_status = fields.optional("First-Status")?;
         let refusals = RefusalCounts {
-            total: fields.optional("Refusals")?.unwrap_or(0),
+            step: fields.optional("Busy-Step")?.unwrap_or(0),
             lone: fields.optional("Lone-Refusals")?.unwrap_or(0),
         };
         let record = Record {

@@ -20,7 +20,7 @@ fn a_head_that_is_read_can_be_stored_again() {
         "\r\nRedrive-Parts: 1-a 2 3 4",
         "\r\nRedrive-Payload-Missing: x",
         "\r\nRedrive-First-Reason: failed\r\nRedrive-First-Status: 500\r\nRedrive-First-Error: x",
-        "\r\nRedrive-Due: 2026-03-01T09:30:00Z\r\nRedrive-Refusals: 2\r\nRedrive-Lone-Refusals: 1",
+        "\r\nRedrive-Due: 2026-03-01T09:30:00Z\r\nRedrive-Busy-Step: 2\r\nRedrive-Lone-Refusals: 1",
         "Nats%2D",
     ];
     run("stored entries", &samples, &words, |block| {

@@ -11,6 +11,7 @@ pub mod format;
 #[cfg(test)]
 mod fuzz;
 pub mod neighbours;
+mod notices;
 mod orphan_parts;
 mod parts;
 mod record;
@@ -26,6 +27,7 @@ pub use dlq_writer::DlqWriter;
 pub use entry_store::{Entry, EntryStore};
 pub use fingerprint::fingerprint;
 pub use format::Head;
+pub use notices::{Custody, Notice, Notices};
 pub use record::{Cause, EntryKind, Record, Wait};
 pub use replay_queue::ReplayQueue;
 pub use replay_stream::ReplayStream;

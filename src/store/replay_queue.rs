@@ -9,7 +9,7 @@ use super::{Record, ReplayStream, neighbours};
 use crate::config::{Namespace, Scope};
 use crate::message::{Headers, Message, Time};
 use crate::nats::info::ConsumerInfo;
-use crate::nats::{Error, JetStream, RawLink, Subscription, durable_name};
+use crate::nats::{Error, JetStream, RawLink, durable_name};
 use crate::policy::State;
 use crate::telemetry::Status;
 
@@ -112,17 +112,6 @@ impl ReplayQueue {
             Some(consumer) if consumer.num_waiting > 0 => Sidecars::Running(State::Healthy),
             Some(_) => Sidecars::Stopped,
             None => Sidecars::Never,
-        })
-    }
-
-    /// Calls `cancelled` with the sequence and time of each replay that is taken back.
-    pub fn on_cancel(&self, link: &RawLink, cancelled: impl Fn(u64, Time) + Send + Sync + 'static) -> Subscription {
-        link.subscribe(&outcome_subject(self.store.namespace(), &self.scope), move |frame| {
-            if let Ok(ReplayOutcome { cancelled: Some((sequence, time)), .. }) =
-                serde_json::from_slice(&frame.message.body)
-            {
-                cancelled(sequence, time);
-            }
         })
     }
 

@@ -93,6 +93,31 @@ impl RetryStream {
         Ok(self.js.stream_names(Some(&format!("{}.>", self.heads))).await?.contains(&self.stream))
     }
 
+    /// Why a sidecar cannot use it, and what to do, if it cannot. Nothing may move that could not be taken out again.
+    pub async fn check_usable(&self) -> Result<Result<(), String>, Error> {
+        const NO_SUCH_SEQUENCE: u64 = i64::MAX as u64;
+        let (js, stream) = (&self.js, &self.stream);
+        let check = async {
+            if !self.exists().await? {
+                if self.settings.retry_queue != RetryQueueMode::On {
+                    return Ok(Err(format!(
+                        "there is no retry queue. To have one, read docs/retries.md and set REDRIVE_RETRY_QUEUE=on, which creates {stream}"
+                    )));
+                }
+                if let Err(error) = self.ensure().await {
+                    return Ok(Err(format!("cannot create {stream}: {error:#}")));
+                }
+            }
+            js.stream(stream).await?;
+            js.get_small(stream, Lookup::Sequence(NO_SUCH_SEQUENCE)).await?;
+            js.delete(stream, NO_SUCH_SEQUENCE).await.map(|_| Ok(()))
+        };
+        match check.await {
+            Err(error) if !error.is_transient() => Ok(Err(format!("cannot use {stream}: {error}"))),
+            other => other,
+        }
+    }
+
     /// All that waits in a scope, from one call. `None` if the stream is missing.
     pub async fn classes(&self, scope: &Scope) -> Result<Option<Vec<WaitingClass>>, Error> {
         let subjects = self.js.subjects(&self.stream, &format!("{}.{}.*", self.heads, scope.tokens())).await;

@@ -54,5 +54,5 @@ fn a_message_that_is_told_to_wait_does_so_alone_and_at_no_cost() {
     assert_eq!(world.run_until(1.0).acked.len(), 99);
     let sends = world.run_until(10.0).sends_of(40);
     assert!(sends.len() == 2 && sends[1] - sends[0] >= 7.0, "{sends:?}");
-    assert_eq!((world.acked.len(), world.deliveries[&40]), (100, 1));
+    assert_eq!((world.acked.len(), world.server.deliveries[&40]), (100, 1));
 }

@@ -19,7 +19,7 @@ fn an_outage_costs_nothing(trouble: Option<(f64, Outcome)>, has_health_check: bo
                 Some(trouble) if OUTAGE.contains(&call.at) => trouble,
                 _ => (about(0.1, &mut call), OK),
             });
-            world.max_deliver = max_deliver;
+            world.server.max_deliver = max_deliver;
             if trouble.is_none() || has_health_check {
                 world.sidecars[0].down = OUTAGE;
             }
@@ -34,9 +34,9 @@ fn an_outage_costs_nothing(trouble: Option<(f64, Outcome)>, has_health_check: bo
             assert_eq!(world.sidecars[0].dispatcher.limit(), concurrency, "{case}");
             println!("  {case}: {probes} requests a second at most, resumed after {resumed:.2}s");
 
-            world.backlog = 0..0;
+            world.server.backlog = 0..0;
             world.run_until(back + 400.0);
-            assert_eq!(world.acked.len(), world.deliveries.len(), "{case}");
+            assert_eq!(world.acked.len(), world.server.deliveries.len(), "{case}");
         }
     });
 }
@@ -74,18 +74,12 @@ fn running_requests_finish_when_the_health_check_fails() {
     assert_eq!((world.sent(0.0..60.0).count(), world.acked.len()), (4, 4));
 }
 
-fn failing_if(bad: impl Fn(u64) -> bool, answer: Outcome) -> impl FnMut(Call<'_>) -> (f64, Outcome) {
-    move |mut call| {
-        (about(0.01, &mut call), if call.messages.iter().any(|message| bad(*message)) { answer } else { OK })
-    }
-}
-
 #[test]
 fn a_run_of_bad_messages_does_not_pass_for_an_outage() {
     each(|seed, rules| {
         for max_deliver in [Some(1), Some(3), None] {
-            let mut world = World::new(seed, 1200, rules.clone(), failing_if(|message| message < 200, ERROR));
-            world.max_deliver = max_deliver;
+            let mut world = World::new(seed, 1200, rules.clone(), failing_if(|_, message| message < 200, ERROR));
+            world.server.max_deliver = max_deliver;
             world.run_until(400.0);
             let done = world.acked.values().fold(0.0, |a: f64, b| a.max(*b));
             println!("  max_deliver {max_deliver:?}: the good ones were done after {done:.1}s");
@@ -98,7 +92,7 @@ fn a_run_of_bad_messages_does_not_pass_for_an_outage() {
 #[test]
 fn a_few_bad_messages_alone_die_after_their_attempts() {
     each(|seed, rules| {
-        let mut world = World::new(seed, 3, rules, failing_if(|_| true, ERROR));
+        let mut world = World::new(seed, 3, rules, failing_if(|_, _| true, ERROR));
         world.run_until(200.0);
         assert_eq!(world.dead(), [0, 1, 2]);
         assert!(
@@ -114,7 +108,7 @@ fn a_few_bad_messages_alone_die_after_their_attempts() {
 #[test]
 fn failures_count_again_when_the_grace_is_spent() {
     each(|seed, rules| {
-        let mut world = World::new(seed, 100, rules, failing_if(|_| true, ERROR));
+        let mut world = World::new(seed, 100, rules, failing_if(|_, _| true, ERROR));
         assert_eq!(world.run_until(600.0).dead(), NOBODY);
         assert_eq!(world.run_until(900.0).dead().len(), 100);
         assert!(world.sidecars[0].dispatcher.grace_is_spent());
@@ -124,10 +118,11 @@ fn failures_count_again_when_the_grace_is_spent() {
 #[test]
 fn a_message_that_crashes_the_app_dies_alone() {
     each(|seed, rules| {
-        for max_deliver in [Some(1), None] {
+        // A supervisor that keeps the socket open hides the restart.
+        for (max_deliver, restart) in [(Some(1), 1.0), (None, 1.0), (Some(1), 0.0), (None, 0.0)] {
             let rules = Rules { concurrency: 16, ..rules.clone() };
-            let mut world = World::new(seed, 1000, rules, failing_if(|message| message == 500, Outcome::Lost));
-            world.max_deliver = max_deliver;
+            let mut world = World::new(seed, 1000, rules, failing_if(|_, message| message == 500, Outcome::Lost));
+            (world.server.max_deliver, world.loss) = (max_deliver, Loss::Crash(restart));
             world.run_until(400.0);
             assert_eq!((world.dead(), world.acked.len()), (vec![500], 999));
             assert_eq!(world.dead[&500].1, Reason::Crashed);
@@ -162,7 +157,7 @@ fn a_healthy_sidecar_takes_over_from_one_whose_app_is_down() {
             });
             world.sidecars[0].down = if trouble.is_none() { 2.0..FOR_EVER } else { 0.0..0.0 };
             world.add_sidecar(Rules { concurrency: 8, ..rules.clone() }, |mut call| (about(0.2, &mut call), OK));
-            let pulled = world.run_until(3.0).backlog.start;
+            let pulled = world.run_until(3.0).server.backlog.start;
             world.run_until(32.0);
             assert_eq!((world.acked.range(..pulled).count() as u64, world.dead()), (pulled, vec![]), "{trouble:?}");
             assert_eq!(world.run_until(300.0).dead(), NOBODY, "{trouble:?}");
@@ -174,9 +169,9 @@ fn a_healthy_sidecar_takes_over_from_one_whose_app_is_down() {
 fn a_consumer_that_keeps_up_loses_nothing_to_an_outage() {
     each(|seed, rules| {
         let mut world = World::new(seed, 0, rules, |call| (0.001, if call.at < 20.0 { ERROR } else { OK }));
-        world.max_deliver = Some(1);
+        world.server.max_deliver = Some(1);
         for message in 1..=60 {
-            world.backlog.end = message;
+            world.server.backlog.end = message;
             world.run_until(0.5 * message as f64);
         }
         assert_eq!((world.dead(), world.acked.len()), (vec![], 60));

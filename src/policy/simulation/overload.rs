@@ -105,7 +105,7 @@ fn a_tenfold_slowdown_brings_the_limit_down() {
                 free_at[0] = free_at[0].max(call.at) + about(if call.at < 10.0 { 0.1 } else { 1.0 }, &mut call);
                 (free_at[0] - call.at, OK)
             });
-            world.max_deliver = max_deliver;
+            world.server.max_deliver = max_deliver;
             assert_eq!(world.run_until(10.0).sidecars[0].dispatcher.limit(), 64);
             let limit = world.run_until(300.0).sidecars[0].dispatcher.limit();
             let used = world.sent(100.0..290.0).filter(|sent| sent.outcome == OK).count() as f64 / (190.0 * 4.0);
@@ -160,5 +160,32 @@ fn a_share_of_messages_that_always_get_503_does_not_slow_the_rest() {
         let used = world.run_until(40.0).acked_in(20.0..40.0) as f64 / (20.0 * 16.0 / 0.05);
         println!("  one in {every}: {:.1}% of capacity", 100.0 * used);
         assert!(used > 0.8);
+    }
+}
+
+#[test]
+fn an_app_with_one_worker_gets_a_limit_that_it_can_meet() {
+    for (time, timeout) in [(0.45, 1), (0.3, 1), (3.0, 10), (20.0, 60)] {
+        // It also finishes requests that the sidecar has given up on.
+        let mut free_at = 0.0f64;
+        let rules = Rules { timeout: Duration::from_secs(timeout), ..rules() };
+        let mut world = World::new(0, u64::MAX, rules, move |call| {
+            free_at = free_at.max(call.at) + time;
+            (free_at - call.at, OK)
+        });
+        let used = world.run_until(1000.0 * time).acked.len() as f64 / 1000.0;
+        println!("  {time}s a message, a timeout of {timeout}s: {:.1}% of capacity", 100.0 * used);
+        assert_eq!(world.dead(), NOBODY);
+        assert!(used > 0.8);
+    }
+}
+
+#[test]
+fn jobs_of_minutes_soon_fill_every_slot() {
+    for timeout in [200, 600] {
+        let rules = Rules { timeout: Duration::from_secs(timeout), ..rules() };
+        let mut world = World::new(0, u64::MAX, rules, |mut call| (about(120.0, &mut call), OK));
+        assert_eq!(world.run_until(10.0).sidecars[0].dispatcher.in_flight(), 64);
+        assert_eq!(world.run_until(1000.0).sidecars[0].dispatcher.in_flight(), 64);
     }
 }

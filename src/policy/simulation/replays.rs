@@ -9,7 +9,7 @@ use crate::policy::{Outcome, Reason, Rules, State};
 fn replays_that_fail_again_die_at_once_and_are_no_outage() {
     each(|seed, rules| {
         let mut world = World::new(seed, 0, rules, |_| (0.01, ERROR));
-        world.replay_queue.end += 100;
+        world.server.replay_queue.end += 100;
         world.run_until(0.9);
         assert_eq!((world.dead.len(), world.sidecars[0].dispatcher.state()), (100, State::Healthy));
         assert!(world.dead.values().all(|(_, reason, attempts)| (*reason, *attempts) == (Reason::Failed, 1)));
@@ -22,7 +22,7 @@ fn a_replay_waits_out_an_outage() {
         for trouble in [Outcome::Unreachable, NOT_NOW, ERROR] {
             let handler = move |call: Call<'_>| (0.01, if call.at < 60.0 { trouble } else { OK });
             let mut world = World::new(seed, 1000, rules.clone(), handler);
-            world.run_until(5.0).replay_queue.end += 50;
+            world.run_until(5.0).server.replay_queue.end += 50;
             world.run_until(70.0);
             assert_eq!((world.dead(), world.acked.range(FIRST_REPLAY..).count()), (vec![], 50), "{trouble:?}");
         }
@@ -37,15 +37,26 @@ fn a_cancelled_replay_is_never_sent_but_one_in_flight_finishes() {
         [FIRST_REPLAY] => (0.01, Outcome::NotNow { after: Some(Duration::from_secs(5)) }),
         _ => (3.0, OK),
     });
-    world.replay_queue.end += 3;
+    world.server.replay_queue.end += 3;
     assert_eq!(world.run_until(1.5).sidecars[0].dispatcher.held(), 3);
     world.cancel_replays();
     // Live messages must not be stuck behind what was cancelled.
-    world.backlog.end = 2;
+    world.server.backlog.end = 2;
     world.run_until(30.0);
     let sent: Vec<u64> = world.sent(0.0..30.0).flat_map(|sent| sent.messages.clone()).collect();
     assert_eq!(sent, [FIRST_REPLAY, FIRST_REPLAY + 1, 0, 1]);
     assert_eq!(Vec::from_iter(world.acked.keys().copied()), [0, 1, FIRST_REPLAY + 1]);
     let dispatcher = &world.sidecars[0].dispatcher;
     assert_eq!((dispatcher.held(), dispatcher.bytes(), world.dead()), (0, 0, vec![]));
+}
+
+#[test]
+fn replays_that_all_fail_for_a_new_cause_are_an_outage() {
+    each(|seed, rules| {
+        let mut world = World::new(seed, 0, rules, failing_if(|at, _| at < 60.0, ERROR));
+        world.replays_fail_as_before = false;
+        world.server.replay_queue.end += 300;
+        world.run_until(70.0);
+        assert_eq!((world.dead(), world.acked.len()), (vec![], 300));
+    });
 }

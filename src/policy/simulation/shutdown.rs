@@ -19,7 +19,7 @@ fn a_wait_goes_on_at_the_server_and_the_rest_come_at_once() {
 #[test]
 fn a_final_delivery_is_requeued_without_its_unfinished_attempt() {
     let mut world = World::new(0, 1, rules(), |call| if call.at < 1.0 { (0.01, ERROR) } else { (FOR_EVER, OK) });
-    world.max_deliver = Some(2);
+    world.server.max_deliver = Some(2);
     world.run_until(5.0).stop_sidecar();
     assert_eq!(Vec::from_iter(world.requeued), [(0, 1)]);
 }

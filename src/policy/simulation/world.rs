@@ -1,13 +1,14 @@
-//! The simulated server, apps and clock.
+//! The simulated apps and clock, and what the real sidecar's loop does.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use crate::policy::{
-    Action, ConsumerState, DeliveryInfo, Dispatcher, MessageId, Outcome, Reason, Reply, Request, Rules, Source, State,
-};
+pub use super::server::FIRST_REPLAY;
+use super::server::{Server, id};
+use crate::policy::{Action, ConsumerState, Dispatcher, News, Outcome, Reason, Reply, Request, Rules, State};
 
+/// An even seed has a retry queue, and an odd one has none.
 const SEEDS: Range<u64> = 0..2;
 pub const NOBODY: [u64; 0] = [];
 pub const OK: Outcome = Outcome::Accepted;
@@ -15,11 +16,15 @@ pub const ERROR: Outcome = Outcome::Failed { after: None };
 pub const NOT_NOW: Outcome = Outcome::NotNow { after: None };
 /// A handler time that no timeout outlasts.
 pub const FOR_EVER: f64 = 1e6;
-/// How long a crashed app takes to listen again.
-const RESTART: f64 = 1.0;
 
-/// Messages from this number on come from the replay queue.
-pub const FIRST_REPLAY: u64 = 1 << 40;
+/// What an app's [`Outcome::Lost`] does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Loss {
+    /// It breaks that connection alone.
+    Drop,
+    /// It breaks all of them, and the app does not listen for so many seconds.
+    Crash(f64),
+}
 
 /// What an app sees of a request. Times are in seconds from the start.
 pub struct Call<'a> {
@@ -32,7 +37,7 @@ pub struct Call<'a> {
     pub each: &'a mut Vec<Outcome>,
 }
 
-/// Gives the handler time and the answer. [`Outcome::Lost`] crashes the app.
+/// Gives the handler time and the answer.
 type Handler = Box<dyn FnMut(Call<'_>) -> (f64, Outcome)>;
 
 pub struct Sidecar {
@@ -43,7 +48,7 @@ pub struct Sidecar {
     pub down: Range<f64>,
     running: Vec<Running>,
     checked: Option<Instant>,
-    described: Instant,
+    described: Option<Instant>,
     sent: Vec<Sent>,
 }
 
@@ -67,12 +72,11 @@ pub struct World {
     now: Instant,
     random: fastrand::Rng,
     pub sidecars: Vec<Sidecar>,
-    pub max_deliver: Option<u32>,
-    /// Messages that have never been delivered.
-    pub backlog: Range<u64>,
-    pub replay_queue: Range<u64>,
-    redeliveries: BTreeSet<(Instant, u64)>,
-    pub deliveries: BTreeMap<u64, u32>,
+    pub server: Server,
+    pub loss: Loss,
+    /// Replays fail, if they do, with the cause of their dead letter.
+    pub replays_fail_as_before: bool,
+    news: Vec<News>,
     pub acked: BTreeMap<u64, f64>,
     pub dead: BTreeMap<u64, (f64, Reason, u32)>,
     /// Moved to the replay queue at a shutdown, with the attempts that each had made.
@@ -88,6 +92,8 @@ pub fn rules() -> Rules {
         timeout: Duration::from_secs(60),
         backoff: [1, 5, 30, 120].map(Duration::from_secs).into(),
         outage_grace: Duration::from_secs(600),
+        reject_limit: 0,
+        memory: 32 << 20,
         has_health_check: false,
     }
 }
@@ -105,11 +111,10 @@ impl World {
             now: start,
             random: fastrand::Rng::with_seed(seed),
             sidecars: Vec::new(),
-            max_deliver: None,
-            backlog: 0..messages,
-            replay_queue: FIRST_REPLAY..FIRST_REPLAY,
-            redeliveries: BTreeSet::new(),
-            deliveries: BTreeMap::new(),
+            server: Server::new(messages, seed.is_multiple_of(2)),
+            loss: Loss::Crash(1.0),
+            replays_fail_as_before: true,
+            news: Vec::new(),
             acked: BTreeMap::new(),
             dead: BTreeMap::new(),
             requeued: BTreeMap::new(),
@@ -126,9 +131,30 @@ impl World {
             down: 0.0..0.0,
             running: Vec::new(),
             checked: None,
-            described: self.now,
+            described: None,
             sent: Vec::new(),
         });
+    }
+
+    /// A world with no backlog, whose `sidecars` all have the same app.
+    pub fn with_replicas(
+        seed: u64,
+        sidecars: usize,
+        rules: &Rules,
+        handler: impl FnMut(Call<'_>) -> (f64, Outcome) + Clone + 'static,
+    ) -> Self {
+        let mut world = Self::new(seed, 0, rules.clone(), handler.clone());
+        (1..sidecars).for_each(|_| world.add_sidecar(rules.clone(), handler.clone()));
+        world
+    }
+
+    /// Runs on, while so many messages a second are published.
+    pub fn publish_until(&mut self, seconds: f64, rate: f64) -> &mut Self {
+        while self.seconds() + 0.5 / rate < seconds {
+            self.server.backlog.end += 1;
+            self.run_until(self.seconds() + 1.0 / rate);
+        }
+        self
     }
 
     fn seconds(&self) -> f64 {
@@ -140,18 +166,24 @@ impl World {
         while self.now < end {
             let mut sidecars = std::mem::take(&mut self.sidecars);
             let shared = sidecars.len() > 1;
-            let wakes: Vec<Instant> = sidecars.iter_mut().map(|sidecar| self.turn(sidecar, shared)).collect();
+            let (count, news) = (sidecars.len(), std::mem::take(&mut self.news));
+            // Any of them may be the next whose pull is answered.
+            let first = if shared { self.random.usize(..count) } else { 0 };
+            let wakes = (0..count).map(|index| self.turn(&mut sidecars[(first + index) % count], shared, &news));
+            let mut next = wakes.fold(end, Instant::min);
             self.sidecars = sidecars;
-            let redelivery = self.redeliveries.range((self.now, u64::MAX)..).next().map(|(due, _)| *due);
-            let next = wakes.into_iter().chain(redelivery).fold(end, Instant::min);
+            next =
+                next.min(if self.news.is_empty() { self.server.next_due(self.now).unwrap_or(end) } else { self.now });
             self.now = next.max(self.now + Duration::from_micros(10));
         }
         self
     }
 
     /// What the real sidecar's loop does. Returns when to look again.
-    fn turn(&mut self, sidecar: &mut Sidecar, shared: bool) -> Instant {
+    fn turn(&mut self, sidecar: &mut Sidecar, shared: bool, news: &[News]) -> Instant {
         let now = self.now;
+        news.iter().for_each(|news| sidecar.dispatcher.heard(now, news));
+        sidecar.dispatcher.set_retry_queue(self.server.has_retry_queue);
         self.take_answers(sidecar);
         let down = sidecar.dispatcher.state() == State::Down;
         let check_every = Duration::from_millis(if down { 250 } else { 1000 });
@@ -160,43 +192,44 @@ impl World {
             sidecar.checked = Some(now);
             sidecar.dispatcher.checked(now, now, !sidecar.down.contains(&self.seconds()));
         }
-        let describe_every =
-            Duration::from_millis(if sidecar.dispatcher.has_pending_dead_letters() { 100 } else { 5000 });
-        if now >= sidecar.described + describe_every {
-            sidecar.described = now;
-            sidecar.dispatcher.described(
-                now,
-                ConsumerState {
-                    asked: now,
-                    nothing_new: self.backlog.is_empty(),
-                    memory_full: false,
-                    has_peers: shared,
-                },
-            );
+        let describe_every = |sidecar: &Sidecar| sidecar.dispatcher.describe_every().unwrap_or(Duration::from_secs(5));
+        if sidecar.described.is_none_or(|last| now >= last + describe_every(sidecar)) {
+            sidecar.described = Some(now);
+            let state = ConsumerState {
+                asked: now,
+                nothing_new: self.server.has_nothing_new(),
+                memory_full: false,
+                has_peers: shared,
+                unacknowledged: self.server.unacknowledged.len() as u64,
+                max_ack_pending: self.server.max_ack_pending,
+            };
+            sidecar.dispatcher.described(now, state);
         }
         sidecar.dispatcher.tick(now, false);
-        while let Some(action) = sidecar.dispatcher.next_action() {
-            self.act(action);
-        }
+        self.act(&mut sidecar.dispatcher);
         self.send(sidecar);
         while self.deliver(sidecar) {
             self.send(sidecar);
         }
+        self.news.extend(sidecar.dispatcher.take_news(now));
         let answers = sidecar.running.iter().map(|running| running.due);
         let check = sidecar.checked.filter(|_| checks).map(|last| last + check_every);
-        answers
-            .chain(check)
-            .chain(sidecar.dispatcher.deadline(now))
-            .fold(sidecar.described + describe_every, Instant::min)
+        let description = sidecar.described.unwrap_or(now) + describe_every(sidecar);
+        answers.chain(check).chain(sidecar.dispatcher.deadline(now)).fold(description, Instant::min)
     }
 
     fn take_answers(&mut self, sidecar: &mut Sidecar) {
         let now = self.now;
-        if sidecar.running.iter().any(|running| running.due <= now && running.outcome == Outcome::Lost) {
-            sidecar.down = self.seconds()..self.seconds() + RESTART;
+        if let Loss::Crash(restart) = self.loss
+            && sidecar.running.iter().any(|running| running.due <= now && running.outcome == Outcome::Lost)
+        {
+            sidecar.down = self.seconds()..self.seconds() + restart;
             sidecar.running.iter_mut().for_each(|running| (running.due, running.outcome) = (now, Outcome::Lost));
         }
         for Running { request, outcome, each, .. } in sidecar.running.extract_if(.., |running| running.due <= now) {
+            for id in request.ids.iter().filter(|id| id.sequence >= FIRST_REPLAY) {
+                sidecar.dispatcher.compare_with_death(*id, self.replays_fail_as_before);
+            }
             let reply = if outcome == OK && !each.is_empty() { Reply::Each(each) } else { Reply::Whole(outcome) };
             sidecar.dispatcher.answered(now, request, reply);
         }
@@ -221,67 +254,71 @@ impl World {
         }
     }
 
-    /// Answers the pulls on the consumer and on the replay queue, each for all the free slots.
-    /// Redeliveries come first, as on the server. Tells whether anything came.
+    /// Tells whether anything came.
     fn deliver(&mut self, sidecar: &mut Sidecar) -> bool {
-        let wanted = sidecar.dispatcher.wanted(self.now, Duration::ZERO);
-        let next = || {
-            let due = self.redeliveries.first().is_some_and(|(due, _)| *due <= self.now);
-            let again = if due { self.redeliveries.pop_first().map(|(_, sequence)| sequence) } else { None };
-            again.or_else(|| self.backlog.next())
-        };
-        let pulled: Vec<u64> =
-            std::iter::from_fn(next).take(wanted).chain(self.replay_queue.by_ref().take(wanted)).collect();
-        for &sequence in &pulled {
-            let deliveries = *self.deliveries.entry(sequence).and_modify(|count| *count += 1).or_insert(1);
-            let replay = sequence >= FIRST_REPLAY;
-            let max_deliver = self.max_deliver.filter(|_| !replay);
-            assert!(max_deliver.is_none_or(|max| deliveries <= max), "{sequence} left on its last delivery");
-            let delivery = DeliveryInfo {
-                id: id(sequence),
-                deliveries,
-                last_delivery: max_deliver == Some(deliveries),
-                max_attempts: Some(if replay { 1 } else { max_deliver.unwrap_or(5) }),
-                replay,
-                wait_here: false,
-                bytes: 256,
-                batch_bytes: 256,
-            };
-            sidecar.dispatcher.arrived(self.now, delivery, sequence);
-        }
+        let pulled = self.server.pull(self.now, sidecar.dispatcher.wanted(self.now, Duration::ZERO));
+        pulled.iter().for_each(|delivery| sidecar.dispatcher.arrived(self.now, *delivery, delivery.id.sequence));
         !pulled.is_empty()
     }
 
-    fn act(&mut self, action: Action<u64>) {
+    fn act(&mut self, dispatcher: &mut Dispatcher<u64>) {
         let at = self.seconds();
-        match action {
-            Action::Ack(sequence) => assert_eq!(self.acked.insert(sequence, at), None),
-            Action::Nak { message, after } => assert!(self.redeliveries.insert((self.now + after, message))),
-            Action::DeadLetter { message, reason, attempts } => {
-                assert_eq!(self.dead.insert(message, (at, reason, attempts)), None);
-            }
-            Action::RequeueOnShutdown { message, attempts } => {
-                assert_eq!(self.requeued.insert(message, attempts), None)
-            }
+        while let Some(action) = dispatcher.next_action() {
+            let acknowledged = match action {
+                Action::Nak { message, after } => {
+                    self.server.nak(message, self.now + after);
+                    continue;
+                }
+                Action::Move(order) => {
+                    self.server.store(self.now, order);
+                    dispatcher.moved(self.now, order.id, true);
+                    continue;
+                }
+                Action::Moved(message) => message,
+                Action::Ack(message) => {
+                    assert_eq!(self.acked.insert(message, at), None);
+                    message
+                }
+                Action::DeadLetter { message, reason, attempts } => self.dead_letter(message, reason, attempts),
+                Action::Removed { message, attempts } => self.dead_letter(message, Reason::Terminated, attempts),
+                Action::RequeueOnShutdown { message, attempts } => {
+                    assert_eq!(self.requeued.insert(message, attempts), None);
+                    message
+                }
+            };
+            self.server.unacknowledged.remove(&acknowledged);
         }
+    }
+
+    fn dead_letter(&mut self, message: u64, reason: Reason, attempts: u32) -> u64 {
+        assert_eq!(self.dead.insert(message, (self.seconds(), reason, attempts)), None);
+        message
     }
 
     /// What `dlq replay --cancel` does: the queue is emptied, and each sidecar is told.
     pub fn cancel_replays(&mut self) {
-        for sequence in FIRST_REPLAY..self.replay_queue.end {
+        for sequence in FIRST_REPLAY..self.server.replay_queue.end {
             self.sidecars.iter_mut().for_each(|sidecar| sidecar.dispatcher.withdraw(id(sequence)));
         }
-        self.replay_queue.start = self.replay_queue.end;
+        self.server.replay_queue.start = self.server.replay_queue.end;
+    }
+
+    /// The stream's limits drop a message that the first sidecar holds.
+    pub fn remove(&mut self, message: u64) {
+        self.sidecars[0].dispatcher.removed(self.now, id(message));
     }
 
     /// Stops the first sidecar, with no grace for its requests.
     pub fn stop_sidecar(&mut self) {
         let mut dispatcher = self.sidecars.remove(0).dispatcher;
-        dispatcher.release_all(self.now);
-        while let Some(action) = dispatcher.next_action() {
-            self.act(action);
-        }
+        dispatcher.release_all(self.now, false);
+        self.act(&mut dispatcher);
         assert_eq!((dispatcher.held(), dispatcher.bytes()), (0, 0));
+    }
+
+    /// The requests of all sidecars in a span of time.
+    pub fn requests_in(&self, during: Range<f64>) -> usize {
+        self.sidecars.iter().flat_map(|sidecar| &sidecar.sent).filter(|sent| during.contains(&sent.at)).count()
     }
 
     /// When the first sidecar sent this message.
@@ -315,15 +352,7 @@ impl World {
     }
 }
 
-fn id(sequence: u64) -> MessageId {
-    MessageId {
-        source: if sequence < FIRST_REPLAY { Source::Consumer } else { Source::ReplayQueue },
-        sequence,
-        time: 0,
-    }
-}
-
-/// Runs a scenario with each seed, one message a request and in batches.
+/// Runs a scenario with and without a retry queue, one message a request and in batches.
 pub fn each(scenario: impl Fn(u64, Rules)) {
     for (seed, batch) in SEEDS.flat_map(|seed| [(seed, 1), (seed, 8)]) {
         println!("seed {seed}, batch {batch}");
@@ -334,4 +363,19 @@ pub fn each(scenario: impl Fn(u64, Rules)) {
 /// A handler time within a fifth of `mean`.
 pub fn about(mean: f64, call: &mut Call<'_>) -> f64 {
     mean * (0.8 + 0.4 * call.random.f64())
+}
+
+/// An app that takes 10 ms, and gives `answer` to a request that has a `bad` message, given the time and its number.
+pub fn failing_if(
+    bad: impl Fn(f64, u64) -> bool + Clone,
+    answer: Outcome,
+) -> impl FnMut(Call<'_>) -> (f64, Outcome) + Clone {
+    move |mut call| {
+        (about(0.01, &mut call), if call.messages.iter().any(|message| bad(call.at, *message)) { answer } else { OK })
+    }
+}
+
+/// Whether a message is among a `share` of all, chosen at random.
+pub fn is_among(share: f64, message: u64) -> bool {
+    fastrand::Rng::with_seed(message).f64() < share
 }

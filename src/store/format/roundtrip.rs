@@ -34,7 +34,7 @@ fn waits() -> impl Strategy<Value = Wait> {
     // A count of 0 is not written.
     let count = || prop_oneof![Just(0), any::<u32>()];
     (0..i64::MAX, count(), count())
-        .prop_map(|(due, total, lone)| Wait { due: Time::from_nanos(due), refusals: RefusalCounts { total, lone } })
+        .prop_map(|(due, step, lone)| Wait { due: Time::from_nanos(due), refusals: RefusalCounts { step, lone } })
 }
 
 fn records() -> impl Strategy<Value = Record> {

@@ -1,0 +1,53 @@
+//! Tells a crash of the app from a handler that drops one connection.
+//!
+//! After a crash, the messages that were in flight are sent one at a time, to find the cause. That stops all other
+//! work, so it is not done for a connection that broke alone.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::MessageId;
+
+/// A loss this long before a crash showed is taken to be part of it.
+const RECENT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Losses {
+    recent: VecDeque<(Instant, MessageId)>,
+    in_a_row: Option<InARow>,
+    crashed: bool,
+}
+
+#[derive(Clone, Copy)]
+struct InARow {
+    /// How many of the requests that were in flight beside the first are still to be answered.
+    unanswered: usize,
+    /// One of them had never lost a connection, so they are not only the known ones meeting again.
+    has_news: bool,
+}
+
+impl Losses {
+    /// `in_flight` counts the other requests. `is_news` is whether this is the message's first loss.
+    pub fn lost(&mut self, now: Instant, ids: &[MessageId], in_flight: usize, is_news: bool) {
+        while self.recent.pop_front_if(|(at, _)| *at + RECENT < now).is_some() {}
+        self.recent.extend(ids.iter().map(|id| (now, *id)));
+        let row = match self.in_a_row {
+            Some(row) => InARow { unanswered: row.unanswered - 1, has_news: row.has_news || is_news },
+            None => InARow { unanswered: in_flight, has_news: is_news },
+        };
+        self.crashed |= self.in_a_row.is_some() && row.unanswered == 0 && row.has_news;
+        self.in_a_row = Some(row).filter(|row| row.unanswered > 0);
+    }
+
+    pub fn answered_otherwise(&mut self) {
+        self.in_a_row = None;
+    }
+
+    /// The messages to send one at a time, if the app `is_down`, or every request in flight was lost at once.
+    pub fn take_crash_suspects(&mut self, now: Instant, is_down: bool) -> Vec<MessageId> {
+        if !(std::mem::take(&mut self.crashed) || is_down) {
+            return Vec::new();
+        }
+        self.recent.drain(..).filter(|(at, _)| now <= *at + RECENT).map(|(_, id)| id).collect()
+    }
+}

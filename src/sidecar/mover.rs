@@ -1,0 +1,128 @@
+//! Copies messages to the retry queue, and knows whether that can be done.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Semaphore;
+use tracing::warn;
+
+use super::binding::Binding;
+use super::delivery::Delivery;
+use super::events::{Event, Events};
+use crate::config::RetryQueueMode;
+use crate::message::Time;
+use crate::nats::{Error, retry};
+use crate::policy::Move;
+use crate::store::{EntryKind, Notice, Notices, Record, RetryStream, Wait};
+use crate::util::RetryPolicy;
+
+const MAX_AT_ONCE: usize = 256;
+/// A copy that was not answered may have landed, so it is repeated for as long as an election takes.
+const THROUGH_AN_ELECTION: RetryPolicy = RetryPolicy::every(Duration::from_millis(250))
+    .restarting_after(Duration::from_secs(2))
+    .for_at_most(Duration::from_secs(8));
+/// After a copy has failed, messages wait in the consumer for this long.
+const REST: Duration = Duration::from_secs(2);
+const ANNOUNCE_EVERY: Duration = Duration::from_millis(250);
+/// Trouble that returns sooner than this is the same trouble, and is not logged again.
+const SAME_TROUBLE: Duration = Duration::from_secs(600);
+
+pub struct Mover {
+    retries: RetryStream,
+    events: Events,
+    is_off: bool,
+    permits: Arc<Semaphore>,
+    /// Why the stream cannot be used, as the promoter found.
+    unusable: Option<String>,
+    /// When a copy last failed, and why.
+    failed: Option<(Instant, String)>,
+    /// When a message last had to do without the queue.
+    missed: Option<Instant>,
+    /// The earliest due time of the moves that the other sidecars have not heard of.
+    unannounced: Option<Time>,
+    announce_after: Instant,
+}
+
+impl Mover {
+    pub fn new(now: Instant, retries: &RetryStream, mode: RetryQueueMode, events: &Events) -> Self {
+        Self {
+            retries: retries.clone(),
+            events: events.clone(),
+            is_off: mode == RetryQueueMode::Off,
+            permits: Arc::new(Semaphore::new(MAX_AT_ONCE)),
+            unusable: Some(format!("{} has not answered yet", retries.stream)),
+            failed: None,
+            missed: None,
+            unannounced: None,
+            announce_after: now,
+        }
+    }
+
+    pub fn is_usable(&self, now: Instant) -> bool {
+        !self.is_off && self.unusable.is_none() && self.failed.as_ref().is_none_or(|(at, _)| now >= *at + REST)
+    }
+
+    pub fn checked(&mut self, result: Result<(), String>) {
+        self.unusable = result.err();
+    }
+
+    pub fn start(&self, Move { id, attempts, after, refusals }: Move, delivery: &Delivery, binding: &Binding) {
+        let mut record = Record::new(delivery.received.origin.clone(), delivery.last_cause(), attempts);
+        let due = record.died + after;
+        (record.kind, record.wait) = (EntryKind::Requeued, Some(Wait { due, refusals }));
+        let consumer = binding.info();
+        let name = format!(
+            "{}.{}.{}.{}.{}.{}",
+            consumer.stream_name,
+            consumer.name,
+            consumer.created.nanos(),
+            id.source as u8,
+            id.sequence,
+            id.time
+        );
+        let (retries, permits, received) = (self.retries.clone(), self.permits.clone(), delivery.received.clone());
+        let redelivery = delivery.is_redelivery();
+        self.events.spawn(async move {
+            let _permit = permits.acquire().await;
+            let put = || retries.put(&record, &received.message, &name, redelivery);
+            Event::Moved(id, Box::pin(retry(THROUGH_AN_ELECTION, put)).await.map(|()| due).map_err(Box::new))
+        });
+    }
+
+    pub fn finished(&mut self, now: Instant, result: &Result<Time, Box<Error>>) {
+        let stream = &self.retries.stream;
+        match result {
+            Ok(due) => self.unannounced = Some(self.unannounced.map_or(*due, |earliest| earliest.min(*due))),
+            Err(error) => {
+                let why = match &**error {
+                    error if error.is_full() || matches!(error, Error::NeverFits(_)) => {
+                        format!("{stream} is full ({error}); raise its limit: nats stream edit {stream} --max-bytes")
+                    }
+                    error => format!("cannot write to {stream}: {error}"),
+                };
+                self.failed = Some((now, why));
+                self.was_missed(now);
+            }
+        }
+    }
+
+    /// Says why a message could not move, once for as long as that goes on.
+    pub fn was_missed(&mut self, now: Instant) {
+        let is_news = self.missed.replace(now).is_none_or(|last| now >= last + SAME_TROUBLE);
+        let why = self.unusable.as_ref().or(self.failed.as_ref().map(|(_, why)| why));
+        if let Some(why) = why.filter(|_| is_news && !self.is_off) {
+            warn!(
+                "messages wait in the consumer, where that can cost an attempt, a body or the others' progress: {why}"
+            );
+        }
+    }
+
+    /// Tells every sidecar of the latest moves, `at_once` if this one is about to exit. Returns when to ask again.
+    pub fn announce(&mut self, now: Instant, notices: &Notices, at_once: bool) -> Option<Instant> {
+        if let Some(due) = self.unannounced.take_if(|_| at_once || now >= self.announce_after) {
+            notices.tell(&Notice::Moved { due });
+            self.announce_after = now + ANNOUNCE_EVERY;
+        }
+        self.unannounced.map(|_| self.announce_after)
+    }
+}
