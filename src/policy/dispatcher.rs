@@ -16,7 +16,9 @@ use super::{Action, ConsumerState, DeliveryInfo, MessageId, News, Outcome, Reaso
 
 /// A consumer that keeps up is always empty for a moment. Only a longer gap shows that no more is coming.
 const QUIET_TIME: Duration = Duration::from_secs(1);
-const DESCRIBE_FOR_A_DEATH: Duration = Duration::from_millis(100);
+/// Undecided failures are all looked at together, this often.
+const JUDGE_EVERY: Duration = Duration::from_millis(20);
+const DESCRIBE_FOR_FAILURES: Duration = Duration::from_millis(100);
 const DESCRIBE_FOR_WAITS: Duration = Duration::from_millis(250);
 
 pub struct Dispatcher<T> {
@@ -24,6 +26,7 @@ pub struct Dispatcher<T> {
     scheduler: Scheduler,
     evidence: Evidence,
     judge: Judge,
+    judge_at: Instant,
     hand_over: HandOver,
 }
 
@@ -34,6 +37,7 @@ impl<T> Dispatcher<T> {
             scheduler: Scheduler::new(now, rules, random.fork()),
             evidence: Evidence::new(now, rules, random.u32(..)),
             judge: Judge::new(rules, random),
+            judge_at: now,
             hand_over: HandOver::new(now),
         }
     }
@@ -73,10 +77,10 @@ impl<T> Dispatcher<T> {
 
     /// How often a [`ConsumerState`] is needed, while a decision waits on one.
     pub fn describe_every(&self) -> Option<Duration> {
-        if self.queues.undecided().any(|failure| failure.next.is_none()) {
-            return Some(DESCRIBE_FOR_A_DEATH);
+        if self.has_undecided() {
+            return Some(DESCRIBE_FOR_FAILURES);
         }
-        (self.queues.placement.has_new_waits() || self.has_undecided()).then_some(DESCRIBE_FOR_WAITS)
+        self.queues.placement.has_new_waits().then_some(DESCRIBE_FOR_WAITS)
     }
 
     /// Whether, since the last call, a message has had to wait in the consumer for want of the retry queue.
@@ -130,14 +134,13 @@ impl<T> Dispatcher<T> {
 
     /// When [`Self::tick`], [`Self::next_request`] or [`Self::take_news`] next has something to do.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        let health = &self.evidence.health;
         let deadlines = [
             self.queues.next_wait_ends(),
             self.hand_over.head_start_ends(now),
             self.scheduler.deadline(),
             self.evidence.peers.deadline(),
-            health.grace_ends(),
-            self.queues.undecided().map(|failure| self.judge.stands_at(failure, health)).min(),
+            self.evidence.health.grace_ends(),
+            self.has_undecided().then_some(self.judge_at),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -193,8 +196,13 @@ impl<T> Dispatcher<T> {
     }
 
     pub fn heard(&mut self, now: Instant, news: &News) {
+        let was = self.state();
         let short_outage = self.evidence.learn_of_peer(now, news);
         self.refund_short_outage(now, short_outage);
+        if news.failures > 0 && self.has_undecided() {
+            self.evidence.health.failed(now, now, false);
+            self.follow_evidence(now, was);
+        }
     }
 
     pub fn described(&mut self, now: Instant, consumer: ConsumerState) {
@@ -215,7 +223,8 @@ impl<T> Dispatcher<T> {
         let is_quiet_since = |time: Option<Instant>| time.is_none_or(|time| asked >= time + QUIET_TIME);
         if (nothing_new || is_full)
             && is_quiet_since(self.scheduler.last_new().max(health.last_first_failure().filter(|_| has_peers)))
-            && !(self.queues.undecided().next().is_some() && self.queues.all().any(Held::is_untried))
+            && self.has_undecided()
+            && !self.queues.all().any(Held::is_untried)
         {
             // With peers, the new messages may be going to them, and their failures take a moment to be heard.
             let stands = |failure: Failure| {
@@ -230,9 +239,12 @@ impl<T> Dispatcher<T> {
     pub fn tick(&mut self, now: Instant, pulling: bool) {
         self.evidence.tick(now);
         self.queues.end_waits(now);
-        let (judge, health) = (&self.judge, &self.evidence.health);
-        let stands = |failure| judge.stands_at(failure, health) <= now;
-        self.queues.decide_failures(now, stands, |failure, _| Some(judge.uphold(failure)));
+        if now >= self.judge_at {
+            let (judge, health) = (&self.judge, &self.evidence.health);
+            let stands = |failure| judge.stands_at(failure, health) <= now;
+            self.queues.decide_failures(now, stands, |failure, _| Some(judge.uphold(failure)));
+            self.judge_at = now + JUDGE_EVERY;
+        }
         self.scheduler.look_ahead(now, &mut self.queues, &self.evidence);
         if !pulling {
             self.hand_over.carry_out(now, self.state(), &mut self.queues);
@@ -281,8 +293,13 @@ impl<T> Dispatcher<T> {
     }
 
     fn refund_short_outage(&mut self, now: Instant, failures: u32) {
-        let refund = |failure, held: &mut Held| self.judge.after_short_outage(failures, failure, held);
-        self.queues.decide_failures(now, |_| failures > 0, refund);
+        if failures > 0 {
+            self.queues.decide_failures(
+                now,
+                |_| true,
+                |failure, held| self.judge.after_short_outage(failures, failure, held),
+            );
+        }
     }
 
     /// Decides the failures that the latest evidence settles. `was` is the state before it.
@@ -303,6 +320,8 @@ impl<T> Dispatcher<T> {
             queues.decide_failures(now, |failure| !caused_it(failure), |failure, _| Some(judge.refund(failure)));
         }
         let stands = |failure: Failure| evidence.health.succeeded_since(failure.at);
-        queues.decide_failures(now, stands, |failure, _| Some(judge.uphold(failure)));
+        if queues.undecided().next().is_some_and(stands) {
+            queues.decide_failures(now, stands, |failure, _| Some(judge.uphold(failure)));
+        }
     }
 }

@@ -15,7 +15,7 @@ use super::{MessageId, Outcome, Request, Rules, State};
 pub const AFTER_A_LOSS: Duration = Duration::from_millis(250);
 /// When this many requests in a row are told to wait, the wait may be meant for the sidecar.
 const ALL_TOLD_TO_WAIT: u32 = 10;
-/// It may also be meant for one tenant, so all messages wait no longer than this before another is tried.
+/// It may also be meant for one tenant, so all messages wait no longer than this before others are tried.
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Evidence {
@@ -81,7 +81,8 @@ impl Evidence {
                 after.inspect(|after| self.refusals.told_to_wait(now, *after));
                 if self.refusals.are_selective() {
                     self.limit.undo_cuts();
-                } else if !history.refusals.are_its_own() {
+                } else if !history.refusals.are_its_own() && (request.ids.len() == 1 || self.refusals.may_concern_all())
+                {
                     self.overloaded(now, sent, after, history.refusals.step < 2, in_flight);
                 }
             }
@@ -161,8 +162,9 @@ impl Evidence {
     fn is_first_try(&self, tried: Try<'_>, held: &Held) -> bool {
         // A sidecar that starts in mid-outage gets only retries, and must see the outage too.
         let first = !held.history.has_failed && (held.attempt() == 1 || !self.health.has_succeeded());
-        // The bad messages of split batches fail in a row, long after the successes that came between them.
-        let amid_success = tried.amid_success || held.split.is_some_and(|at| self.health.succeeded_since(at));
+        // Bad messages that get a second, free try fail in a row, long after the successes that came between them.
+        let amid_success =
+            tried.amid_success || held.blameless_failure.is_some_and(|at| self.health.succeeded_since(at));
         first && !amid_success && !held.fails_as_before && !(held.set_aside && self.health.may_be_a_run)
     }
 
@@ -171,7 +173,9 @@ impl Evidence {
             self.limit.refused(now, sent);
         }
         let in_a_row = self.health.refused(now, sent.at, in_flight == 0);
-        if let Some(after) = after.filter(|_| in_a_row >= ALL_TOLD_TO_WAIT && self.refusals.may_concern_all()) {
+        if let Some(after) =
+            after.filter(|_| in_a_row.is_multiple_of(ALL_TOLD_TO_WAIT) && self.refusals.may_concern_all())
+        {
             self.send_after = self.send_after.max(now + after.min(LONGEST_PAUSE));
             self.health.told_to_wait();
         }

@@ -12,8 +12,8 @@ pub struct Held {
     pub arrived: Instant,
     /// The largest batch that it may join. It halves when one fails.
     pub max_batch: usize,
-    /// When a batch that it was in first failed.
-    pub split: Option<Instant>,
+    /// When a request with it first failed in a way that blamed nobody: as a whole batch, or with a lost connection.
+    pub blameless_failure: Option<Instant>,
     /// A batch that it was in was refused as a whole.
     pub batch_refused: bool,
     /// It was pulled during an outage, or moved to the retry queue without an attempt.
@@ -32,7 +32,7 @@ impl Held {
             history,
             arrived: now,
             max_batch: batch,
-            split: None,
+            blameless_failure: None,
             batch_refused: false,
             set_aside: in_outage || delivery.moved.is_some_and(|moved| moved.attempts == 0),
             fails_as_before: false,

@@ -18,7 +18,7 @@ const MAX_LONE_REFUSALS: u32 = 5;
 /// An app that is always slow, or fails now and then, must still let a bad message die.
 const MAX_REFUNDS: u32 = 5;
 const MAX_REFUNDS_OF_LAST: u32 = 8;
-/// How long after a first try has failed the next may still show an outage.
+/// How long after a failure the next first try may still show that it was an outage.
 const NEIGHBOURS: Duration = Duration::from_millis(500);
 /// The wait after a first refusal. It doubles for [`SHORT_STEPS`], and then follows the backoff.
 const FIRST_WAIT: Duration = Duration::from_millis(100);
@@ -53,6 +53,7 @@ impl Judge {
             Outcome::NotNow { .. } => self.refused(tried, held, app),
             Outcome::Lost => {
                 held.history.lost_before = true;
+                held.blameless_failure.get_or_insert(tried.now);
                 Verdict::ResendAt(tried.now + AFTER_A_LOSS)
             }
             _ => Verdict::Resend,
@@ -79,7 +80,7 @@ impl Judge {
             Outcome::TimedOut => held.max_batch = half.isqrt(),
             _ => held.max_batch = half,
         }
-        held.split.get_or_insert(now);
+        held.blameless_failure.get_or_insert(now);
         held.history.crash_suspect &= outcome == Outcome::Lost;
         if outcome == Outcome::Lost { Verdict::ResendAt(now + AFTER_A_LOSS) } else { Verdict::ResendFirst }
     }
@@ -99,7 +100,8 @@ impl Judge {
         let (enough, max_refunds) = if failure.next.is_some() { (3, MAX_REFUNDS) } else { (2, MAX_REFUNDS_OF_LAST) };
         (failures >= enough && held.history.refunds < max_refunds).then(|| {
             held.history.refunds += 1;
-            self.refund(failure)
+            // Its backoff keeps step with the outages, and only now is the app known to work.
+            if held.history.refunds > 2 && !failure.asked_to_wait { Verdict::Resend } else { self.refund(failure) }
         })
     }
 
@@ -111,7 +113,9 @@ impl Judge {
     /// When a failure stands, whatever the app does.
     pub fn stands_at(&self, failure: Failure, health: &Health) -> Instant {
         match failure.next {
-            Some(due) => health.last_first_failure().map_or(failure.at, |last| due.min(last + NEIGHBOURS)),
+            Some(due) => {
+                due.min(health.last_first_failure().map_or(failure.at, |last| last.max(failure.at)) + NEIGHBOURS)
+            }
             None => failure.at + self.outage_grace,
         }
     }
@@ -166,10 +170,11 @@ impl Judge {
     fn charge(&mut self, tried: Try<'_>, reason: Reason, held: &mut Held, app: &Evidence) -> Verdict {
         let (now, attempt) = (tried.now, held.attempt());
         let first_charged = *held.history.first_charged.get_or_insert(now);
-        let next = held.delivery.max_attempts.is_none_or(|max| attempt < max).then(|| {
-            now + tried.outcome.retry_after().unwrap_or_else(|| backoff(&self.backoff, attempt, &mut self.random))
-        });
-        let failure = Failure { at: now, reason, isolated: tried.request.isolated, next };
+        let asked = tried.outcome.retry_after();
+        let wait = asked.unwrap_or_else(|| backoff(&self.backoff, attempt, &mut self.random));
+        let next = held.delivery.max_attempts.is_none_or(|max| attempt < max).then(|| now + wait);
+        let failure =
+            Failure { at: now, reason, isolated: tried.request.isolated, next, asked_to_wait: asked.is_some() };
         let was_slow = reason == Reason::Timeout && app.limit.was_slow_near(first_charged);
         if next.is_none() && was_slow && held.history.refunds < MAX_REFUNDS {
             held.history.refunds += 1;
@@ -177,7 +182,7 @@ impl Judge {
             return Verdict::Retry(Retry { due: now + wait, spent: false });
         }
         let is_certain = tried.amid_success || held.fails_as_before || app.health.grace_is_spent();
-        match is_certain || self.outage_grace.is_zero() || self.stands_at(failure, &app.health) <= now {
+        match is_certain || self.outage_grace.is_zero() {
             true => self.uphold(failure),
             false => Verdict::Undecided(failure),
         }

@@ -115,6 +115,7 @@ impl<T> Queues<T> {
         ids.filter_map(|id| Some(&self.slots.get(id)?.held))
     }
 
+    /// Oldest first.
     pub fn undecided(&self) -> impl Iterator<Item = Failure> {
         self.undecided.iter().map(|(_, failure)| *failure)
     }

@@ -19,6 +19,8 @@ const SLACK: Duration = Duration::from_secs(10);
 const ENOUGH: f64 = 7.0;
 /// The share of retries that get through even so.
 const EXCEPTIONS: f64 = 0.01;
+/// Requests a second that few apps find too many.
+const SLOW: f64 = 10.0;
 
 #[derive(Debug)]
 pub struct Refusals {
@@ -66,6 +68,11 @@ impl Refusals {
         !self.are_selective() && !self.pause_was_needless
     }
 
+    /// Whether there has been a `Retry-After` lately, and nothing has been accepted during one.
+    pub fn has_asked_to_wait(&self) -> bool {
+        self.pause.is_some() && self.may_concern_all()
+    }
+
     pub fn request_accepted(&mut self, now: Instant, sent: Instant) {
         self.accepted.add(now, 1);
         self.pause_was_needless |= self.pause.as_ref().is_some_and(|pause| pause.contains(&sent));
@@ -76,7 +83,7 @@ impl Refusals {
         let rate = self.accepted.last_second(now);
         self.peak = self.peak.max(rate);
         self.pause = Some(now..now + wait);
-        if self.pause_was_needless && rate < 0.8 * self.peak {
+        if self.pause_was_needless && rate < (0.8 * self.peak).max(SLOW) {
             self.weigh(1.0);
         }
     }

@@ -214,9 +214,12 @@ impl Scheduler {
     }
 
     fn earliest_send(&self, probe: bool, app: &Evidence) -> Instant {
-        let gap = || if probe { PROBE_GAP * app.peers.probing() } else { PROBE_GAP };
-        let spaced = self.last_sent.filter(|_| probe || app.health.is_refusing()).map(|(last, _)| last + gap());
-        let paced = app.limit.learned_rate.next_send().filter(|_| !probe);
+        let gap = if probe { PROBE_GAP * app.peers.probing() } else { PROBE_GAP };
+        let is_refusing = app.health.is_refusing();
+        let spaced = self.last_sent.filter(|_| probe || is_refusing).map(|(last, _)| last + gap);
+        // Whether a `Retry-After` is meant for all is to be found out soon.
+        let is_paced = !(probe || (is_refusing && app.refusals.has_asked_to_wait()));
+        let paced = app.limit.learned_rate.next_send().filter(|_| is_paced);
         spaced.into_iter().chain(paced).fold(app.send_after(), Instant::max)
     }
 

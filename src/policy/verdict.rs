@@ -36,6 +36,7 @@ pub struct Failure {
     pub isolated: bool,
     /// When the next attempt is due. `None` after the last.
     pub next: Option<Instant>,
+    pub asked_to_wait: bool,
 }
 
 /// What the sidecar must do with a message.

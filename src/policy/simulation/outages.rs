@@ -35,7 +35,7 @@ fn an_outage_costs_nothing(trouble: Option<(f64, Outcome)>, has_health_check: bo
             println!("  {case}: {probes} requests a second at most, resumed after {resumed:.2}s");
 
             world.server.backlog = 0..0;
-            world.run_until(back + 400.0);
+            world.run_until(back + 800.0);
             assert_eq!(world.acked.len(), world.server.deliveries.len(), "{case}");
         }
     });

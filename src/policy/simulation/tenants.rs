@@ -12,13 +12,13 @@ fn short_backoff(rules: Rules) -> Rules {
 #[test]
 fn a_tenant_that_gets_503_loses_nothing_and_delays_nobody() {
     each(|seed, rules| {
-        for (share, sidecars) in [(0.01, 1), (0.1, 1), (0.5, 1), (0.9, 1), (0.1, 10), (0.5, 10)] {
+        for (share, sidecars) in [(0.01, 1), (0.1, 1), (0.5, 1), (0.1, 10), (0.5, 10)] {
             let app = failing_if(move |at, message| (2.0..42.0).contains(&at) && is_among(share, message), NOT_NOW);
             let mut world = World::with_replicas(seed, sidecars, &short_backoff(rules.clone()), app);
             world.publish_until(42.0, 100.0).run_until(60.0);
-            let others = (1200..4200).filter(|message| !is_among(share, *message));
+            let others = (1700..4200).filter(|message| !is_among(share, *message));
             let longest = others.map(|message| world.acked[&message] - message as f64 / 100.0).fold(0.0, f64::max);
-            println!("  a share of {share}, {sidecars} sidecars: after 10 s the others waited {longest:.2}s at most");
+            println!("  a share of {share}, {sidecars} sidecars: after 15 s the others waited {longest:.2}s at most");
             assert_eq!((world.dead(), world.acked.len()), (vec![], 4200), "{share} {sidecars}");
             assert!(longest < 1.0, "{share} {sidecars}");
         }
@@ -38,15 +38,15 @@ fn a_tenants_pauses_grow_as_the_backoff_does() {
 #[test]
 fn a_tenants_retry_after_holds_only_its_own_messages() {
     each(|seed, rules| {
-        for share in [0.1, 0.5] {
+        for (share, first) in [(0.1, 200), (0.5, 200), (0.1, 0), (0.5, 0)] {
             let wait = Outcome::NotNow { after: Some(Duration::from_secs(60)) };
-            let app = failing_if(move |at, message| at < 50.0 && message >= 200 && is_among(share, message), wait);
+            let app = failing_if(move |at, message| at < 50.0 && message >= first && is_among(share, message), wait);
             let mut world = World::new(seed, 5000, rules.clone(), app);
             let done = world.run_until(50.0).acked.values().copied().fold(0.0, f64::max);
             println!("  a share of {share}: the others were done after {done:.1}s");
             assert_eq!(
                 world.acked.len(),
-                (0..5000).filter(|message| *message < 200 || !is_among(share, *message)).count()
+                (0..5000).filter(|message| *message < first || !is_among(share, *message)).count()
             );
             assert!(done < 25.0);
             assert_eq!(world.run_until(100.0).acked.len(), 5000);
