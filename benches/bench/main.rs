@@ -14,15 +14,16 @@ mod report;
 mod samples;
 mod server;
 mod sidecar;
+mod stored;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use plan::Plan;
 use report::Report;
-use sidecar::{Language, deaths, footprint, pace, throughput};
+use sidecar::{Language, deaths, footprint, pace, retries, throughput};
 
 const PARTS: &[&str] =
-    &["throughput", "python", "node", "handler", "latency", "deaths", "memory", "idle", "scale", "dlq"];
+    &["throughput", "python", "node", "handler", "latency", "deaths", "memory", "idle", "scale", "retries", "dlq"];
 /// Stands for every part but `dlq`.
 const SIDECAR: &str = "sidecar";
 
@@ -72,6 +73,7 @@ async fn run(part: &str, plan: &Plan, report: &mut Report) -> Result<()> {
         "memory" => footprint::memory(plan, report).await,
         "idle" => footprint::idle(plan, report).await,
         "scale" => pace::scale(plan, report).await,
+        "retries" => retries::run(plan, report).await,
         "dlq" => dlq::run(plan, report).await,
         _ => bail!("there is no benchmark {part}"),
     }

@@ -47,6 +47,12 @@ impl Process {
         Ok(nanoseconds / 1e9)
     }
 
+    pub async fn percent_of_a_core(&self, window: Duration) -> Result<f64> {
+        let (before, start) = (self.cpu_seconds()?, Instant::now());
+        tokio::time::sleep(window).await;
+        Ok((self.cpu_seconds()? - before) / start.elapsed().as_secs_f64() * 100.0)
+    }
+
     pub fn peak_mib(&self) -> Result<f64> {
         let status = std::fs::read_to_string(self.proc()?.join("status"))?;
         Ok(first_number(status.split_once("VmHWM:").context("/proc has no peak memory")?.1)? / 1024.0)

@@ -15,6 +15,8 @@ pub struct Outcome {
     pub handler_ms: f64,
     /// The median from publish to handler, of the messages that say when they were sent.
     pub latency_us: f64,
+    /// The lowest and the highest of those.
+    pub latency_range_us: [f64; 2],
 }
 
 /// Seconds on the one clock that all of the processes and languages share.
@@ -47,7 +49,10 @@ impl Tally {
         }
         self.left -= 1;
         if self.left == 0 {
-            self.outcome.latency_us = self.latencies.as_ref().map_or(0.0, Samples::median);
+            if let Some(latencies) = &self.latencies {
+                self.outcome.latency_us = latencies.median();
+                self.outcome.latency_range_us = [latencies.min(), latencies.max()];
+            }
             eprintln!("done {}", serde_json::json!(self.outcome));
         }
     }

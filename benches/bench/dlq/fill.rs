@@ -1,6 +1,4 @@
-//! A DLQ of a given size, written straight in format 1: far quicker than failing that many messages.
-
-use std::collections::VecDeque;
+//! A DLQ of a given size.
 
 use anyhow::{Result, ensure};
 use async_nats::HeaderMap;
@@ -10,12 +8,11 @@ use jiff::Timestamp;
 
 use super::{CONSUMER, DLQ, REPLAY_STREAM, SCOPE, STREAM};
 use crate::app::App;
-use crate::redrive;
 use crate::server::Server;
+use crate::sidecar::source::{BODY, body};
+use crate::{redrive, stored};
 
 pub const GROUPS: u64 = 4;
-const BODY: usize = 256;
-const UNCONFIRMED: usize = 1000;
 
 /// A new server each time, so that no contender works on a store that another has worn.
 pub async fn server_with(entries: u64) -> Result<Server> {
@@ -30,45 +27,25 @@ pub async fn server_with(entries: u64) -> Result<Server> {
         "the sidecar made no replay queue"
     );
 
-    let mut acks = VecDeque::new();
-    for sequence in 1..=entries {
-        let subject = format!("redrive.dlq.{STREAM}.{CONSUMER}.{sequence}.0");
-        let body = format!(r#"{{"order":"{sequence:012}","note":"{}"}}"#, "x".repeat(BODY - 34));
-        acks.push_back(server.js.publish_with_headers(subject, headers(sequence, body.len()), body.into()).await?);
-        while (acks.len() > UNCONFIRMED || sequence == entries)
-            && let Some(ack) = acks.pop_front()
-        {
-            ack.await?;
-        }
-    }
+    server.publish_all((1..=entries).map(entry)).await?;
     super::expect("entries written", server.messages_in(DLQ).await?, entries)?;
     Ok(server)
 }
 
-fn headers(sequence: u64, size: usize) -> HeaderMap {
-    let (reason, status, error) = failure(sequence);
+fn entry(sequence: u64) -> (String, HeaderMap, String) {
+    let ((reason, status, error), body) = (failure(sequence), body(sequence, BODY));
     let now = Timestamp::now().to_string();
-    let mut headers = HeaderMap::new();
-    for (name, value) in [
-        ("Redrive-Format", "1"),
-        ("Redrive-Reason", reason),
-        ("Redrive-Status", status),
-        ("Redrive-Error", &error),
-        ("Redrive-Group", &format!("5eed{:04x}", sequence % GROUPS)),
-        ("Redrive-Died", &now),
-        ("Redrive-Attempts", if reason == "rejected" { "1" } else { "5" }),
-        ("Redrive-Replays", "0"),
-        ("Redrive-Stream", STREAM),
-        ("Redrive-Consumer", CONSUMER),
-        ("Redrive-Sequence", &sequence.to_string()),
-        ("Redrive-Published", &now),
-        ("Redrive-Subject", "orders.new"),
-        ("Redrive-Size", &size.to_string()),
-        ("Redrive-Headers", &format!("NATS/1.0%0D%0ANats%2DMsg-Id: order-{sequence}%0D%0A%0D%0A")),
-    ] {
-        headers.insert(name, value);
-    }
-    headers
+    let fields = [
+        ("Reason", reason),
+        ("Status", status),
+        ("Error", &error),
+        ("Group", &format!("5eed{:04x}", sequence % GROUPS)),
+        ("Died", &now),
+        ("Attempts", if reason == "rejected" { "1" } else { "5" }),
+        ("Published", &now),
+        ("Headers", &format!("NATS/1.0%0D%0ANats%2DMsg-Id: order-{sequence}%0D%0A%0D%0A")),
+    ];
+    (format!("redrive.dlq.{STREAM}.{CONSUMER}.{sequence}.0"), stored::headers(CONSUMER, sequence, &body, &fields), body)
 }
 
 /// In the style of FastAPI, Spring Boot, Express and Go, each with a part that varies.

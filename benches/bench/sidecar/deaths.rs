@@ -1,7 +1,5 @@
 //! Writing dead letters, from the sidecar and from advisories, against loops that write one at a time.
 
-use std::time::{Duration, Instant};
-
 use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::AckKind;
 use async_nats::jetstream::consumer::pull;
@@ -9,7 +7,7 @@ use futures_util::StreamExt;
 
 use super::Language::Rust;
 use super::source::{BODY, server_with};
-use super::trial::{TIMEOUT, Trial};
+use super::trial::Trial;
 use super::{ADVISORIES, STREAM};
 use crate::plan::Plan;
 use crate::process::Process;
@@ -73,7 +71,7 @@ async fn capture(writer: Writer, server: &Server, trial: &Trial<'_>, messages: u
     while let Some(message) = deliveries.next().await {
         message?.ack_with(AckKind::Term).await.map_err(anyhow::Error::from_boxed)?;
     }
-    fills(server, ADVISORIES, messages).await?;
+    server.wait_until_it_holds(ADVISORIES, messages).await?;
     let process = if matches!(writer, Writer::Watch) {
         watch(server).await?
     } else {
@@ -81,7 +79,7 @@ async fn capture(writer: Writer, server: &Server, trial: &Trial<'_>, messages: u
         server.js.create_consumer_on_stream(config, ADVISORIES).await?;
         Rust.start(1, messages, &["capture", &server.url, "loop"]).await?
     };
-    fills(server, DLQ, messages).await?;
+    server.wait_until_it_holds(DLQ, messages).await?;
     process.kill().await?;
     let dlq = server.js.get_stream(DLQ).await?;
     let state = &dlq.cached_info().state;
@@ -91,16 +89,4 @@ async fn capture(writer: Writer, server: &Server, trial: &Trial<'_>, messages: u
 
 async fn watch(server: &Server) -> Result<Process> {
     redrive::daemon(&server.url, &["watch", "--stream", STREAM], "watching").await
-}
-
-async fn fills(server: &Server, stream: &str, messages: u64) -> Result<()> {
-    let deadline = Instant::now() + TIMEOUT;
-    loop {
-        let held = server.messages_in(stream).await?;
-        if held == messages {
-            return Ok(());
-        }
-        ensure!(held < messages && Instant::now() < deadline, "{stream} holds {held} messages, not {messages}");
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
 }

@@ -1,20 +1,18 @@
 //! What the sidecar takes: memory under a backlog, and CPU while it waits.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
 use super::Language::Rust;
+use super::MODES;
 use super::source::{BODY, server_with};
 use super::trial::Trial;
-use super::{BATCH, SINGLE};
 use crate::plan::Plan;
-use crate::process::Process;
 use crate::report::Report;
 use crate::samples::Samples;
 
-const MODES: [(&str, &[&str]); 2] = [("one message a request", SINGLE), ("batches of 256", BATCH)];
 /// The default of `REDRIVE_MEMORY`.
 const MEMORY_MIB: f64 = 64.0;
 const LARGE_MESSAGES: u64 = 256;
@@ -51,22 +49,16 @@ pub async fn idle(plan: &Plan, report: &mut Report) -> Result<()> {
         let trial = trial.app(Rust, &["204", "6000", &WARM_UP.to_string()]).await?;
         let mut trial = trial.sidecar(&["--concurrency", "500"]).await?;
         trial.delivered().await?;
-        busy.push(percent_of_a_core(&trial.sidecars[0]).await?);
+        busy.push(trial.sidecars[0].percent_of_a_core(WINDOW).await?);
         let held = trial.consumer.info().await?.num_ack_pending;
         ensure!(held == 500, "only {held} of 500 requests were in flight throughout");
         trial.drained().await?;
         // The end of the work is not idleness.
         sleep(Duration::from_secs(1)).await;
-        idle.push(percent_of_a_core(&trial.sidecars[0]).await?);
+        idle.push(trial.sidecars[0].percent_of_a_core(WINDOW).await?);
         trial.finish().await?;
     }
     report.limit("CPU when idle".into(), "% of a core", idle, 0.5);
     report.limit("CPU with 500 slow requests in flight".into(), "% of a core", busy, 2.0);
     Ok(())
-}
-
-async fn percent_of_a_core(process: &Process) -> Result<f64> {
-    let (before, start) = (process.cpu_seconds()?, Instant::now());
-    sleep(WINDOW).await;
-    Ok((process.cpu_seconds()? - before) / start.elapsed().as_secs_f64() * 100.0)
 }

@@ -5,9 +5,11 @@ pub mod footprint;
 mod language;
 pub mod pace;
 mod proxy;
-mod source;
+pub mod retries;
+pub mod source;
 pub mod throughput;
 mod trial;
+mod waiting;
 
 pub use language::Language;
 
@@ -15,3 +17,4 @@ pub const STREAM: &str = "ORDERS";
 pub const ADVISORIES: &str = "REDRIVE_ADVISORIES";
 const SINGLE: &[&str] = &[];
 const BATCH: &[&str] = &["--batch", "256"];
+const MODES: [(&str, &[&str]); 2] = [("one message a request", SINGLE), ("batches of 256", BATCH)];

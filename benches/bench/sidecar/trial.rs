@@ -1,5 +1,6 @@
 //! One run: a fresh consumer, the processes that drain it, and the proof that they did.
 
+use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -13,9 +14,9 @@ use super::{Language, STREAM};
 use crate::contender::{Outcome, now};
 use crate::process::Process;
 use crate::redrive;
-use crate::server::Server;
+use crate::server::{Server, TIMEOUT};
 
-pub const TIMEOUT: Duration = Duration::from_secs(300);
+const ACK_WAIT: Duration = Duration::from_secs(30);
 static TRIALS: AtomicU64 = AtomicU64::new(0);
 
 pub struct Trial<'a> {
@@ -40,11 +41,25 @@ pub struct Figures {
 
 impl<'a> Trial<'a> {
     pub async fn new(server: &'a Server, sequences: RangeInclusive<u64>) -> Result<Self> {
-        Self::with_ack_wait(server, sequences, Duration::from_secs(30)).await
+        Self::with_ack_wait(server, sequences, ACK_WAIT).await
+    }
+
+    /// For runs that share what redrive keeps for a consumer.
+    pub async fn named(server: &'a Server, sequences: RangeInclusive<u64>, name: &str) -> Result<Self> {
+        Self::create(server, sequences, ACK_WAIT, name.into()).await
     }
 
     pub async fn with_ack_wait(server: &'a Server, sequences: RangeInclusive<u64>, ack_wait: Duration) -> Result<Self> {
         let name = format!("run{:03}", TRIALS.fetch_add(1, Ordering::Relaxed));
+        Self::create(server, sequences, ack_wait, name).await
+    }
+
+    async fn create(
+        server: &'a Server,
+        sequences: RangeInclusive<u64>,
+        ack_wait: Duration,
+        name: String,
+    ) -> Result<Self> {
         let config = pull::Config {
             durable_name: Some(name.clone()),
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: *sequences.start() },
@@ -125,6 +140,7 @@ impl<'a> Trial<'a> {
 
     pub async fn finish(mut self) -> Result<Figures> {
         let outcome = self.drained().await?;
+        let socket = self.socket();
         let seconds = now() - outcome.began;
         let messages = (self.sequences.end() + 1 - self.sequences.start()) as f64;
         let (contender, start) = self.contender.context("the run has no contender")?;
@@ -136,6 +152,9 @@ impl<'a> Trial<'a> {
             sidecar.kill().await?;
         }
         contender.kill().await?;
+        if let Err(error) = std::fs::remove_file(socket) {
+            ensure!(error.kind() == ErrorKind::NotFound, error);
+        }
         self.server.js.delete_consumer_from_stream(&self.name, STREAM).await?;
         Ok(figures)
     }
