@@ -1,6 +1,6 @@
 //! The app, as a process of its own. It writes down what it accepts before it answers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -12,14 +12,15 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::message::{self, Kind};
+use crate::outage::Outage;
 use crate::process::lock;
 
 /// In the answer to every message that fails by its own fault.
 pub const BAD: &str = "bad order";
-/// Starts the answer in an outage. The number of requests with new messages that it has failed follows.
-pub const OUTAGE: &str = "outage ";
 /// A line of the record, in place of a number, for a body that nobody published.
 pub const CORRUPT: &str = "corrupt";
+/// With every 429. It is long enough for the message to move to the retry queue.
+const RETRY_AFTER: &str = "Retry-After: 3\r\n";
 
 #[derive(Default, Deserialize)]
 struct Item {
@@ -35,19 +36,25 @@ struct Item {
 struct App {
     seed: u64,
     record: File,
-    /// While one of these files exists, every answer is 500.
-    outages: [PathBuf; 2],
+    index: usize,
+    home: PathBuf,
     sightings: Mutex<HashMap<u64, u64>>,
-    refused: Mutex<(HashSet<String>, u64)>,
 }
 
-pub fn serve(seed: u64, home: &Path, name: &str) {
+struct Answer {
+    status: u16,
+    headers: &'static str,
+    text: String,
+}
+
+pub fn serve(seed: u64, home: &Path, index: usize) {
+    let name = format!("app{index}");
     let app = App {
         seed,
         record: File::options().create(true).append(true).open(home.join(format!("{name}.accepted"))).unwrap(),
-        outages: [name, "all"].map(|name| home.join(format!("{name}.outage"))),
+        index,
+        home: home.into(),
         sightings: Default::default(),
-        refused: Default::default(),
     };
     let socket = home.join(format!("{name}.sock"));
     let _ = fs::remove_file(&socket);
@@ -81,25 +88,24 @@ impl App {
             }
             item.body = vec![0; length];
             reader.read_exact(&mut item.body)?;
-            let (status, text) = match item.body.first() {
+            let Answer { status, headers, text } = match item.body.first() {
                 None => self.answer(&[], false),
                 Some(b'[') => self.answer(&batch(&item.body), true),
                 Some(_) => self.answer(&[item], false),
             };
-            let answer = format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{text}", text.len());
+            let answer = format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{text}", text.len());
             (&stream).write_all(answer.as_bytes())?;
         }
     }
 
-    fn answer(&self, items: &[Item], is_batch: bool) -> (u16, String) {
-        if self.outages.iter().any(|flag| flag.exists()) {
-            let (seen, requests) = &mut *lock(&self.refused);
-            let new =
-                items.iter().filter(|item| item.attempt == 1 && item.replays == 0 && seen.insert(item.id.clone()));
-            *requests += u64::from(new.count() > 0);
-            return (500, format!("{OUTAGE}{requests}"));
+    fn answer(&self, items: &[Item], is_batch: bool) -> Answer {
+        let has = |outage: Outage| outage.flag(&self.home).exists();
+        let plain = |status, text: &str| Answer { status, headers: "", text: text.into() };
+        if has(Outage::OneApp(self.index)) || has(Outage::AllApps) {
+            return plain(500, "outage");
+        } else if jiff::Timestamp::now().as_second() % 2 == 1 && has(Outage::Flapping) {
+            return plain(500, "flapping");
         }
-        *lock(&self.refused) = Default::default();
         let (mut accepted, mut failed) = (String::new(), Vec::new());
         for item in items {
             let number = message::number_of(&item.body);
@@ -107,8 +113,11 @@ impl App {
                 accepted += &format!("{CORRUPT} {}\n", item.id);
                 continue;
             };
+            let tenant = message::tenant(self.seed, number);
             match message::kind(self.seed, number) {
-                Kind::Broken => return (500, BAD.into()),
+                _ if tenant == 0 && has(Outage::TenantBusy) => failed.push((item, 503, "busy")),
+                _ if tenant == 1 && has(Outage::TenantThrottled) => failed.push((item, 429, "throttled")),
+                Kind::Broken => return plain(500, BAD),
                 Kind::Rejected => failed.push((item, 422, BAD)),
                 Kind::Fixable if item.replays == 0 => failed.push((item, 422, BAD)),
                 Kind::Flaky if self.count_request(number).max(item.attempt) <= 1 + number % 2 => {
@@ -118,13 +127,14 @@ impl App {
             }
         }
         (&self.record).write_all(accepted.as_bytes()).unwrap();
+        let headers = if failed.iter().any(|(_, status, _)| *status == 429) { RETRY_AFTER } else { "" };
         match failed.first() {
-            None => (200, String::new()),
-            Some((_, status, error)) if !is_batch => (*status, (*error).into()),
+            None => plain(200, ""),
+            Some((_, status, error)) if !is_batch => Answer { headers, ..plain(*status, error) },
             Some(_) => {
                 let failed =
                     failed.iter().map(|(item, status, error)| json!({"id": item.id, "status": status, "error": error}));
-                (207, json!({"failed": failed.collect::<Vec<_>>()}).to_string())
+                Answer { status: 207, headers, text: json!({"failed": failed.collect::<Vec<_>>()}).to_string() }
             }
         }
     }

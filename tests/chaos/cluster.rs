@@ -15,6 +15,9 @@ use crate::message::MAX_PAYLOAD;
 use crate::port::Port;
 use crate::process::Process;
 
+/// The longest that a write may be under way: in a delayed link, a frozen server or an election.
+pub const UNDER_WAY: Duration = Duration::from_secs(10);
+
 pub struct Cluster {
     pub version: String,
     pub nodes: Vec<Arc<Process>>,

@@ -2,6 +2,8 @@
 //!
 //! A removal names a number, and replicas that have drifted give one number to different messages. So a removal is
 //! taken to mean the message that a server last showed that client under the number.
+//!
+//! A subject here is an entry's [identity](crate::format::Fields::identity).
 
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
@@ -12,8 +14,9 @@ use crate::world::DLQ;
 pub type Place = (String, u64);
 
 /// The original of the entry on this subject.
-fn original(subject: &str) -> Option<Place> {
-    let ["redrive", "dlq" | "replay", stream, _, sequence, _] = subject.split('.').collect::<Vec<_>>()[..] else {
+pub fn original(subject: &str) -> Option<Place> {
+    let ["redrive", "dlq" | "replay" | "retry", stream, _, sequence, _] = subject.split('.').collect::<Vec<_>>()[..]
+    else {
         return None;
     };
     Some((stream.into(), sequence.parse().ok()?))

@@ -2,18 +2,22 @@
 
 use std::fs;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::cluster::within;
-use crate::dlq;
+use crate::deliveries::Interruption;
+use crate::outage::Outage;
 use crate::plan::{Fault, Planned};
 use crate::process::{Process, lock};
 use crate::proxy::State;
-use crate::world::{BILLING, DLQ, NATIVE, ORDERS, REPLAY_STREAM, SIDECARS, WORKER, World};
+use crate::world::{BILLING, DLQ, NATIVE, ORDERS, REPLAY_STREAM, RETRY_STREAM, SIDECARS, WORKER, World};
+use crate::{ballast, dlq};
 
 const TIME_TO_STOP: Duration = Duration::from_secs(20);
 
@@ -59,14 +63,11 @@ async fn apply(world: &World, Planned { fault, choice, length, .. }: Planned) ->
             replay.wait(length).await;
             applied.then_some(())
         }
-        Fault::OutageOfOneApp | Fault::OutageOfAllApps => {
-            let app = pick(&world.apps, false);
-            let name = if matches!(fault, Fault::OutageOfAllApps) { "all" } else { &app.name };
-            let flag = world.home.join(format!("{name}.outage"));
-            fs::File::create_new(&flag).ok()?;
-            sleep(length).await;
-            fs::remove_file(flag).ok()
-        }
+        Fault::OutageOfOneApp => outage(world, Outage::OneApp(choice % SIDECARS), length).await,
+        Fault::OutageOfAllApps => outage(world, Outage::AllApps, length).await,
+        Fault::OutageEveryOtherSecond => outage(world, Outage::Flapping, length * 2).await,
+        Fault::TenantBusy => outage(world, Outage::TenantBusy, length * 3).await,
+        Fault::TenantThrottled => outage(world, Outage::TenantThrottled, length * 3).await,
         Fault::StreamStepDown => {
             let stream = [ORDERS, ORDERS, DLQ, DLQ, NATIVE, REPLAY_STREAM, "REDRIVE_ADVISORIES"][choice % 7];
             step_down(world, &format!("STREAM.LEADER.STEPDOWN.{stream}")).await
@@ -88,21 +89,17 @@ async fn apply(world: &World, Planned { fault, choice, length, .. }: Planned) ->
         Fault::LinkSilent => degrade_link(world, choice, State::Silent, length / 2).await,
         Fault::DlqFull => {
             let _turn = world.dlq_turn.lock().await;
-            let mut ballast = Vec::new();
-            let filled = dlq::fill(world, &mut ballast).await;
-            if filled.is_some() {
-                sleep(length / 2).await;
-                // It is now holding messages that it cannot copy: the moment at which an early ack would lose them.
-                signal_and_restore(world, &pick(&world.sidecars, true), Signal::SIGKILL, length / 2).await;
-            }
-            dlq::make_room(world, ballast).await;
-            filled
+            fill(world, DLQ, &pick(&world.sidecars, true), length).await
         }
-        Fault::DlqLeaderless => {
-            let endpoint = format!("STREAM.INFO.{DLQ}");
-            let (leader, _) = within(6, || cluster.any().leader_info(&endpoint)).await?;
-            signal_and_restore(world, &cluster.nodes[leader], Signal::SIGKILL, length).await
+        Fault::DlqLeaderless => kill_leader(world, DLQ, length).await,
+        Fault::RetryFull => {
+            on_retry_stream(world, length, fill(world, RETRY_STREAM, &pick(&world.sidecars, true), length)).await
         }
+        Fault::RetryLeaderless => on_retry_stream(world, length, kill_leader(world, RETRY_STREAM, length)).await,
+        Fault::RetryStepDown => {
+            on_retry_stream(world, length, step_down(world, &format!("STREAM.LEADER.STEPDOWN.{RETRY_STREAM}"))).await
+        }
+        Fault::RetryUnwritable => on_retry_stream(world, length, divert_retries(world, length / 2)).await,
         Fault::DlqDeleted => {
             let _turn = world.dlq_turn.lock().await;
             dlq::delete(world).await
@@ -110,24 +107,82 @@ async fn apply(world: &World, Planned { fault, choice, length, .. }: Planned) ->
     }
 }
 
+/// Of those that overlap, the last to end removes the flag.
+async fn outage(world: &World, outage: Outage, length: Duration) -> Option<()> {
+    let flag = outage.flag(&world.home);
+    let count = |change| {
+        let mut outages = lock(&world.outages);
+        let count = outages.entry(outage).or_default();
+        *count = count.checked_add_signed(change)?;
+        if *count > 0 { fs::write(&flag, "").ok() } else { fs::remove_file(&flag).ok() }
+    };
+    count(1)?;
+    sleep(length).await;
+    count(-1)
+}
+
+/// A tenant is throttled from a little earlier, so that the fault meets messages that wait there, and others on their way.
+async fn on_retry_stream(world: &World, length: Duration, fault: impl Future<Output = Option<()>>) -> Option<()> {
+    let _turn = world.retry_turn.lock().await;
+    let fault = async {
+        sleep(length / 4).await;
+        let began = Timestamp::now();
+        let applied = fault.await;
+        lock(&world.tap).deliveries.retry_stream_faults.push(began..Timestamp::now());
+        applied
+    };
+    tokio::join!(fault, outage(world, Outage::TenantThrottled, length)).0
+}
+
+async fn divert_retries(world: &World, length: Duration) -> Option<()> {
+    let divert = |on| world.links.iter().for_each(|link| link.diverts_retries.store(on, Relaxed));
+    divert(true);
+    sleep(length).await;
+    divert(false);
+    Some(())
+}
+
+async fn fill(world: &World, stream: &str, sidecar: &Process, length: Duration) -> Option<()> {
+    let mut sequences = Vec::new();
+    let filled = ballast::fill(world, stream, &mut sequences).await;
+    if filled.is_some() {
+        sleep(length / 2).await;
+        // It is now holding messages that it cannot copy: the moment at which an early ack would lose them.
+        signal_and_restore(world, sidecar, Signal::SIGKILL, length / 2).await;
+    }
+    ballast::make_room(world, stream, sequences).await;
+    filled
+}
+
+async fn kill_leader(world: &World, stream: &str, length: Duration) -> Option<()> {
+    let endpoint = format!("STREAM.INFO.{stream}");
+    let (leader, _) = within(6, || world.cluster.any().leader_info(&endpoint)).await?;
+    signal_and_restore(world, &world.cluster.nodes[leader], Signal::SIGKILL, length).await
+}
+
 async fn signal_and_restore(world: &World, process: &Process, signal: Signal, length: Duration) -> Option<()> {
     let _turn = process.turn.lock().await;
     process.is_up().then_some(())?;
     world.log(&format!("{signal} to {}", process.name));
     process.signal(signal);
+    let interrupted = |how| lock(&world.tap).deliveries.interrupted(&process.name, how);
     if signal == Signal::SIGSTOP {
         let is_node = process.name.starts_with("node");
         if is_node {
             // To its clients, a frozen server is a silent link.
             lock(&world.silenced).fill(Some(Instant::now()));
         }
+        interrupted(Interruption::Frozen);
         sleep(length).await;
         process.signal(Signal::SIGCONT);
+        // Also for what was delivered to it meanwhile.
+        interrupted(Interruption::Frozen);
     } else {
         let is_redrive = world.sidecars.iter().chain(&world.watchers).any(|other| other.name == process.name);
         if !process.wait(TIME_TO_STOP).await && is_redrive {
             world.fail("exit", format!("{} was still running {TIME_TO_STOP:?} after {signal}", process.name));
         }
+        interrupted(Interruption::Ended);
         sleep(length / 4).await;
         process.start();
     }

@@ -1,9 +1,10 @@
-//! Reads the DLQ and the replay queues as docs/format.md describes them.
+//! Reads the DLQ, the replay queues and the retry queue as docs/format.md describes them.
 
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, within};
@@ -11,12 +12,47 @@ use crate::message::Message;
 
 const NO_MESSAGE: u64 = 10037;
 
+/// The `Redrive-*` headers of a block, decoded.
+pub struct Fields(HashMap<String, Vec<u8>>);
+
+impl Fields {
+    pub fn read(block: &[u8]) -> Self {
+        let field = |line: &str| {
+            let (name, value) = line.strip_prefix("Redrive-")?.split_once(':')?;
+            Some((name.to_owned(), percent_encoding::percent_decode_str(value.trim()).collect()))
+        };
+        Self(String::from_utf8_lossy(block).lines().filter_map(field).collect())
+    }
+
+    /// Of a message as `STREAM.MSG.GET` gives it.
+    pub fn of_stored(stored: &Value) -> Self {
+        Self::read(&bytes(&stored["hdrs"]))
+    }
+
+    /// The header `Redrive-<name>`.
+    pub fn get(&self, name: &str) -> String {
+        String::from_utf8_lossy(self.0.get(name).map_or(&[][..], |value| value)).into_owned()
+    }
+
+    pub fn time(&self, name: &str) -> Option<Timestamp> {
+        self.get(name).parse().ok()
+    }
+
+    /// The subject; or for a waiting retry, whose subject does not tell which message it is, one that does.
+    pub fn identity(&self, subject: &str) -> String {
+        if !subject.starts_with("redrive.retry.") {
+            return subject.into();
+        }
+        format!("redrive.retry.{}.live", ["Stream", "Consumer", "Sequence"].map(|name| self.get(name)).join("."))
+    }
+}
+
 pub struct Entry {
     pub subject: String,
     pub number: u64,
     pub stream: String,
     pub sequence: u64,
-    headers: HashMap<String, Vec<u8>>,
+    pub fields: Fields,
     /// Nothing if the payload or a part is missing.
     pub message: Option<Message>,
 }
@@ -26,17 +62,24 @@ impl Entry {
         format!("{} (entry {})", self.subject, self.number)
     }
 
-    /// The header `Redrive-<name>`.
     pub fn get(&self, name: &str) -> String {
-        String::from_utf8_lossy(self.headers.get(name).map_or(&[][..], |value| value)).into_owned()
+        self.fields.get(name)
+    }
+
+    pub fn identity(&self) -> String {
+        self.fields.identity(&self.subject)
     }
 }
 
-/// Every entry of the store `dlq` or `replay`. Nothing if a request goes unanswered for `seconds`.
-pub async fn read(cluster: &Cluster, name: &str, store: &str, seconds: u64) -> Option<Vec<Entry>> {
+pub fn parts_prefix(stream: &str) -> String {
+    format!("redrive.parts.{}.", stream.trim_start_matches("REDRIVE_").to_lowercase())
+}
+
+/// Every entry of one of redrive's streams. Nothing if a request goes unanswered for `seconds`.
+pub async fn read(cluster: &Cluster, name: &str, seconds: u64) -> Option<Vec<Entry>> {
     let (mut heads, mut parts) = (Vec::new(), HashMap::new());
     for stored in stored(cluster, name, seconds).await? {
-        match stored["subject"].as_str()?.strip_prefix(&format!("redrive.parts.{store}.")) {
+        match stored["subject"].as_str()?.strip_prefix(&parts_prefix(name)) {
             Some(rest) => drop(parts.insert(rest.to_owned(), bytes(&stored["data"]))),
             None => heads.push(stored),
         }
@@ -76,25 +119,17 @@ fn bytes(base64: &Value) -> Vec<u8> {
 }
 
 fn parse(stored: &Value, parts: &HashMap<String, Vec<u8>>) -> Entry {
-    let (subject, block) = (stored["subject"].as_str().unwrap(), bytes(&stored["hdrs"]));
-    let header = |line: &str| {
-        let (name, value) = line.strip_prefix("Redrive-")?.split_once(':')?;
-        Some((name.to_owned(), percent_encoding::percent_decode_str(value.trim()).collect()))
-    };
-    let headers = String::from_utf8_lossy(&block).lines().filter_map(header).collect();
-    let number = stored["seq"].as_u64().unwrap();
-    let mut entry =
-        Entry { subject: subject.into(), number, stream: String::new(), sequence: 0, headers, message: None };
-    (entry.stream, entry.sequence) = (entry.get("Stream"), entry.get("Sequence").parse().unwrap_or(0));
-    entry.message = if entry.get("Format") != "1" || entry.headers.contains_key("Payload-Missing") {
+    let (subject, fields) = (stored["subject"].as_str().unwrap(), Fields::of_stored(stored));
+    let message = if fields.get("Format") != "1" || fields.0.contains_key("Payload-Missing") {
         None
-    } else if entry.headers.contains_key("Parts") {
-        join(subject.splitn(3, '.').last().unwrap(), &entry.get("Parts"), parts)
+    } else if fields.0.contains_key("Parts") {
+        join(fields.identity(subject).splitn(3, '.').last().unwrap(), &fields.get("Parts"), parts)
     } else {
-        let headers = entry.headers.get("Headers").cloned().unwrap_or_default();
-        Some(Message { subject: entry.get("Subject"), headers, body: bytes(&stored["data"]) })
+        let headers = fields.0.get("Headers").cloned().unwrap_or_default();
+        Some(Message { subject: fields.get("Subject"), headers, body: bytes(&stored["data"]) })
     };
-    entry
+    let (stream, sequence) = (fields.get("Stream"), fields.get("Sequence").parse().unwrap_or(0));
+    Entry { subject: subject.into(), number: stored["seq"].as_u64().unwrap(), stream, sequence, fields, message }
 }
 
 fn join(key: &str, header: &str, parts: &HashMap<String, Vec<u8>>) -> Option<Message> {

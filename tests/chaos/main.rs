@@ -2,16 +2,20 @@
 
 mod api;
 mod app;
+mod ballast;
 mod check;
 mod cluster;
 mod control;
 mod copies;
+mod deliveries;
 mod dlq;
 mod faults;
 mod format;
+mod limit;
 mod matrix;
 mod message;
 mod native;
+mod outage;
 mod plan;
 #[path = "../it/support/port.rs"]
 mod port;
@@ -32,10 +36,10 @@ use settings::Settings;
 
 fn main() {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    if let [role, seed, home, name] = &args[..]
+    if let [role, seed, home, index] = &args[..]
         && role == "app"
     {
-        return app::serve(seed.parse().unwrap(), home.as_ref(), name);
+        return app::serve(seed.parse().unwrap(), home.as_ref(), index.parse().unwrap());
     }
     let settings = Settings::parse(&args).unwrap_or_else(|error| {
         eprintln!("chaos: {error}");

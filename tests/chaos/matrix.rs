@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use nix::sys::signal::Signal;
 
+use crate::limit::Limit;
 use crate::process::Process;
 use crate::report::{self, Report};
 use crate::settings::Settings;
@@ -24,6 +25,8 @@ pub async fn run(settings: Settings) -> bool {
         seed: settings.seed + index,
         server: server.into(),
         retention: retention.into(),
+        // Each server meets each limit, and so does each retention.
+        limit: Limit::ALL[(index + index / 3) as usize % 3],
         batch: if index.is_multiple_of(2) { 1 } else { 20 },
         max_deliver: if FINITE.contains(&index) { 5 } else { -1 },
         ..settings.clone()
@@ -39,13 +42,18 @@ pub async fn run(settings: Settings) -> bool {
     let faults: u64 = reports.iter().flat_map(|report| report.faults.values()).sum();
     let total = |figure| reports.iter().map(|report| report.get(figure)).sum::<u64>();
     let passed = reports.iter().filter(|report| report.failures.is_empty()).count();
-    let (runs, messages, lost, repeats) = (
-        cells.len(),
-        total("messages"),
-        total("lost") + reports.iter().map(Report::lost_by_server).sum::<u64>(),
-        total("repeats"),
+    let (runs, lost) = (cells.len(), total("lost") + reports.iter().map(Report::lost_by_server).sum::<u64>());
+    let [messages, doubled, dead, repeats, moved] =
+        ["messages", "doubled", "healthy_dead", "repeats", "moved_to_retry"].map(total);
+    let removed = total("removed") + total("removed_dead_whole");
+    println!(
+        "\n{passed} of {runs} runs passed: {faults} faults, {messages} messages, {lost} lost, {doubled} doubled, \
+         {dead} healthy dead, {removed} removed by limits, {moved} moves to the retry queue, {repeats} repeats."
     );
-    println!("\n{passed} of {runs} runs passed: {faults} faults, {messages} messages, {lost} lost, {repeats} repeats.");
+    let exercised = moved > 0 && removed > 0;
+    if !exercised {
+        println!("The retry queue or the streams' limits were never put to the test.");
+    }
     let enough = faults >= FAULTS && messages >= MESSAGES;
     if !enough {
         println!("That is short of {FAULTS} faults and {MESSAGES} messages: raise SECONDS or RATE.");
@@ -56,7 +64,7 @@ pub async fn run(settings: Settings) -> bool {
             "The cluster could serve for under a quarter of the time, too little for check 4: lower JOBS or RATE."
         );
     }
-    enough && judged && passed + reports.iter().filter(|report| report.met_known_drift()).count() == runs
+    enough && exercised && judged && passed + reports.iter().filter(|report| report.met_known_drift()).count() == runs
 }
 
 async fn run_one(settings: &Settings) -> Option<Report> {
@@ -83,4 +91,5 @@ fn print_table(reports: &[Report]) {
         println!("| {} | {} |", values.join(" | "), if failed.is_empty() { "ok".into() } else { failed.join(", ") });
     }
     println!("\nWhat was missed is given as those with no entry + those whose entry has no payload.");
+    println!("What limits removed is given as those that no sidecar could keep + healthy ones that are dead, whole.");
 }

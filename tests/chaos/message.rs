@@ -2,6 +2,8 @@
 
 pub const MAX_PAYLOAD: usize = 64 * 1024;
 const DIGITS: usize = 10;
+/// One message in eight has the same subject as the one this many numbers later. Any other has its own.
+pub const SUBJECT_CYCLE: u64 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -28,6 +30,18 @@ fn rng(seed: u64, number: u64) -> fastrand::Rng {
 /// One in sixteen goes to the native worker's stream.
 pub fn is_native(number: u64) -> bool {
     number.is_multiple_of(16)
+}
+
+pub fn shares_subject(number: u64) -> bool {
+    number % 8 == 3
+}
+
+fn subject_key(number: u64) -> u64 {
+    if shares_subject(number) { number % SUBJECT_CYCLE } else { number }
+}
+
+pub fn tenant(seed: u64, number: u64) -> u8 {
+    rng(seed.rotate_left(32), subject_key(number)).u8(..8)
 }
 
 pub fn kind(seed: u64, number: u64) -> Kind {
@@ -68,6 +82,9 @@ pub fn make(seed: u64, number: u64) -> Message {
         body.extend_from_slice(&pattern.repeat(MAX_PAYLOAD / pattern.len() + 1));
         body.truncate(MAX_PAYLOAD - headers.len() - 200);
     }
-    let subject = format!("{}.{}", if is_native(number) { "native" } else { "orders" }, rng.u8(..8));
+    let subject = match tenant(seed, number) {
+        tenant if is_native(number) => format!("native.{tenant}"),
+        tenant => format!("orders.{tenant}.{}", subject_key(number)),
+    };
     Message { subject, headers, body }
 }

@@ -15,6 +15,9 @@ pub enum Fault {
     Server(Signal),
     OutageOfOneApp,
     OutageOfAllApps,
+    OutageEveryOtherSecond,
+    TenantBusy,
+    TenantThrottled,
     StreamStepDown,
     ConsumerStepDown,
     MetaStepDown,
@@ -25,6 +28,10 @@ pub enum Fault {
     DlqFull,
     DlqLeaderless,
     DlqDeleted,
+    RetryFull,
+    RetryLeaderless,
+    RetryStepDown,
+    RetryUnwritable,
 }
 
 pub struct Planned {
@@ -44,17 +51,21 @@ fn deck() -> Vec<Fault> {
     deck.extend([Sidecar(SIGKILL), OutageOfOneApp, OutageOfAllApps, MetaStepDown, DlqFull, DlqLeaderless, LinkSilent]);
     deck.extend([StreamStepDown, ConsumerStepDown, LinkCut, LinkDelayed].repeat(3));
     deck.extend([LinkSilent, DlqFull, OutageOfAllApps]);
+    deck.extend([OutageEveryOtherSecond, TenantBusy, TenantBusy, TenantThrottled]);
+    deck.extend([RetryFull, RetryLeaderless, RetryStepDown, RetryUnwritable]);
     deck
 }
 
 pub fn plan(seed: u64, seconds: u64) -> Vec<Planned> {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let (count, mut faults) = ((seconds * 4 / 3) as usize, Vec::new());
+    let (count, mut faults) = ((seconds * 5 / 3) as usize, Vec::new());
     while faults.len() < count {
         let mut deck = deck();
         if !faults.is_empty() {
             // Each costs an election, and a cluster that seldom serves would show little of redrive.
-            deck.retain(|fault| !matches!(fault, Fault::Server(_) | Fault::DlqLeaderless) || rng.u8(..3) == 0);
+            deck.retain(|fault| {
+                !matches!(fault, Fault::Server(_) | Fault::DlqLeaderless | Fault::RetryLeaderless) || rng.u8(..3) == 0
+            });
         }
         rng.shuffle(&mut deck);
         faults.extend(deck);

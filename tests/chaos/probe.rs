@@ -18,7 +18,7 @@ pub async fn cluster_can_serve(world: &World, confirmed_before: u64) -> bool {
     let up = world.cluster.apis.iter().zip(&world.cluster.nodes).filter(|(_, node)| node.is_up());
     let answers = join_all(up.map(|(api, _)| async {
         let (consumer, dlq) = tokio::join!(api.leader_info(&consumer), api.leader_info(&dlq));
-        consumer.is_some() && dlq.is_some_and(|(_, info)| crate::dlq::room(&info) > Some(MAX_PAYLOAD as u64 * 2))
+        consumer.is_some() && dlq.is_some_and(|(_, info)| crate::ballast::room(&info) > Some(MAX_PAYLOAD as u64 * 2))
     }));
     let answers = answers.await;
     answers.len() >= 2 && !answers.contains(&false) && world.orders_confirmed.load(Relaxed) > confirmed_before

@@ -1,6 +1,8 @@
-//! One client's way to the three nodes, which can be cut, delayed or made silent.
+//! One client's way to the three nodes, which can be cut, delayed or made silent, or can lose the retry stream.
 
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,6 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::deliveries::Interruption;
 use crate::process::lock;
 use crate::tap::Tap;
 use crate::wire::{self, Frame};
@@ -32,6 +35,8 @@ pub struct Link {
     pub urls: String,
     pub state: watch::Sender<State>,
     pub turn: tokio::sync::Mutex<()>,
+    /// While set, no stream takes a write that is meant for the retry stream.
+    pub diverts_retries: AtomicBool,
     tap: Arc<Mutex<Tap>>,
 }
 
@@ -43,7 +48,14 @@ impl Link {
         }
         let urls: Vec<_> = listeners.iter().map(|port| format!("nats://{}", port.local_addr().unwrap())).collect();
         let state = watch::Sender::new(State::Open);
-        let link = Arc::new(Self { name, urls: urls.join(","), state, turn: Default::default(), tap });
+        let link = Arc::new(Self {
+            name,
+            urls: urls.join(","),
+            state,
+            turn: Default::default(),
+            diverts_retries: false.into(),
+            tap,
+        });
         for (listener, node) in listeners.into_iter().zip(nodes.to_vec()) {
             let link = link.clone();
             tokio::spawn(async move {
@@ -72,6 +84,7 @@ impl Link {
             () = self.pump(from_client, to_server, Tap::sent) => None,
             () = self.pump(from_server, to_client, Tap::received) => None,
         };
+        lock(&self.tap).deliveries.interrupted(&self.name, Interruption::Disconnected);
         if state == Some(State::Silent) {
             let _ = tokio::io::copy(&mut client, &mut tokio::io::sink()).await;
             sleep(HALF_OPEN).await;
@@ -88,6 +101,9 @@ impl Link {
                     if !frame.subject.is_empty() {
                         note(&mut lock(&self.tap), &self.name, frame);
                     }
+                }
+                if self.diverts_retries.load(Relaxed) {
+                    divert_retries(&mut chunk[..size]);
                 }
                 let due =
                     if let State::Delayed(delay) = *self.state.borrow() { Some(Instant::now() + delay) } else { None };
@@ -107,5 +123,13 @@ impl Link {
             }
         };
         tokio::join!(read, write);
+    }
+}
+
+/// A write that straddles two reads gets through, as one might in any outage.
+fn divert_retries(chunk: &mut [u8]) {
+    const WRITE: &[u8] = b"PUB redrive.retry.";
+    while let Some(at) = memchr::memmem::find(chunk, WRITE) {
+        chunk[at..][..WRITE.len()].copy_from_slice(b"PUB nowhere.retry.");
     }
 }

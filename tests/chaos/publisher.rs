@@ -34,6 +34,7 @@ pub async fn publish(world: Arc<World>) {
             let allowed = (std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64() * rate * 3.0).ceil();
             for _ in 0..(behind.min(allowed) as usize).min(WINDOW - open.len()) {
                 number += 1;
+                lock(&world.sent).push(jiff::Timestamp::now());
                 let message = message::make(world.settings.seed, number);
                 client.queue(&message.subject, &format!("{}.{number}", client.inbox), &message.headers, &message.body);
                 open.insert(number, last);

@@ -19,6 +19,8 @@ pub struct Report {
     pub seed: u64,
     pub server: String,
     pub retention: String,
+    #[serde(default)]
+    pub limit: String,
     pub batch: u64,
     pub max_deliver: i64,
     pub faults: BTreeMap<String, u64>,
@@ -59,6 +61,7 @@ impl Report {
             seed: settings.seed,
             server: server.into(),
             retention: settings.retention.clone(),
+            limit: settings.limit.name().into(),
             batch: settings.batch,
             max_deliver: settings.max_deliver,
             ..Self::default()
@@ -94,16 +97,20 @@ impl Report {
             ("seed", self.seed.to_string()),
             ("server", self.server.clone()),
             ("retention", self.retention.clone()),
+            ("limit", self.limit.clone()),
             ("batch", self.batch.to_string()),
             ("max_deliver", self.max_deliver.to_string()),
             ("faults", self.faults.values().sum::<u64>().to_string()),
             ("messages", self.get("messages").to_string()),
             ("lost", self.get("lost").to_string()),
+            ("doubled", self.get("doubled").to_string()),
+            ("healthy dead", self.get("healthy_dead").to_string()),
+            ("removed by limits", format!("{} + {}", self.get("removed"), self.get("removed_dead_whole"))),
+            ("moved to the retry queue", self.get("moved_to_retry").to_string()),
             ("lost by the server", self.lost_by_server().to_string()),
             ("never reached the native worker", self.get("native_never_delivered").to_string()),
             ("numbers given twice", self.get("numbers_given_twice").to_string()),
             ("repeats", self.get("repeats").to_string()),
-            ("dead in a quiet outage", self.get("dead_in_quiet_outage").to_string()),
             ("refused as full", self.get("refused_as_full").to_string()),
             ("able to serve", seconds("serving_ms")),
             ("pulled in vain", seconds("server_stall_ms")),
@@ -111,13 +118,12 @@ impl Report {
             ("after silence", seconds("resume_after_silence_ms")),
             ("growth", format!("{} KiB", self.get("growth_memory_kib"))),
             ("max_deliver missed", missed("max_deliver")),
-            ("max_deliver good dead", self.get("max_deliver_good_dead").to_string()),
             ("watch missed exhausted", watch("watch_exhausted")),
             ("watch missed terminated", watch("watch_terminated")),
         ]
     }
 
-    /// True if the run passed. Its logs are kept if it did not, or if something was lost or died that the checks excuse.
+    /// True if the run passed. Its logs are kept if it did not, or if something was lost that the checks excuse.
     pub fn publish(&self, home: &Path) -> bool {
         let passed = self.failures.is_empty();
         let line = serde_json::to_string(self).unwrap() + "\n";
@@ -133,7 +139,7 @@ impl Report {
             println!("  check {check}: {} in all", failures.count);
             failures.examples.iter().for_each(|failure| println!("    {failure}"));
         }
-        if passed && self.get("dead_in_quiet_outage") + self.get("max_deliver_no_entry") == 0 {
+        if passed && self.get("max_deliver_no_entry") == 0 {
             fs::remove_dir_all(home).unwrap();
         } else {
             println!("  logs: {}\n  again: {}", home.display(), self.command);

@@ -12,7 +12,7 @@ use crate::check::{drained, exits, growth, messages, resume};
 use crate::cluster::within;
 use crate::process::{self, lock};
 use crate::settings::Settings;
-use crate::world::{DLQ, REPLAY_STREAM, SIDECARS, World};
+use crate::world::{DLQ, REPLAY_STREAM, RETRY_STREAM, SIDECARS, World};
 use crate::{faults, format, native, plan, publisher, report};
 
 /// In seconds, for each step that only a fault of redrive or of the server can make long.
@@ -47,8 +47,13 @@ pub async fn run(settings: Settings) -> bool {
     }
     process::end_all();
     exits::find_panics(&world);
-    let refused = lock(&world.tap).refused_as_full;
+    let (refused, moved, early) = {
+        let tap = lock(&world.tap);
+        (tap.refused_as_full, tap.moved, tap.early.clone())
+    };
+    early.into_iter().for_each(|text| world.fail("6 early", text));
     world.count("refused_as_full", refused);
+    world.count("moved_to_retry", moved);
     world.count("seconds", began.elapsed().as_secs());
     lock(&world.report).publish(&world.home)
 }
@@ -89,10 +94,10 @@ async fn check_streams(world: &World) {
     for process in world.sidecars.iter().chain(&world.watchers) {
         process.signal(Signal::SIGSTOP);
     }
-    let queued = format::read(&world.cluster, REPLAY_STREAM, "replay", TIMEOUT_SECONDS).await;
-    match queued.zip(format::read(&world.cluster, DLQ, "dlq", TIMEOUT_SECONDS).await) {
-        Some((queued, dlq)) => messages::check(world, &dlq, &queued),
-        None => world.fail("1 unreadable", "the DLQ or the replay queues could not be read".into()),
+    let read = |stream| format::read(&world.cluster, stream, TIMEOUT_SECONDS);
+    match (read(RETRY_STREAM).await, read(REPLAY_STREAM).await, read(DLQ).await) {
+        (Some(waiting), Some(queued), Some(dlq)) => messages::check(world, &dlq, &queued, &waiting),
+        _ => world.fail("1 unreadable", "the DLQ, the replay queues or the retry queue could not be read".into()),
     }
     drained::check(world).await;
 }

@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use crate::limit::Limit;
+
 #[derive(Clone)]
 pub struct Settings {
     pub seed: u64,
     /// A version that `scripts/nats-server.sh` knows, or empty for its default.
     pub server: String,
     pub retention: String,
+    pub limit: Limit,
     pub batch: u64,
     pub max_deliver: i64,
     pub seconds: u64,
@@ -29,6 +32,7 @@ impl Settings {
             seed: 1,
             server: String::new(),
             retention: "limits".into(),
+            limit: Limit::Subject,
             batch: 1,
             max_deliver: -1,
             seconds: if full { 54 } else { 30 },
@@ -49,6 +53,10 @@ impl Settings {
                 ("SERVER", _) => settings.server = value.into(),
                 ("RETENTION", "limits" | "interest" | "workqueue") => settings.retention = value.into(),
                 ("RETENTION", _) => return Err("RETENTION is limits, interest or workqueue".into()),
+                ("LIMIT", _) => {
+                    let limit = Limit::ALL.into_iter().find(|limit| limit.name() == value);
+                    settings.limit = limit.ok_or("LIMIT is none, subject or age")?;
+                }
                 ("BATCH", _) => settings.batch = number()?,
                 ("MAX_DELIVER", _) => settings.max_deliver = number()? as i64,
                 ("SECONDS", _) => settings.seconds = number()?,
@@ -75,6 +83,7 @@ impl Settings {
             format!("SEED={}", self.seed),
             format!("SERVER={}", self.server),
             format!("RETENTION={}", self.retention),
+            format!("LIMIT={}", self.limit.name()),
             format!("BATCH={}", self.batch),
             format!("MAX_DELIVER={}", self.max_deliver),
             format!("SECONDS={}", self.seconds),

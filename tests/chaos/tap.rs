@@ -7,10 +7,14 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Write;
 
-use crate::copies::Copies;
+use jiff::Timestamp;
+
+use crate::copies::{self, Copies};
+use crate::deliveries::Deliveries;
+use crate::format::Fields;
 use crate::message;
 use crate::wire::Frame;
-use crate::world::{BILLING, DLQ, NATIVE, ORDERS, REPLAY_STREAM, now};
+use crate::world::{BILLING, DLQ, NATIVE, ORDERS, REPLAY_STREAM, RETRY_STREAM, now};
 
 const STORE_FAILED: u64 = 10077;
 
@@ -25,14 +29,17 @@ pub struct Traffic {
 pub struct Tap {
     /// By link.
     pub traffic: HashMap<String, Traffic>,
-    /// The highest delivery count of each message that a server sent to a sidecar.
-    pub delivered: HashMap<u64, u64>,
+    pub deliveries: Deliveries,
     /// Messages that a sidecar acknowledged or terminated.
     pub acknowledged: HashSet<u64>,
     /// Those of them that had no copy at the time.
     pub acknowledged_uncopied: HashSet<u64>,
     /// Requests that delete what is not redrive's to delete.
     pub trespasses: Vec<String>,
+    /// Retries that were written to the replay queue before they were due.
+    pub early: Vec<String>,
+    /// Confirmed writes of an entry to the retry stream.
+    pub moved: u64,
     /// Tries to write to the DLQ.
     pub writes: u64,
     pub copies: Copies,
@@ -53,10 +60,12 @@ impl Tap {
     pub fn new(log: File) -> Self {
         Self {
             traffic: HashMap::new(),
-            delivered: HashMap::new(),
+            deliveries: Deliveries::default(),
             acknowledged: HashSet::new(),
             acknowledged_uncopied: HashSet::new(),
             trespasses: Vec::new(),
+            early: Vec::new(),
+            moved: 0,
             writes: 0,
             copies: Copies::default(),
             refused_as_full: 0,
@@ -77,7 +86,7 @@ impl Tap {
     }
 
     pub fn sent(&mut self, link: &str, frame: Frame) {
-        let Frame { subject, reply, body, .. } = frame;
+        let Frame { subject, reply, headers, body, .. } = frame;
         if let Some(verb) = subject.strip_prefix("$JS.API.STREAM.")
             && let ["PURGE" | "DELETE", ..] | ["MSG", "DELETE", ORDERS | NATIVE] =
                 verb.split('.').collect::<Vec<_>>()[..]
@@ -90,6 +99,8 @@ impl Tap {
                 if !self.copies.ever_stored.contains(&(ORDERS.into(), identity.0)) {
                     self.acknowledged_uncopied.extend(self.numbers.get(&identity));
                 }
+            } else if let Some(number) = self.numbers.get(&identity).filter(|_| body.starts_with(b"-NAK")) {
+                self.deliveries.naked(link, *number);
             }
         } else if subject == self.next {
             self.traffic.entry(link.into()).or_default().pulls += 1;
@@ -108,10 +119,18 @@ impl Tap {
         } else if let Some(stream) = subject.strip_prefix("$JS.API.STREAM.MSG.GET.") {
             self.lookups.insert(reply, stream.into());
         } else if let Some(rest) = subject.strip_prefix("redrive.")
-            && let Some((store @ ("dlq" | "replay"), _)) = rest.trim_start_matches("parts.").split_once('.')
+            && let Some((store @ ("dlq" | "replay" | "retry"), _)) = rest.trim_start_matches("parts.").split_once('.')
         {
             self.writes += u64::from(store == "dlq");
-            self.ask(link, reply, subject);
+            let fields = Fields::read(&headers);
+            if let Some(due) = fields.time("Due").filter(|due| store == "replay" && *due > Timestamp::now()) {
+                self.early.push(format!("{link} wrote {subject} at {}, which is due at {due}", now()));
+            }
+            let identity = fields.identity(&subject);
+            if store == "retry" {
+                self.deliveries.moves_tried.extend(copies::original(&identity).map(|(_, sequence)| sequence));
+            }
+            self.ask(link, reply, identity);
         }
     }
 
@@ -124,8 +143,7 @@ impl Tap {
         if let Some(((count, identity), number)) = self.parse(&frame.reply).zip(message::number_of(&frame.body)) {
             self.traffic.entry(link.into()).or_default().deliveries += 1;
             self.numbers.insert(identity, number);
-            let highest = self.delivered.entry(number).or_default();
-            *highest = count.max(*highest);
+            self.deliveries.delivered(link, number, count);
         } else if self.pull_inboxes.contains(&frame.subject) {
             self.traffic.entry(link.into()).or_default().statuses += u64::from(frame.is_empty_handed);
         } else if let ["$JS", "ACK", stream @ (DLQ | REPLAY_STREAM), _, _, sequence, ..] =
@@ -135,14 +153,22 @@ impl Tap {
         } else if let Some(stream) = self.lookups.remove(&frame.subject) {
             let message = &json(&frame.body)["message"];
             if let Some((sequence, subject)) = message["seq"].as_u64().zip(message["subject"].as_str()) {
-                self.copies.shown(link, (stream, sequence), subject);
+                self.copies.shown(link, (stream, sequence), &Fields::of_stored(message).identity(subject));
             }
         } else if let Some(what) = self.asked.remove(&frame.subject) {
             let receipt = json(&frame.body);
-            if let (Some(stream), Some(sequence @ 1..), None) =
-                (receipt["stream"].as_str(), receipt["seq"].as_u64(), receipt.get("duplicate"))
-            {
-                self.copies.confirmed(link, (stream.into(), sequence), &what);
+            let moved = copies::original(&what).filter(|_| what.starts_with("redrive.retry.")).map(|place| place.1);
+            match (receipt["stream"].as_str(), receipt["seq"].as_u64(), receipt.get("duplicate")) {
+                (Some(stream), Some(sequence @ 1..), None) => {
+                    self.moved += u64::from(moved.is_some());
+                    self.deliveries.moves_confirmed.extend(moved);
+                    self.copies.confirmed(link, (stream.into(), sequence), &what);
+                }
+                // The receipt of the first write may have gone with its link.
+                (Some(RETRY_STREAM), Some(sequence @ 1..), Some(_)) if moved.is_some() => {
+                    self.copies.shown(link, (RETRY_STREAM.into(), sequence), &what);
+                }
+                _ => {}
             }
             self.refused_as_full += u64::from(receipt["error"]["err_code"] == STORE_FAILED);
             let line = format!("{} {link} {what} -> {}\n", now(), String::from_utf8_lossy(&frame.body));

@@ -15,6 +15,7 @@ pub struct Frame {
     pub is_empty_handed: bool,
     pub subject: String,
     pub reply: String,
+    pub headers: Bytes,
     pub body: Bytes,
 }
 
@@ -38,8 +39,9 @@ pub fn take(buffer: &mut BytesMut) -> Option<Frame> {
     }
     let (subject, reply) = (subject.to_owned(), reply.concat());
     let is_empty_handed = [b"NATS/1.0 404", b"NATS/1.0 408"].iter().any(|status| buffer[end..].starts_with(*status));
-    let body = buffer.split_to(end + total + 2).freeze().slice(end + headers..end + total);
-    Some(Frame { is_ping: false, is_empty_handed, subject, reply, body })
+    let whole = buffer.split_to(end + total + 2).freeze();
+    let (headers, body) = (whole.slice(end..end + headers), whole.slice(end + headers..end + total));
+    Some(Frame { is_ping: false, is_empty_handed, subject, reply, headers, body })
 }
 
 pub struct Client {

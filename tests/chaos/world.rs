@@ -9,12 +9,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use jiff::Timestamp;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::format::Entry;
 use crate::native::{self, Verdict};
+use crate::outage::Outage;
 use crate::port::Port;
 use crate::process::{Process, lock};
 use crate::proxy::Link;
@@ -28,6 +30,7 @@ pub const NATIVE: &str = "NATIVE";
 pub const WORKER: &str = "worker";
 pub const DLQ: &str = "REDRIVE_DLQ";
 pub const REPLAY_STREAM: &str = "REDRIVE_REPLAY";
+pub const RETRY_STREAM: &str = "REDRIVE_RETRY";
 pub const SIDECARS: usize = 3;
 pub const WATCHERS: usize = 2;
 pub const ACK_WAIT_MILLIS: u64 = 2000;
@@ -47,14 +50,20 @@ pub struct World {
     pub admin: [Port; 2],
     pub tap: Arc<Mutex<Tap>>,
     pub publishing: AtomicBool,
+    /// When each message was sent, by its number, from 1.
+    pub sent: Mutex<Vec<Timestamp>>,
     /// Each confirmed message's number, and its sequence in its stream.
     pub confirmed: Mutex<Vec<(u64, u64)>>,
     pub orders_confirmed: AtomicU64,
     pub verdicts: Mutex<HashMap<u64, Verdict>>,
     /// When each sidecar's link last went silent.
     pub silenced: Mutex<[Option<Instant>; SIDECARS]>,
+    /// How many faults are keeping up each outage.
+    pub outages: Mutex<HashMap<Outage, usize>>,
     /// Held by the fault that is acting on the DLQ.
     pub dlq_turn: tokio::sync::Mutex<()>,
+    /// Likewise for the retry stream.
+    pub retry_turn: tokio::sync::Mutex<()>,
     /// What the DLQ held each time that it was deleted.
     pub deleted: Mutex<Vec<Vec<Entry>>>,
     /// The streams and sequences whose entries may have gone with it.
@@ -65,7 +74,7 @@ pub struct World {
 
 /// As in redrive's logs, so that they can be merged.
 pub fn now() -> String {
-    format!("{:.3}", jiff::Timestamp::now())
+    format!("{:.3}", Timestamp::now())
 }
 
 impl World {
@@ -75,8 +84,11 @@ impl World {
             [(ORDERS, BILLING, settings.max_deliver), (NATIVE, WORKER, native::MAX_DELIVER as i64)]
         {
             let subjects = [format!("{}.>", stream.to_lowercase())];
-            let config =
+            let mut config =
                 json!({"name": stream, "subjects": subjects, "retention": settings.retention, "num_replicas": 3});
+            if stream == ORDERS {
+                settings.limit.configure(&mut config);
+            }
             cluster.create_stream(config).await;
             let request = json!({"stream_name": stream, "config": {
                 "durable_name": consumer, "ack_policy": "explicit", "ack_wait": ACK_WAIT_MILLIS * 1_000_000,
@@ -109,11 +121,14 @@ impl World {
             journal: File::create(home.join("faults.log")).unwrap(),
             report: Mutex::new(Report::new(&settings, &cluster.version)),
             publishing: true.into(),
+            sent: Default::default(),
             confirmed: Default::default(),
             orders_confirmed: Default::default(),
             verdicts: Default::default(),
             silenced: Default::default(),
+            outages: Default::default(),
             dlq_turn: Default::default(),
+            retry_turn: Default::default(),
             deleted: Default::default(),
             forfeited: Default::default(),
             settings,
@@ -165,13 +180,13 @@ impl World {
 fn redrive(settings: &Settings, link: &Link, args: &[&str]) -> Command {
     let mut command = Command::new(&settings.redrive);
     command.env_clear().env("NATS_URL", &link.urls).args(args);
-    command.env("REDRIVE_DLQ_MAX_BYTES", crate::dlq::limit(settings).to_string());
+    command.env("REDRIVE_DLQ_MAX_BYTES", crate::ballast::limit(settings).to_string());
     command
 }
 
 fn app(settings: &Settings, home: &Path, index: usize) -> Arc<Process> {
     let (name, mut command) = (format!("app{index}"), Command::new(std::env::current_exe().unwrap()));
-    command.args(["app", &settings.seed.to_string()]).arg(home).arg(&name);
+    command.args(["app", &settings.seed.to_string()]).arg(home).arg(index.to_string());
     Process::spawn(home, &name, command, Signal::SIGKILL)
 }
 
@@ -184,7 +199,9 @@ fn sidecar(settings: &Settings, home: &Path, index: usize, link: &Link) -> Comma
         ("REDRIVE_MEMORY", format!("{MEMORY_MIB}MiB")),
         // Enough for a flaky message, and soon spent in an outage, should that be counted.
         ("REDRIVE_MAX_ATTEMPTS", "5".into()),
-        ("REDRIVE_BACKOFF", "30ms".into()),
+        // Only a wait that costs no attempt reaches the last step, which moves the message to the retry queue.
+        ("REDRIVE_BACKOFF", "30ms,30ms,30ms,30ms,2500ms".into()),
+        ("REDRIVE_RETRY_QUEUE", "on".into()),
         ("REDRIVE_TIMEOUT", "3s".into()),
         ("REDRIVE_SHUTDOWN_GRACE", "2s".into()),
     ]);

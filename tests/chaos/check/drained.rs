@@ -1,14 +1,14 @@
-//! The end of check 1: the sidecars leave nothing behind that the server would give them.
+//! The end of check 1: the sidecars leave nothing behind that the server would give them, and nothing in the retry queue.
 
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::process::lock;
 use crate::run::TIMEOUT_SECONDS;
 use crate::wire::Client;
-use crate::world::{BILLING, NATIVE, ORDERS, REPLAY_STREAM, SIDECARS, WORKER, World};
+use crate::world::{BILLING, NATIVE, ORDERS, REPLAY_STREAM, RETRY_STREAM, SIDECARS, WORKER, World};
 
 /// Each as `<stream>.<consumer>`.
 async fn consumers_of(world: &World, stream: &str) -> Vec<String> {
@@ -23,6 +23,14 @@ async fn consumers_of(world: &World, stream: &str) -> Vec<String> {
 
 async fn served_by_sidecars(world: &World) -> Vec<String> {
     [vec![format!("{ORDERS}.{BILLING}")], consumers_of(world, REPLAY_STREAM).await].concat()
+}
+
+/// Nothing if the stream does not answer. Parts are not counted: a killed writer leaves some.
+async fn retries_waiting(world: &World) -> Option<u64> {
+    let request = json!({"subjects_filter": "redrive.retry.>"});
+    let info = world.cluster.retry(1, &format!("STREAM.INFO.{RETRY_STREAM}"), request).await?;
+    info["cluster"]["leader"].as_str()?;
+    Some(info["state"]["subjects"].as_object().into_iter().flatten().filter_map(|(_, count)| count.as_u64()).sum())
 }
 
 /// Waits until nothing is left to deliver, and redrive has stopped writing.
@@ -50,6 +58,11 @@ pub async fn wait(world: &World) {
                     format!("{consumer}: {unacked} unacknowledged, {pending} pending"),
                 ));
             }
+        }
+        match retries_waiting(world).await {
+            Some(0) => {}
+            Some(count) => left.push((true, format!("{RETRY_STREAM}: {count} waiting"))),
+            None => left.push((true, format!("{RETRY_STREAM}: no answer"))),
         }
         let now = lock(&world.tap).writes + (0..SIDECARS).map(|app| world.work_done_by(app)).sum::<u64>();
         if std::mem::replace(&mut activity, now) != now {

@@ -1,7 +1,9 @@
 //! The checker.
 
+mod deaths;
 pub mod drained;
 pub mod exits;
 pub mod growth;
 pub mod messages;
+mod outcomes;
 pub mod resume;
