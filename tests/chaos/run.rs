@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
-use crate::check::{drained, exits, growth, messages, resume};
+use crate::check::{drained, exits, growth, messages, resume, retries};
 use crate::cluster::within;
 use crate::process::{self, lock};
 use crate::settings::Settings;
@@ -47,13 +47,9 @@ pub async fn run(settings: Settings) -> bool {
     }
     process::end_all();
     exits::find_panics(&world);
-    let (refused, moved, early) = {
-        let tap = lock(&world.tap);
-        (tap.refused_as_full, tap.moved, tap.early.clone())
-    };
-    early.into_iter().for_each(|text| world.fail("6 early", text));
+    retries::check(&world);
+    let refused = lock(&world.tap).refused_as_full;
     world.count("refused_as_full", refused);
-    world.count("moved_to_retry", moved);
     world.count("seconds", began.elapsed().as_secs());
     lock(&world.report).publish(&world.home)
 }

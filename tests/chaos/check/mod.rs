@@ -7,3 +7,4 @@ pub mod growth;
 pub mod messages;
 mod outcomes;
 pub mod resume;
+pub mod retries;
