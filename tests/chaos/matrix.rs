@@ -45,7 +45,7 @@ pub async fn run(settings: Settings) -> bool {
     let (runs, lost) = (cells.len(), total("lost") + reports.iter().map(Report::lost_by_server).sum::<u64>());
     let [messages, doubled, dead, repeats, moved] =
         ["messages", "doubled", "healthy_dead", "repeats", "moved_to_retry"].map(total);
-    let removed = total("removed") + total("removed_dead_whole");
+    let removed: u64 = report::REMOVED.map(total).iter().sum();
     println!(
         "\n{passed} of {runs} runs passed: {faults} faults, {messages} messages, {lost} lost, {doubled} doubled, \
          {dead} healthy dead, {removed} removed by limits, {moved} moves to the retry queue, {repeats} repeats."
@@ -91,5 +91,8 @@ fn print_table(reports: &[Report]) {
         println!("| {} | {} |", values.join(" | "), if failed.is_empty() { "ok".into() } else { failed.join(", ") });
     }
     println!("\nWhat was missed is given as those with no entry + those whose entry has no payload.");
-    println!("What limits removed is given as those that no sidecar could keep + healthy ones that are dead, whole.");
+    println!(
+        "What limits removed is given as those that no sidecar could keep + healthy ones that are dead, whole \
+         + those that were accepted, yet have an entry."
+    );
 }

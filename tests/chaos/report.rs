@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::settings::Settings;
 
 const EXAMPLES: usize = 5;
+/// The figures for what the stream's limits removed.
+pub const REMOVED: [&str; 3] = ["removed", "removed_dead_whole", "removed_dead_accepted"];
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Report {
@@ -105,7 +107,7 @@ impl Report {
             ("lost", self.get("lost").to_string()),
             ("doubled", self.get("doubled").to_string()),
             ("healthy dead", self.get("healthy_dead").to_string()),
-            ("removed by limits", format!("{} + {}", self.get("removed"), self.get("removed_dead_whole"))),
+            ("removed by limits", REMOVED.map(|figure| self.get(figure).to_string()).join(" + ")),
             ("moved to the retry queue", self.get("moved_to_retry").to_string()),
             ("lost by the server", self.lost_by_server().to_string()),
             ("never reached the native worker", self.get("native_never_delivered").to_string()),

@@ -50,7 +50,13 @@ fn check_cause(world: &World, entry: &Entry, outcomes: &Outcomes) {
         world.count("native_good_exhausted", 1);
     } else if !is_replayed && is_due_to_limits(world, entry, number, outcomes) {
         world.log(&format!("removed by the limits: {text}"));
-        world.count(if copied.is_some() { "removed_dead_whole" } else { "removed_dead_no_payload" }, 1);
+        let figure = match copied {
+            _ if outcomes.accepted.contains(&number) => "removed_dead_accepted",
+            Some(_) => "removed_dead_whole",
+            // Check 1 judges it, and counts it with those that no sidecar could keep.
+            None => "removed_dead_no_payload",
+        };
+        world.count(figure, 1);
     } else {
         world.count("healthy_dead", 1);
         world.fail("3 undeserved", text);
