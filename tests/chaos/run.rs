@@ -8,11 +8,11 @@ use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
-use crate::check::{drained, exits, growth, messages, resume};
+use crate::check::{drained, exits, growth, messages, resume, retries};
 use crate::cluster::within;
 use crate::process::{self, lock};
 use crate::settings::Settings;
-use crate::world::{DLQ, REPLAY_STREAM, SIDECARS, World};
+use crate::world::{DLQ, REPLAY_STREAM, RETRY_STREAM, SIDECARS, World};
 use crate::{faults, format, native, plan, publisher, report};
 
 /// In seconds, for each step that only a fault of redrive or of the server can make long.
@@ -47,6 +47,7 @@ pub async fn run(settings: Settings) -> bool {
     }
     process::end_all();
     exits::find_panics(&world);
+    retries::check(&world);
     let refused = lock(&world.tap).refused_as_full;
     world.count("refused_as_full", refused);
     world.count("seconds", began.elapsed().as_secs());
@@ -89,10 +90,10 @@ async fn check_streams(world: &World) {
     for process in world.sidecars.iter().chain(&world.watchers) {
         process.signal(Signal::SIGSTOP);
     }
-    let queued = format::read(&world.cluster, REPLAY_STREAM, "replay", TIMEOUT_SECONDS).await;
-    match queued.zip(format::read(&world.cluster, DLQ, "dlq", TIMEOUT_SECONDS).await) {
-        Some((queued, dlq)) => messages::check(world, &dlq, &queued),
-        None => world.fail("1 unreadable", "the DLQ or the replay queues could not be read".into()),
+    let read = |stream| format::read(&world.cluster, stream, TIMEOUT_SECONDS);
+    match (read(RETRY_STREAM).await, read(REPLAY_STREAM).await, read(DLQ).await) {
+        (Some(waiting), Some(queued), Some(dlq)) => messages::check(world, &dlq, &queued, &waiting),
+        _ => world.fail("1 unreadable", "the DLQ, the replay queues or the retry queue could not be read".into()),
     }
     drained::check(world).await;
 }
