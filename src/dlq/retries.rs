@@ -71,7 +71,7 @@ impl Mover {
     /// Whether a sidecar has copied it to the replay queue, and had yet to delete it here.
     async fn is_being_promoted(&self, entry: &Entry) -> anyhow::Result<bool> {
         let record = &entry.head.record;
-        if record.wait.is_some_and(|wait| wait.due.is_future()) {
+        if record.wait.is_some_and(|wait| wait.due.is_clearly_future()) {
             return Ok(false);
         }
         let queued = retry(BRIEFLY, || self.replays.find_all(record)).await?;

@@ -56,16 +56,20 @@ impl Time {
             (Some(since), Some(until)) if since >= until => {
                 Some("since is not before until, so no entry is between them; swap them")
             }
-            (Some(since), _) if since.is_future() => Some("since is in the future, so no entry is that new; check it"),
-            (None, Some(until)) if until.is_future() => {
+            (Some(since), _) if since.is_clearly_future() => Some("since is in the future, so no entry is that new; check it"),
+            (None, Some(until)) if until.is_clearly_future() => {
                 Some("until is in the future, so it leaves no entry out; check it, or leave it out")
             }
             _ => None,
         }
     }
 
+    pub fn has_come(self) -> bool {
+        self <= Self::now()
+    }
+
     /// By more than clocks usually differ.
-    pub fn is_future(self) -> bool {
+    pub fn is_clearly_future(self) -> bool {
         self.since(Self::now()) > Duration::from_secs(60)
     }
 

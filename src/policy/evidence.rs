@@ -172,7 +172,7 @@ impl Evidence {
         if cuts {
             self.limit.refused(now, sent);
         }
-        let in_a_row = self.health.refused(now, sent.at, in_flight == 0);
+        let in_a_row = self.health.refused(now, sent.at, in_flight);
         if let Some(after) =
             after.filter(|_| in_a_row.is_multiple_of(ALL_TOLD_TO_WAIT) && self.refusals.may_concern_all())
         {

@@ -57,6 +57,8 @@ pub struct Health {
     down: bool,
     busy: bool,
     refusals: Option<Streak>,
+    /// Requests from before those refusals that are still in flight. A merely full app is working on them.
+    before_refusals: usize,
     /// Of first tries only, or the retries of a few bad messages would look like an outage.
     failures: Streaks,
     rejections: Streaks,
@@ -225,11 +227,13 @@ impl Health {
         }
     }
 
-    /// `alone` is whether nothing else is in flight, which a merely full app would be working on.
-    /// Returns how many refusals that makes in a row.
-    pub fn refused(&mut self, now: Instant, sent: Instant, alone: bool) -> u32 {
+    /// `in_flight` counts the other requests. Returns how many refusals that makes in a row.
+    pub fn refused(&mut self, now: Instant, sent: Instant, in_flight: usize) -> u32 {
+        self.before_refusals = self.refusals.map_or(in_flight, |streak| {
+            self.before_refusals.saturating_sub((sent <= streak.first_answer).into()).min(in_flight)
+        });
         let streak = Streak::extend(&mut self.refusals, now, sent, 1);
-        self.busy |= alone && self.is_refusing() && now >= streak.began + LASTING;
+        self.busy |= self.before_refusals == 0 && self.is_refusing() && now >= streak.began + LASTING;
         streak.length
     }
 

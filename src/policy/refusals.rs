@@ -19,6 +19,8 @@ const SLACK: Duration = Duration::from_secs(10);
 const ENOUGH: f64 = 7.0;
 /// The share of retries that get through even so.
 const EXCEPTIONS: f64 = 0.01;
+/// With this share of first tries refused, the trouble has spread, and what was learned of it is out of date.
+const NEARLY_ALL: f64 = 0.8;
 /// Requests a second that few apps find too many.
 const SLOW: f64 = 10.0;
 
@@ -90,7 +92,7 @@ impl Refusals {
 
     pub fn first_try(&mut self, refused: bool) {
         self.share += (f64::from(refused) - self.share) / 32.0;
-        if self.selective.is_some_and(|at_first| self.share > (1.0 + at_first) / 2.0) {
+        if self.selective.is_some_and(|at_first| self.share > NEARLY_ALL.max((1.0 + at_first) / 2.0)) {
             self.start_afresh();
         }
     }

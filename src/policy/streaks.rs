@@ -8,7 +8,7 @@ pub struct Streak {
     pub length: u32,
     /// When the first of them was sent.
     pub began: Instant,
-    first_answer: Instant,
+    pub first_answer: Instant,
     pub last_answer: Instant,
 }
 

@@ -103,7 +103,7 @@ impl Promoter {
             let step = if list_at <= Instant::now() {
                 (listed, count_is_stale) = (Some(Instant::now()), false);
                 self.list(&mut classes).await
-            } else if due.is_some_and(|due| !due.is_future()) {
+            } else if due.is_some_and(Time::has_come) {
                 count_is_stale = true;
                 self.promote_due(&mut classes, wanted).await.map(|()| true)
             } else {
@@ -160,7 +160,7 @@ impl Promoter {
             return Ok(());
         }
         let mut due: Vec<_> =
-            classes.iter_mut().filter(|(_, class)| class.due.is_some_and(|due| !due.is_future())).collect();
+            classes.iter_mut().filter(|(_, class)| class.due.is_some_and(Time::has_come)).collect();
         due.sort_by_key(|(_, class)| class.due);
         due.truncate(room);
         let share = (room / due.len().max(1)).min(BATCH);
@@ -181,7 +181,7 @@ impl Promoter {
         while let Some(stored) = scan.next().await? {
             after.from = stored.sequence + 1;
             let Some((entry, due)) = self.read(&stored) else { continue };
-            if due.is_future() || batch.len() == most || bytes >= BATCH_BYTES {
+            if !due.has_come() || batch.len() == most || bytes >= BATCH_BYTES {
                 after = Class { from: stored.sequence, due: Some(due) };
                 break;
             }

@@ -5,7 +5,6 @@ use async_nats::ConnectOptions;
 use crate::support::*;
 
 const ADVISORIES: &str = "REDRIVE_ADVISORIES";
-const RETRY: &str = "REDRIVE_RETRY";
 pub const SCOPED: &[&str] = &["--stream", STREAM, "--consumer", CONSUMER];
 pub const SCOPES: [&[&str]; 3] = [SCOPED, &["--stream", STREAM], &[]];
 const MAX_PAYLOAD: usize = 65536;

@@ -51,11 +51,11 @@ async fn a_request_that_outlasts_the_grace_goes_to_the_next_sidecar() {
 }
 
 #[tokio::test]
-async fn a_message_waiting_for_a_busy_app_gets_one_nak() {
+async fn without_a_retry_queue_a_message_waiting_for_a_busy_app_gets_one_nak() {
     let rig = Rig::with_consumer(no_redelivery()).await;
     rig.app.answer(|_| Reply::status(503));
     rig.publish("order").await;
-    let mut first = rig.sidecar().start().await;
+    let mut first = rig.sidecar().env("REDRIVE_RETRY_QUEUE", "off").start().await;
     rig.app.wait_for_requests(1).await;
     first.stop().await;
     assert_eq!(rig.deliveries().await, 1, "it came back to the sidecar that was leaving");

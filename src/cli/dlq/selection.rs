@@ -61,6 +61,6 @@ impl Args {
             after: 0,
         };
         // Alone, a time in the future selects everything, for which `rm` and `replay` want `--all`.
-        Selection { until: until.filter(|until| selection.is_narrowed() || !until.is_future()), ..selection }
+        Selection { until: until.filter(|until| selection.is_narrowed() || !until.is_clearly_future()), ..selection }
     }
 }

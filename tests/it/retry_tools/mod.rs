@@ -13,7 +13,6 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::support::*;
 
-const RETRY: &str = "REDRIVE_RETRY";
 /// The longest wait of its delay class, which names the class.
 const WAIT: SignedDuration = SignedDuration::from_secs(2048);
 const CLASS: &str = "redrive.retry.ORDERS.billing.2048000";

@@ -22,6 +22,24 @@ impl App {
         self.requests().iter().flat_map(Request::items).collect()
     }
 
+    /// Answers each message by its body, in a batch or not.
+    pub fn answer_each(&self, mut status: impl FnMut(&str) -> u16 + Send + 'static) {
+        self.answer(move |request| match request.headers.contains_key("redrive-id") {
+            true => Reply::status(status(request.text())),
+            false => partly(request, |item| Some(status(item["data"].as_str().unwrap())).filter(|status| *status != 200)),
+        });
+    }
+
+    /// The body and the attempt of each message sent so far, in a batch or not.
+    pub fn tries(&self) -> Vec<(String, u64)> {
+        let of_item = |item: &Value| (item["data"].as_str().unwrap().to_owned(), item["attempt"].as_u64().unwrap());
+        let of_request = |request: &Request| match request.headers.contains_key("redrive-id") {
+            true => vec![(request.text().to_owned(), request.header("redrive-attempt").parse().unwrap())],
+            false => request.items().iter().map(of_item).collect(),
+        };
+        self.requests().iter().flat_map(of_request).collect()
+    }
+
     pub fn batch_sizes(&self) -> Vec<usize> {
         self.requests().iter().map(|request| request.items().len()).collect()
     }

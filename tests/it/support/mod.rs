@@ -40,7 +40,7 @@ pub use process::Process;
 pub use raw::RawClient;
 pub use redrive::Redrive;
 pub use reply::{Gate, Reply};
-pub use rig::{CONSUMER, DLQ, Rig, STREAM, SUBJECT};
+pub use rig::{CONSUMER, DLQ, RETRY, Rig, STREAM, SUBJECT};
 pub use serde_json::{Value, json};
 pub use server::Server;
 pub use wait::{eventually, eventually_some, within};

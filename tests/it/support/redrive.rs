@@ -17,8 +17,12 @@ impl Redrive {
 
     /// With its heap capped, where the system can do that.
     pub fn within_mib(mib: u64, args: &[&str]) -> Self {
+        Self::under_ulimit(&format!("-d {}", mib * 1024), args)
+    }
+
+    pub fn under_ulimit(limit: &str, args: &[&str]) -> Self {
         let mut command = Command::new("/bin/sh");
-        let script = format!("ulimit -d {} && exec \"$0\" \"$@\"", mib * 1024);
+        let script = format!("ulimit {limit} && exec \"$0\" \"$@\"");
         command.env_clear().args(["-c", &script, env!("CARGO_BIN_EXE_redrive")]).args(args);
         Self(command)
     }

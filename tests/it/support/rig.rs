@@ -4,12 +4,13 @@ use async_nats::ConnectOptions;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{App, JetStream, Redrive, Server, eventually};
+use super::{App, JetStream, REPLAY_STREAM, Redrive, Server, eventually};
 
 pub const STREAM: &str = "ORDERS";
 pub const SUBJECT: &str = "orders.new";
 pub const CONSUMER: &str = "billing";
 pub const DLQ: &str = "REDRIVE_DLQ";
+pub const RETRY: &str = "REDRIVE_RETRY";
 
 pub struct Rig {
     pub js: JetStream,
@@ -103,6 +104,18 @@ impl Rig {
         self.js.wait_until_drained(STREAM, CONSUMER).await;
     }
 
+    /// Waits until the consumer is drained, and no retry is left either.
+    pub async fn wait_until_settled(&self) {
+        self.wait_until_drained().await;
+        let retries = async || Some(self.js.try_api(&format!("STREAM.INFO.{RETRY}"), Value::Null).await?["state"].take());
+        eventually("the retries to end", async || {
+            let Some(before) = retries().await.filter(|state| state["last_seq"] != 0) else { return true };
+            // A retry passes to and fro between the two streams.
+            before["messages"] == 0 && self.js.message_count(REPLAY_STREAM).await == 0 && retries().await == Some(before)
+        })
+        .await;
+    }
+
     /// `dlq ls --json`.
     pub async fn dead_letters(&self) -> Vec<Value> {
         self.redrive(&["dlq", "ls", "--json"]).exits(0).await.json_lines()
@@ -123,15 +136,15 @@ impl Rig {
         dead
     }
 
-    /// Waits until the consumer is drained, and returns the only dead letter.
+    /// Waits until all is settled, and returns the only dead letter.
     pub async fn only_dead_letter(&self) -> Value {
-        self.wait_until_drained().await;
+        self.wait_until_settled().await;
         self.wait_for_dead_letters(1).await.remove(0)
     }
 
-    /// Waits until the consumer is drained, and checks that nothing died.
+    /// Waits until all is settled, and checks that nothing died.
     pub async fn expect_all_processed(&self) {
-        self.wait_until_drained().await;
+        self.wait_until_settled().await;
         self.wait_for_dead_letters(0).await;
     }
 }

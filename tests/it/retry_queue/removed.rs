@@ -1,0 +1,51 @@
+//! A message that its stream removes while a sidecar has it, or while it waits.
+
+use super::*;
+
+#[tokio::test]
+async fn one_that_expires_between_attempts_dies_whole_and_is_not_sent_again() {
+    for retention in ["limits", "workqueue"] {
+        let rig = Rig::with(json!({"max_age": nanos(3000), "retention": retention}), json!({})).await;
+        fail_the_bad(&rig);
+        let _processes = [rig.watcher().start().await, rig.sidecar().env("REDRIVE_BACKOFF", "4s").start().await];
+        rig.publish("bad").await;
+        let dead = rig.only_dead_letter().await;
+        assert_fields(&dead, json!({"reason": "terminated", "error": "no rate", "attempts": 1}));
+        assert_fields(&rig.show(&dead).await, json!({"data": "bad", "payload_missing": false}));
+        assert_eq!(rig.app.attempts("bad"), [1]);
+    }
+}
+
+#[tokio::test]
+async fn a_retry_does_not_overwrite_a_newer_value() {
+    let rig = Rig::with(json!({"max_msgs_per_subject": 1}), json!({})).await;
+    fail_the_bad(&rig);
+    rig.publish("bad").await;
+    let _sidecar = rig.sidecar().env("REDRIVE_BACKOFF", "1h").start().await;
+    wait_for_retries(&rig, 1).await;
+    rig.publish("newer").await;
+    send_retries_now(&rig).await;
+    assert_fields(&rig.only_dead_letter().await, json!({"sequence": 1, "payload_missing": false}));
+    assert_eq!(rig.app.attempts("bad"), [1]);
+}
+
+#[tokio::test]
+async fn of_those_removed_in_mid_request_only_one_that_fails_dies() {
+    let rig = Rig::with(json!({"max_msgs_per_subject": 1}), json!({})).await;
+    let gate = Gate::default();
+    let held = gate.clone();
+    rig.app.answer(move |request| Reply::status(if request.body == "bad" { 500 } else { 200 }).when(&held));
+    let _processes = [rig.watcher().start().await, rig.sidecar().start().await, rig.sidecar().start().await];
+    for (sent, body) in ["good", "bad", "good", "newest"].into_iter().enumerate() {
+        rig.publish(body).await;
+        rig.app.wait_for_requests(sent + 1).await;
+    }
+    gate.open();
+    rig.wait_for_dead_letters(1).await;
+    eventually("the advisories to be read", async || {
+        let readers = rig.js.api("CONSUMER.LIST.REDRIVE_ADVISORIES", json!({})).await["consumers"].take();
+        readers.as_array().unwrap().iter().all(|reader| reader["num_pending"] == 0 && reader["num_ack_pending"] == 0)
+    })
+    .await;
+    assert_fields(&rig.only_dead_letter().await, json!({"sequence": 2, "status": 500, "payload_missing": false}));
+}
