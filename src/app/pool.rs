@@ -50,7 +50,12 @@ impl Pool {
         self.idle.lock().push(connection);
     }
 
+    /// A failure closes the idle connections: the app is gone, or their descriptors are needed.
     pub async fn connect(&self) -> io::Result<Connection> {
+        self.open().await.inspect_err(|_| self.idle.lock().clear())
+    }
+
+    async fn open(&self) -> io::Result<Connection> {
         match &self.address {
             AppAddress::Unix(path) => {
                 // The app's queue of new connections is full. TCP would wait here by itself.

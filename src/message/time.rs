@@ -56,7 +56,9 @@ impl Time {
             (Some(since), Some(until)) if since >= until => {
                 Some("since is not before until, so no entry is between them; swap them")
             }
-            (Some(since), _) if since.is_clearly_future() => Some("since is in the future, so no entry is that new; check it"),
+            (Some(since), _) if since.is_clearly_future() => {
+                Some("since is in the future, so no entry is that new; check it")
+            }
             (None, Some(until)) if until.is_clearly_future() => {
                 Some("until is in the future, so it leaves no entry out; check it, or leave it out")
             }

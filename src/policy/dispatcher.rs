@@ -148,6 +148,11 @@ impl<T> Dispatcher<T> {
     pub fn arrived(&mut self, now: Instant, delivery: DeliveryInfo, message: T) {
         self.scheduler.arrived(&delivery);
         self.queues.add(now, delivery, message, self.scheduler.batch(), self.evidence.health.is_probing());
+        if self.state() != State::Healthy
+            && self.queues.get(delivery.id).is_some_and(|(_, held)| held.history.releases > 0)
+        {
+            self.hand_over.came_back(now);
+        }
     }
 
     /// Comes before [`Self::answered`], for a replay: whether its answer has the cause of its dead letter.

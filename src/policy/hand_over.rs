@@ -38,6 +38,11 @@ impl HandOver {
         self.pull_after = now;
     }
 
+    /// A message that was handed over has come back, so the others have yet to take the rest.
+    pub fn came_back(&mut self, now: Instant) {
+        self.pull_after = self.pull_after.max(now + SHORT_HEAD_START);
+    }
+
     pub fn consider<T>(&mut self, now: Instant, company: Company, state: State, queues: &Queues<T>) {
         let has_takers = matches!(company, Company::Healthy | Company::Unknown);
         self.due = (has_takers && state != State::Healthy && overdue(now, queues).next().is_some()).then_some(company);

@@ -159,8 +159,7 @@ impl Promoter {
             sleep(WHILE_APP_IS_FULL).await;
             return Ok(());
         }
-        let mut due: Vec<_> =
-            classes.iter_mut().filter(|(_, class)| class.due.is_some_and(Time::has_come)).collect();
+        let mut due: Vec<_> = classes.iter_mut().filter(|(_, class)| class.due.is_some_and(Time::has_come)).collect();
         due.sort_by_key(|(_, class)| class.due);
         due.truncate(room);
         let share = (room / due.len().max(1)).min(BATCH);

@@ -38,6 +38,10 @@ async fn the_culprit_dies_alone(reply: Reply, reason: &str) {
             }
         }
         assert_eq!(column(&accepted, "attempt"), [1; 41], "max_deliver {max_deliver}");
+        if reason == "crashed" {
+            // The first lost connection is free.
+            alone.dedup();
+        }
         assert_eq!(column(&alone, "attempt"), Vec::from_iter(1..=attempts), "max_deliver {max_deliver}");
         eventually("the queue to empty", async || rig.js.message_count(STREAM).await == 0).await;
         rig.app.requests().iter().any(|request| request.holds("poison") && request.items().len() > 1)

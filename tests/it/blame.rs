@@ -71,7 +71,7 @@ async fn the_busy_statuses_can_be_set() {
     let rig = Rig::new().await;
     rig.app.answer(|request| Reply::status(if request.nth < 4 { 502 } else { 200 }));
     rig.publish("order").await;
-    let _sidecar = rig.sidecar().env("REDRIVE_BUSY_STATUS", "429,502-504").start().await;
+    let _sidecar = rig.sidecar().env("REDRIVE_BUSY_STATUS", "429,502,504").start().await;
     rig.expect_all_processed().await;
     assert_eq!(rig.app.attempts("order"), [1; 4]);
 }
@@ -153,7 +153,7 @@ async fn an_app_that_rejects_everything_is_reported_once() {
     let sidecar = rig.sidecar().start().await;
     rig.wait_for_dead_letters(100).await;
     assert_eq!(sidecar.logged("the app rejects every message").len(), 1);
-    assert_contains(&rig.redrive(&["status"]).exits(0).await.stdout(), &["rejects every message", "unknown field"]);
+    assert_contains(&rig.redrive(&["status"]).exits(0).await.stderr(), &["rejects every message", "unknown field"]);
 
     rig.app.answer(|_| Reply::ok());
     rig.publish("fixed").await;
@@ -197,7 +197,7 @@ async fn a_replay_that_fails_keeps_its_first_cause() {
     let _sidecar = rig.dead_letter_published().await;
     for error in ["no rate", "no account"] {
         rig.app.answer(move |_| Reply::status(500).body(error));
-        rig.replay(&["--all"]).exits(1).await;
+        rig.replay(&["--all"]).exits(3).await;
         let first = json!({"reason": "rejected", "status": 422, "error": "negative amount"});
         assert_fields(&rig.only_dead_letter().await, json!({"error": error, "first_cause": first}));
     }

@@ -249,6 +249,7 @@ async fn a_sidecar_whose_app_is_down_releases_its_messages_to_a_peer() {
 #[tokio::test]
 async fn retries_that_fill_max_ack_pending_are_reported_with_the_fix() {
     let rig = Rig::with_consumer(json!({"max_ack_pending": 3})).await;
+    rig.redrive(&["setup", "--retry-queue", "off"]).exits(0).await;
     fail_the_bad(&rig.app);
     rig.publish_many("bad", 3).await;
     rig.publish("good").await;
@@ -261,17 +262,24 @@ async fn retries_that_fill_max_ack_pending_are_reported_with_the_fix() {
     eventually("the fix to let the good message pass", async || rig.app.attempts("good") == [1]).await;
 }
 
-/// With `max_deliver` 1 nothing can go back to the server, so every delivery is held.
 async fn memory_holds_through_an_outage(status: u16, size: usize, memory: usize) {
+    join_all(["on", "off"].map(|retry_queue| memory_holds(retry_queue, status, size, memory))).await;
+}
+
+/// With `max_deliver` 1 nothing can go back to the consumer, so every delivery that has not moved is held.
+async fn memory_holds(retry_queue: &str, status: u16, size: usize, memory: usize) {
     let rig = Rig::with_consumer(json!({"max_deliver": 1})).await;
+    rig.redrive(&["setup"]).exits(0).await;
     rig.app.answer(move |_| Reply::status(status));
     let count = memory / size + 10;
     for number in 0..count {
         rig.publish(number.to_string() + &" ".repeat(size)).await;
     }
-    let _sidecar = rig.sidecar().env("REDRIVE_MEMORY", format!("{}KiB", memory >> 10)).start().await;
+    let sidecar = rig.sidecar().env("REDRIVE_MEMORY", format!("{}KiB", memory >> 10));
+    let _sidecar = sidecar.env("REDRIVE_RETRY_QUEUE", retry_queue).start().await;
     eventually("40 requests, or deliveries beyond REDRIVE_MEMORY", async || {
-        let held = rig.deliveries().await as usize;
+        let (deliveries, retries) = (rig.deliveries().await, rig.js.stream(RETRY).await);
+        let held = deliveries.saturating_sub(retries["state"]["last_seq"].as_u64().unwrap()) as usize;
         assert!(held * size <= memory, "{held} messages of {size} bytes are held or dead");
         rig.app.requests().len() >= 40
     })

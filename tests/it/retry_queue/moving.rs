@@ -104,7 +104,8 @@ async fn restarts_bring_no_retry_forward() {
 #[tokio::test]
 async fn of_several_sidecars_one_sends_each_retry() {
     let rig = Rig::with(with_limits(), json!({})).await;
-    rig.app.answer(|request| Reply::status(if request.text().starts_with("bad") && request.nth < 3 { 500 } else { 200 }));
+    rig.app
+        .answer(|request| Reply::status(if request.text().starts_with("bad") && request.nth < 3 { 500 } else { 200 }));
     let mut processes = vec![rig.watcher().start().await];
     for _ in 0..3 {
         processes.push(rig.sidecar().env("REDRIVE_BACKOFF", "500ms").start().await);
@@ -129,7 +130,8 @@ async fn a_retry_after_is_cut_to_the_longest_backoff_and_that_is_logged() {
         assert_contains(&sidecar.wait_for_log("Retry-After of").await, &[&format!("cut to {cap}"), "REDRIVE_BACKOFF"]);
         wait_for_retries(&rig, 1).await;
         let entry = rig.redrive(&["retry", "ls", "--json"]).exits(0).await.report();
-        let [due, moved] = ["due", "died"].map(|name| entry[name].as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
+        let [due, moved] =
+            ["due", "died"].map(|name| entry[name].as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
         assert_eq!((due.duration_since(moved).as_mins() + 1) / 60, hours);
     }
 }

@@ -26,7 +26,9 @@ impl App {
     pub fn answer_each(&self, mut status: impl FnMut(&str) -> u16 + Send + 'static) {
         self.answer(move |request| match request.headers.contains_key("redrive-id") {
             true => Reply::status(status(request.text())),
-            false => partly(request, |item| Some(status(item["data"].as_str().unwrap())).filter(|status| *status != 200)),
+            false => {
+                partly(request, |item| Some(status(item["data"].as_str().unwrap())).filter(|status| *status != 200))
+            }
         });
     }
 

@@ -107,11 +107,14 @@ impl Rig {
     /// Waits until the consumer is drained, and no retry is left either.
     pub async fn wait_until_settled(&self) {
         self.wait_until_drained().await;
-        let retries = async || Some(self.js.try_api(&format!("STREAM.INFO.{RETRY}"), Value::Null).await?["state"].take());
+        let retries =
+            async || Some(self.js.try_api(&format!("STREAM.INFO.{RETRY}"), Value::Null).await?["state"].take());
         eventually("the retries to end", async || {
             let Some(before) = retries().await.filter(|state| state["last_seq"] != 0) else { return true };
             // A retry passes to and fro between the two streams.
-            before["messages"] == 0 && self.js.message_count(REPLAY_STREAM).await == 0 && retries().await == Some(before)
+            before["messages"] == 0
+                && self.js.message_count(REPLAY_STREAM).await == 0
+                && retries().await == Some(before)
         })
         .await;
     }
