@@ -60,7 +60,8 @@ impl HandOver {
         // Only a sidecar reads the retry queue.
         queues.release(now, &ids, company == Company::Healthy);
         if !ids.is_empty() {
-            self.pull_after = now + if queues.holding().messages == 0 { SHORT_HEAD_START } else { HEAD_START };
+            let head_start = if queues.holding().messages == 0 { SHORT_HEAD_START } else { HEAD_START };
+            self.pull_after = self.pull_after.max(now + head_start);
         }
     }
 }

@@ -104,8 +104,13 @@ impl Placement {
         if helps && self.can_move(held) {
             return Place::RetryQueue;
         }
-        self.missed_retry_queue |= helps && !self.keeps_order && !delivery.replay;
+        self.note_missed(helps, held);
         self.without_retry_queue(held, retry)
+    }
+
+    /// For a message that does not move.
+    pub fn note_missed(&mut self, would_help: bool, held: &Held) {
+        self.missed_retry_queue |= would_help && !self.keeps_order && !held.delivery.replay;
     }
 
     pub fn without_retry_queue(&mut self, held: &Held, retry: Retry) -> Place {

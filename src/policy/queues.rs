@@ -261,6 +261,7 @@ impl<T> Queues<T> {
                 let unspent = u32::from(!retry.spent);
                 self.remove_for(*id, |message, n| Action::RequeueOnShutdown { message, attempts: n - unspent });
             } else {
+                self.placement.note_missed(by_move && !retry.spent, held);
                 held.history.correction -= i64::from(!retry.spent);
                 held.history.releases += 1;
                 self.wait(now, *id, retry, Place::Consumer);

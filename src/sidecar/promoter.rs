@@ -71,7 +71,7 @@ impl Promoter {
 
     /// Runs until it is dropped. `usable` is the result of a check that has just been made.
     pub async fn run(self, mut usable: Option<bool>) {
-        let mut orders = self.orders.subscribe();
+        let (mut orders, began) = (self.orders.subscribe(), Instant::now());
         loop {
             match usable {
                 Some(true) => self.serve().await,
@@ -80,7 +80,8 @@ impl Promoter {
                     self.take_moved();
                     sleep(LIST_AT_MOST_EVERY).await;
                     let moved = orders.wait_for(|orders| orders.moved.is_some());
-                    drop(tokio::time::timeout(LOOK_FOR_STREAM_EVERY, moved).await);
+                    // Sooner at first: a sidecar that started beside this one may be creating it.
+                    drop(tokio::time::timeout(LOOK_FOR_STREAM_EVERY.min(began.elapsed()), moved).await);
                 }
                 None => sleep(AFTER_AN_ERROR).await,
             }

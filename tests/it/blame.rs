@@ -153,7 +153,7 @@ async fn an_app_that_rejects_everything_is_reported_once() {
     let sidecar = rig.sidecar().start().await;
     rig.wait_for_dead_letters(100).await;
     assert_eq!(sidecar.logged("the app rejects every message").len(), 1);
-    assert_contains(&rig.redrive(&["status"]).exits(0).await.stderr(), &["rejects every message", "unknown field"]);
+    assert_contains(&rig.redrive(&["status"]).exits(0).await.stderr(), &["rejects every message", "status 422"]);
 
     rig.app.answer(|_| Reply::ok());
     rig.publish("fixed").await;

@@ -24,6 +24,11 @@ async fn wait_for_retries(rig: &Rig, count: u64) {
     eventually(&format!("{count} waiting retries"), async || rig.js.message_count(RETRY).await == count).await;
 }
 
+async fn wait_for_status_to_count(rig: &Rig, count: u64) {
+    let status = async || rig.redrive(&["status", "--json"]).exits(0).await.report();
+    eventually("status to count the retries", async || status().await["retries_waiting"] == count).await;
+}
+
 async fn moves(rig: &Rig) -> u64 {
     rig.js.stream(RETRY).await["state"]["last_seq"].as_u64().unwrap()
 }

@@ -56,10 +56,7 @@ async fn long_waits_do_not_fill_max_ack_pending() {
         let _sidecar = rig.batching(batch).env("REDRIVE_BACKOFF", "3d").start().await;
         rig.wait_until_drained().await;
         assert_eq!((rig.js.message_count(RETRY).await, rig.app.tries().len()), (60, 300));
-        eventually("status to count them", async || {
-            rig.redrive(&["status", "--json"]).exits(0).await.json_lines()[0]["retries_waiting"] == 60
-        })
-        .await;
+        wait_for_status_to_count(&rig, 60).await;
     }
 }
 

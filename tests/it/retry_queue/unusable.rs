@@ -57,3 +57,16 @@ async fn off_moves_nothing_more_and_still_sends_what_waits() {
     assert_eq!((rig.app.attempts("bad"), moves(&rig).await), (vec![1, 2, 3, 4, 5], 1));
     assert!(off.logged(COMPLAINT).is_empty());
 }
+
+#[tokio::test]
+async fn a_running_sidecar_finds_one_that_is_created_later() {
+    let rig = Rig::with(with_limits(), json!({})).await;
+    Rights::Released.setup(&rig).await;
+    let sidecar = rig.sidecar().env("REDRIVE_BACKOFF", "1h").start().await;
+    rig.redrive(&["setup", "--retry-queue", "on"]).exits(0).await;
+    wait_for_status_to_count(&rig, 0).await;
+    fail_the_bad(&rig);
+    rig.publish("bad").await;
+    wait_for_retries(&rig, 1).await;
+    assert!(sidecar.logged(COMPLAINT).is_empty());
+}
