@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 /// The JetStream API's `err_code` values that redrive acts on.
 pub mod code {
+    pub const BAD_REQUEST: u32 = 10003;
     pub const CONSUMER_NOT_FOUND: u32 = 10014;
     pub const CLUSTER_NO_PEERS: u32 = 10005;
     pub const MESSAGE_NOT_FOUND: u32 = 10037;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::jetstream::{decode, has};
 use super::{Error, JetStream, Lookup, code};
@@ -21,7 +21,16 @@ pub struct Receipt {
 }
 
 impl JetStream {
-    /// Deletes one message, and tells whether it was there.
+    /// Fails if this user may not delete messages there. It names none.
+    pub async fn check_may_delete(&self, stream: &str) -> Result<(), Error> {
+        match self.call::<IgnoredAny>(&format!("STREAM.MSG.DELETE.{stream}"), &Value::Null).await {
+            Err(error) if !error.is(code::BAD_REQUEST) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Deletes one message, and tells whether it was there. The stream must have reached that sequence:
+    /// a cluster takes a later one for a sign of damage, and resets its replicas.
     pub async fn delete(&self, stream: &str, sequence: u64) -> Result<bool, Error> {
         // Without `no_erase` the server overwrites the bytes on disk, which is fifty times slower.
         let request = json!({ "seq": sequence, "no_erase": true });

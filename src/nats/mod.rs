@@ -35,5 +35,5 @@ pub use names::durable_name;
 pub use pull::{PullEvent, PullFrame, Puller};
 pub use queue_scan::QueueScan;
 pub use raw::{RawLink, Subscription};
-pub use retry::{BRIEFLY, Retrier, UNTIL_ANSWERED, UNTIL_DONE, retry};
+pub use retry::{BRIEFLY, MaybeTransient, Retrier, UNTIL_ANSWERED, UNTIL_DONE, retry};
 pub use scan::Scan;

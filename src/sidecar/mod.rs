@@ -33,7 +33,7 @@ use tokio::task::JoinSet;
 
 use crate::advisories::{Capture, FinalDeliveries};
 use crate::app::App;
-use crate::config::Config;
+use crate::config::{Config, RetryQueueMode};
 use crate::message::Time;
 use crate::nats::info::limit;
 use crate::nats::{JetStream, RawLink, Retrier, Subscription, UNTIL_ANSWERED, retry};
@@ -91,7 +91,8 @@ impl Sidecar {
             retry(UNTIL_ANSWERED, || consumer_checks::find_or_create(js, stream, name, settings)).await?;
         let writer = DlqWriter::new(Dlq::new(js, &config.streams), telemetry);
         let retries = RetryStream::new(js, &config.streams);
-        let creates_retries = retry(UNTIL_ANSWERED, || retries.is_wanted()).await?;
+        let mode = config.streams.retry_queue;
+        let is_new_installation = mode == RetryQueueMode::Auto && retry(UNTIL_ANSWERED, || retries.is_wanted()).await?;
         retry(UNTIL_ANSWERED, || writer.dlq.ensure()).await?;
         let queue = ReplayQueue { store: ReplayStream::new(js, &config.streams), scope: scope.clone() };
         let queue_consumer = retry(UNTIL_ANSWERED, || queue.ensure()).await?;
@@ -99,13 +100,13 @@ impl Sidecar {
         let (retrier, final_deliveries) = (Retrier::default(), FinalDeliveries::default());
         let capture = Capture::new(js, writer.clone(), retrier.clone(), final_deliveries.clone(), false);
         let background = background::start(link, config, telemetry, capture, &writer.dlq, &queue.store).await;
-        if creates_retries {
+        if is_new_installation {
             retries.create().await?;
         }
 
         consumer_checks::warn_of_risks(&stream_info, &consumer, settings);
         let (events, inbox) = Events::channel();
-        let retry_queue = RetryQueue::start(retries, config.streams.retry_queue, &queue, telemetry, &events).await;
+        let retry_queue = RetryQueue::start(retries, mode, &queue, telemetry, &events).await?;
         let (notices, sink) = (Notices::new(link, &config.streams.namespace, scope), events.clone());
         let listening = notices.listen(move |notice, reply| sink.send(Event::Heard(notice, reply)));
         let now = Instant::now();

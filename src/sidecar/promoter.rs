@@ -61,12 +61,11 @@ pub struct Promoter {
 }
 
 impl Promoter {
-    /// Tells whether the stream can be used, and the loop why not.
-    pub async fn check(&self) -> Result<bool, Error> {
+    /// Tells the caller and the loop why the stream cannot be used, if it cannot.
+    pub async fn check(&self) -> anyhow::Result<Result<(), String>> {
         let result = self.retries.check_usable().await?;
-        let usable = result.is_ok();
-        self.events.send(Event::RetryQueueChecked(result));
-        Ok(usable)
+        self.events.send(Event::RetryQueueChecked(result.clone()));
+        Ok(result)
     }
 
     /// Runs until it is dropped. `usable` is the result of a check that has just been made.
@@ -85,7 +84,7 @@ impl Promoter {
                 }
                 None => sleep(AFTER_AN_ERROR).await,
             }
-            usable = self.check().await.ok();
+            usable = self.check().await.ok().map(|result| result.is_ok());
         }
     }
 

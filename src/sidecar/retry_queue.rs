@@ -32,7 +32,7 @@ impl RetryQueue {
         queue: &ReplayQueue,
         telemetry: &Telemetry,
         events: &Events,
-    ) -> Self {
+    ) -> anyhow::Result<Self> {
         let (mover, orders) = (Mover::new(Instant::now(), &retries, mode, events), watch::Sender::default());
         let promoter = Promoter {
             retries: retries.clone(),
@@ -42,13 +42,17 @@ impl RetryQueue {
             orders: orders.clone(),
             troubles: Default::default(),
         };
-        let usable = tokio::time::timeout(FIRST_CHECK, promoter.check()).await.ok().and_then(Result::ok);
+        let checked = tokio::time::timeout(FIRST_CHECK, promoter.check()).await.ok().and_then(Result::ok);
+        if let (RetryQueueMode::On, Some(Err(why))) = (mode, &checked) {
+            anyhow::bail!("REDRIVE_RETRY_QUEUE is on, but redrive {why}");
+        }
+        let usable = checked.map(|result| result.is_ok());
         let mut tasks = JoinSet::new();
         tasks.spawn(promoter.run(usable));
         if usable == Some(true) {
             tasks.spawn(async move { retries.keep_deleting_orphan_parts().await });
         }
-        Self { mover, orders, _tasks: tasks }
+        Ok(Self { mover, orders, _tasks: tasks })
     }
 
     /// Some sidecar, perhaps this one, has moved a message that is due then.

@@ -13,7 +13,7 @@ use super::entry_store::{EntryStore, StoreSpec, Subjects};
 use super::{Entry, EntryKind, Put, Record, ReplayStream};
 use crate::config::{self, Namespace, RetryQueueMode, Scope};
 use crate::message::Message;
-use crate::nats::{BRIEFLY, Error, JetStream, Lookup, code, found, retry};
+use crate::nats::{BRIEFLY, Error, JetStream, Lookup, MaybeTransient, code, found, retry};
 
 /// For this long, the stream knows a message that comes again because its sidecar was killed before the ack.
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(600);
@@ -94,8 +94,7 @@ impl RetryStream {
     }
 
     /// Why a sidecar cannot use it, and what to do, if it cannot. Nothing may move that could not be taken out again.
-    pub async fn check_usable(&self) -> Result<Result<(), String>, Error> {
-        const NO_SUCH_SEQUENCE: u64 = i64::MAX as u64;
+    pub async fn check_usable(&self) -> anyhow::Result<Result<(), String>> {
         let (js, stream) = (&self.js, &self.stream);
         let check = async {
             if !self.exists().await? {
@@ -104,16 +103,15 @@ impl RetryStream {
                         "there is no retry queue. To have one, read docs/retries.md and set REDRIVE_RETRY_QUEUE=on, which creates {stream}"
                     )));
                 }
-                if let Err(error) = self.ensure().await {
-                    return Ok(Err(format!("cannot create {stream}: {error:#}")));
-                }
+                self.ensure().await?;
             }
             js.stream(stream).await?;
-            js.get_small(stream, Lookup::Sequence(NO_SUCH_SEQUENCE)).await?;
-            js.delete(stream, NO_SUCH_SEQUENCE).await.map(|_| Ok(()))
+            js.get_small(stream, Lookup::Sequence(1)).await?;
+            js.check_may_delete(stream).await?;
+            anyhow::Ok(Ok(()))
         };
         match check.await {
-            Err(error) if !error.is_transient() => Ok(Err(format!("cannot use {stream}: {error}"))),
+            Err(error) if !error.is_transient() => Ok(Err(format!("cannot use {stream}: {error:#}"))),
             other => other,
         }
     }

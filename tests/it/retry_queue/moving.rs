@@ -148,3 +148,21 @@ async fn a_stop_spends_no_attempt() {
     rig.expect_all_processed().await;
     assert_eq!(HashSet::from_iter(rig.app.attempts("order")), HashSet::from([1]));
 }
+
+#[tokio::test]
+async fn a_cluster_carries_retries_without_resetting_the_stream() {
+    let (cluster, app) = (Cluster::new().await, App::unix().await);
+    let js = cluster.connect(0).await;
+    js.add_stream(STREAM, "orders.>", json!({"max_msgs": 1000, "num_replicas": 3})).await;
+    js.add_consumer(STREAM, CONSUMER, json!({})).await;
+    app.answer(|request| Reply::status(if request.nth == 1 { 500 } else { 200 }));
+    let run = Redrive::new(&["run", "--stream", STREAM, "--consumer", CONSUMER, "--app", &app.url()]);
+    let _sidecar = run.env("NATS_URL", cluster.nodes[0].url()).start().await;
+    eventually("a retry to move", async || {
+        js.publish(SUBJECT, &[], format!("order {}", app.requests().len())).await;
+        js.stream(RETRY).await["state"]["last_seq"] != 0
+    })
+    .await;
+    eventually("the retries to be sent", async || js.message_count(RETRY).await == 0).await;
+    assert!(cluster.nodes.iter().all(|node| !node.log().contains("Resetting stream cluster state")));
+}

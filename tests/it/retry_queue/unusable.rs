@@ -70,3 +70,12 @@ async fn a_running_sidecar_finds_one_that_is_created_later() {
     wait_for_retries(&rig, 1).await;
     assert!(sidecar.logged(COMPLAINT).is_empty());
 }
+
+#[tokio::test]
+async fn on_makes_a_denied_one_an_error_at_the_start() {
+    let rig = locked(&[("run", Rights::Released.of("run", SCOPED).await)]).await;
+    rig.create(json!({}), json!({})).await;
+    Rights::Current.setup(&rig).await;
+    let refused = login(rig.sidecar(), "run").env("REDRIVE_RETRY_QUEUE", "on").exits(1).await;
+    assert_contains(&refused.stderr(), &["REDRIVE_RETRY_QUEUE is on", "may not publish", RETRY]);
+}
