@@ -33,8 +33,6 @@ pub struct Acknowledger {
     last_ack: Option<(Ack, Epoch)>,
     next_progress: Option<Instant>,
     finished: Finished,
-    /// When the consumer was created whose sequences those are.
-    finished_of: Time,
 }
 
 impl Acknowledger {
@@ -48,7 +46,6 @@ impl Acknowledger {
             last_ack: None,
             next_progress: None,
             finished: Finished::default(),
-            finished_of: Time::default(),
         }
     }
 
@@ -61,7 +58,7 @@ impl Acknowledger {
 
     /// Whether a message of the consumer has been accepted, or stored, lately.
     pub fn has_finished(&self, sequence: u64, binding: &Binding) -> bool {
-        self.finished_of == binding.info().created && self.finished.contains(sequence)
+        self.finished.contains(sequence, binding.info().created)
     }
 
     /// A lost ack only brings the message again, so most are sent and forgotten. One is confirmed
@@ -70,10 +67,7 @@ impl Acknowledger {
         delivery.dead_lettering = None;
         let (id, stale) = (delivery.info.id, delivery.epoch != binding.epoch());
         if id.source == Source::Consumer {
-            if std::mem::replace(&mut self.finished_of, binding.info().created) != self.finished_of {
-                self.finished = Finished::default();
-            }
-            self.finished.insert(id.sequence);
+            self.finished.insert(id.sequence, binding.info().created);
         }
         if !(stale || id.source == Source::ReplayQueue || delivery.info.last_delivery || delivery.has_moved) {
             delivery.ack.ack(&self.link);

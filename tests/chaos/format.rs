@@ -50,6 +50,7 @@ impl Fields {
 pub struct Entry {
     pub subject: String,
     pub number: u64,
+    pub stored: Timestamp,
     pub stream: String,
     pub sequence: u64,
     pub fields: Fields,
@@ -129,7 +130,8 @@ fn parse(stored: &Value, parts: &HashMap<String, Vec<u8>>) -> Entry {
         Some(Message { subject: fields.get("Subject"), headers, body: bytes(&stored["data"]) })
     };
     let (stream, sequence) = (fields.get("Stream"), fields.get("Sequence").parse().unwrap_or(0));
-    Entry { subject: subject.into(), number: stored["seq"].as_u64().unwrap(), stream, sequence, fields, message }
+    let (number, stored) = (stored["seq"].as_u64().unwrap(), stored["time"].as_str().unwrap().parse().unwrap());
+    Entry { subject: subject.into(), number, stored, stream, sequence, fields, message }
 }
 
 fn join(key: &str, header: &str, parts: &HashMap<String, Vec<u8>>) -> Option<Message> {

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
+
 use super::outcomes::Outcomes;
 use crate::format::Entry;
 use crate::message::{self, Kind};
@@ -59,7 +61,8 @@ fn check_cause(world: &World, entry: &Entry, outcomes: &Outcomes) {
         world.count(figure, 1);
     } else {
         world.count("healthy_dead", 1);
-        world.fail("3 undeserved", text);
+        let removable = outcomes.removable.get(&number).map_or("never".into(), Timestamp::to_string);
+        world.fail("3 undeserved", format!("{text}; stored at {}, removable from {removable}", entry.stored));
     }
 }
 
@@ -68,5 +71,7 @@ fn is_due_to_limits(world: &World, entry: &Entry, number: u64, outcomes: &Outcom
     let Some((died, removed)) = entry.fields.time("Died").zip(outcomes.removable.get(&number)) else { return false };
     let tap = lock(&world.tap);
     let is_finished = outcomes.accepted.contains(&number) && tap.acknowledged.contains(&number);
-    died >= *removed && !(entry.message.is_none() && is_finished && tap.deliveries.is_undisturbed(number, died))
+    // It is asked when the advisory has its turn, which can be long after the removal.
+    let could_say_so = is_finished && tap.deliveries.is_undisturbed(number, entry.stored);
+    died >= *removed && !(entry.message.is_none() && could_say_so)
 }
