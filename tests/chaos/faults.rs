@@ -165,24 +165,26 @@ async fn signal_and_restore(world: &World, process: &Process, signal: Signal, le
     process.is_up().then_some(())?;
     world.log(&format!("{signal} to {}", process.name));
     process.signal(signal);
-    let interrupted = |how| lock(&world.tap).deliveries.interrupted(&process.name, how);
+    let interrupted = |name: &str, how| lock(&world.tap).deliveries.interrupted(name, how);
     if signal == Signal::SIGSTOP {
-        let is_node = process.name.starts_with("node");
-        if is_node {
+        let mut silent = vec![process];
+        if process.name.starts_with("node") {
             // To its clients, a frozen server is a silent link.
             lock(&world.silenced).fill(Some(Instant::now()));
+            silent.extend(world.sidecars.iter().map(Arc::as_ref));
         }
-        interrupted(Interruption::Frozen);
+        let frozen = || silent.iter().for_each(|process| interrupted(&process.name, Interruption::Frozen));
+        frozen();
         sleep(length).await;
         process.signal(Signal::SIGCONT);
-        // Also for what was delivered to it meanwhile.
-        interrupted(Interruption::Frozen);
+        // Also for what was delivered meanwhile.
+        frozen();
     } else {
         let is_redrive = world.sidecars.iter().chain(&world.watchers).any(|other| other.name == process.name);
         if !process.wait(TIME_TO_STOP).await && is_redrive {
             world.fail("exit", format!("{} was still running {TIME_TO_STOP:?} after {signal}", process.name));
         }
-        interrupted(Interruption::Ended);
+        interrupted(&process.name, Interruption::Ended);
         sleep(length / 4).await;
         process.start();
     }

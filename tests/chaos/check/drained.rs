@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use crate::limit::Limit;
 use crate::process::lock;
 use crate::run::TIMEOUT_SECONDS;
 use crate::wire::Client;
@@ -51,8 +52,10 @@ pub async fn wait(world: &World) {
             let info =
                 world.cluster.any().leader_info(&format!("CONSUMER.INFO.{consumer}")).await.unwrap_or_default().1;
             let (unacked, pending) = (&info["num_ack_pending"], &info["num_pending"]);
-            // Some servers miscount what is pending after a crash, so `check` asks for that instead.
-            if unacked != 0 || (pending != 0 && early) {
+            // Some servers miscount what is pending after a crash, so `check` asks for that instead. They also
+            // count for ever a delivery that a newer message of its subject replaced during an election.
+            let may_be_replaced = world.settings.limit == Limit::Subject && consumer.starts_with(ORDERS);
+            if (unacked != 0 && (early || !may_be_replaced)) || (pending != 0 && early) {
                 left.push((
                     served.contains(consumer),
                     format!("{consumer}: {unacked} unacknowledged, {pending} pending"),
