@@ -270,6 +270,7 @@ impl<T> Dispatcher<T> {
 
     /// Its stream has dropped a held message.
     pub fn removed(&mut self, now: Instant, id: MessageId) {
+        self.scheduler.removed();
         self.queues.mark_removed(now, id);
     }
 

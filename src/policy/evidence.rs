@@ -70,17 +70,21 @@ impl Evidence {
             Outcome::Accepted => {
                 self.limit.accepted(now, sent);
                 self.refusals.request_accepted(now, sent.at);
+                if request.ids.len() > 1 && first.is_some_and(|held| held.batch_refused) {
+                    self.refusals.retry(false);
+                }
                 self.peers.succeeded(now);
                 return self.health.succeeded(now, sent.at);
             }
             Outcome::Rejected => {
                 self.limit.accepted(now, sent);
-                self.health.served();
+                self.health.served(now);
             }
             Outcome::NotNow { after } => {
-                after.inspect(|after| self.refusals.told_to_wait(now, *after));
+                self.refusals.request_refused(now, after);
                 if self.refusals.are_selective() {
                     self.limit.undo_cuts();
+                    self.health.served(now);
                 } else if !history.refusals.are_its_own() && (request.ids.len() == 1 || self.refusals.may_concern_all())
                 {
                     self.overloaded(now, sent, after, history.refusals.step < 2, in_flight);
@@ -88,7 +92,7 @@ impl Evidence {
             }
             Outcome::Failed { .. } => {
                 self.limit.answered(now, sent);
-                self.health.served();
+                self.health.served(now);
             }
             Outcome::TimedOut if !history.has_failed => {
                 self.limit.timed_out(now, sent);
@@ -112,7 +116,7 @@ impl Evidence {
         }
         let refused = matches!(outcome, Outcome::NotNow { .. });
         match held.history.refused_at {
-            None => self.refusals.first_try(refused),
+            None => self.refusals.first_try(refused, !held.set_aside && !self.health.was_busy_since(held.arrived)),
             Some(at) if self.health.succeeded_since(at) => self.refusals.retry(refused),
             Some(_) => {}
         }
@@ -160,8 +164,10 @@ impl Evidence {
 
     /// Whether a bad answer to this message was not to be expected.
     fn is_first_try(&self, tried: Try<'_>, held: &Held) -> bool {
-        // A sidecar that starts in mid-outage gets only retries, and must see the outage too.
-        let first = !held.history.has_failed && (held.attempt() == 1 || !self.health.has_succeeded());
+        // A sidecar that starts in mid-outage gets only redeliveries, and must see the outage too.
+        // Of those from the retry queue, it is known that they have failed.
+        let may_be_untried = held.is_untried() && !self.health.has_succeeded();
+        let first = !held.history.has_failed && (held.attempt() == 1 || may_be_untried);
         // Bad messages that get a second, free try fail in a row, long after the successes that came between them.
         let amid_success =
             tried.amid_success || held.blameless_failure.is_some_and(|at| self.health.succeeded_since(at));

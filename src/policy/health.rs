@@ -56,6 +56,7 @@ pub struct Health {
     reject_limit: u32,
     down: bool,
     busy: bool,
+    last_busy: Option<Instant>,
     refusals: Option<Streak>,
     /// Requests from before those refusals that are still in flight. A merely full app is working on them.
     before_refusals: usize,
@@ -132,6 +133,10 @@ impl Health {
         self.failures.both().map(|streak| streak.last_answer).max()
     }
 
+    pub fn was_busy_since(&self, time: Instant) -> bool {
+        self.last_busy.is_some_and(|last| last >= time)
+    }
+
     pub fn has_succeeded(&self) -> bool {
         self.newest_success.is_some()
     }
@@ -170,14 +175,16 @@ impl Health {
     }
 
     /// The app judged a message, so it is not refusing work.
-    pub fn served(&mut self) {
+    pub fn served(&mut self, now: Instant) {
         self.refusals = None;
-        self.busy = false;
+        if std::mem::take(&mut self.busy) {
+            self.last_busy = Some(now);
+        }
     }
 
     /// Returns how many first tries failed in the short outage that this ends, or 0.
     pub fn succeeded(&mut self, now: Instant, sent: Instant) -> u32 {
-        self.served();
+        self.served(now);
         self.newest_success = self.newest_success.max(Some(sent));
         self.rejections = Streaks::default();
         let failures = std::mem::take(&mut self.failures);

@@ -130,6 +130,11 @@ impl Judge {
         match tried.outcome.retry_after() {
             _ if !excused => self.charge(tried, reason, held, app),
             Some(after) => Verdict::Retry(Retry { due: tried.now + after, spent: false }),
+            // An outage does not bring forward what was already waiting out its backoff.
+            None if held.attempt() > 1 && held.history.releases == 0 && !tried.request.isolated => {
+                let wait = backoff(&self.backoff, held.attempt() - 1, &mut self.random);
+                Verdict::Retry(Retry { due: tried.now + wait, spent: false })
+            }
             None => Verdict::Resend,
         }
     }

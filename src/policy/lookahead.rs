@@ -18,11 +18,13 @@ pub struct Lookahead {
     accepted: (f64, Instant),
     /// When the probing began, and how many messages have been pulled since.
     outage: Option<(Instant, usize)>,
+    /// The stream has removed a held message since then. All that is pulled may become a dead letter that way.
+    stream_removes: bool,
 }
 
 impl Lookahead {
     pub fn new(now: Instant) -> Self {
-        Self { accepted: (0.0, now), outage: None }
+        Self { accepted: (0.0, now), outage: None, stream_removes: false }
     }
 
     pub fn accepted(&mut self, messages: usize) {
@@ -35,7 +37,12 @@ impl Lookahead {
         }
     }
 
+    pub fn removed(&mut self) {
+        self.stream_removes = true;
+    }
+
     pub fn tick(&mut self, now: Instant, probing: bool) {
+        self.stream_removes &= probing;
         self.outage = probing.then(|| self.outage.unwrap_or((now, 0)));
         let (accepted, age) = (self.accepted.0, now - self.accepted.1);
         if !probing && age >= RECENT / 10 {
@@ -45,7 +52,7 @@ impl Lookahead {
 
     /// How many more messages to pull, for one of so many `sidecars`.
     pub fn wanted(&self, now: Instant, sidecars: u32) -> usize {
-        let Some((began, pulled)) = self.outage else { return 0 };
+        let Some((began, pulled)) = self.outage.filter(|_| !self.stream_removes) else { return 0 };
         let doubled = FIRST_REACH * (now - began).div_duration_f64(DOUBLES_EVERY).exp2();
         let reach = doubled.min(MAX_REACH + self.accepted.0) + EACH_SECOND * (now - began).as_secs_f64();
         ((reach / f64::from(sidecars)) as usize).saturating_sub(pulled)

@@ -8,7 +8,8 @@ use super::verdict::Retry;
 use super::{ConsumerState, Source};
 
 /// A wait this long would hold a place in `max_ack_pending`, and a timer in the server, for too long.
-const LONG_WAIT: Duration = Duration::from_secs(60);
+/// It is what is left of a minute once the failure has been judged.
+const LONG_WAIT: Duration = Duration::from_secs(55);
 /// A wait that costs no attempt can only be held in memory, where a kill would cut it short.
 const LONG_FREE_WAIT: Duration = Duration::from_secs(2);
 /// A shorter wait frees its place as soon as a move would.

@@ -94,6 +94,10 @@ impl Scheduler {
         }
     }
 
+    pub fn removed(&mut self) {
+        self.lookahead.removed();
+    }
+
     pub fn answered(&mut self, now: Instant, request: &Request, outcome: Outcome) {
         self.in_flight.requests -= 1;
         self.in_flight.isolated &= !request.isolated;

@@ -1,7 +1,7 @@
 //! Copies a message to the DLQ or to the replay queue. Only a confirmed copy leads to an ack.
 
 use super::awaiting_io::AwaitingIo;
-use super::delivery::{Delivery, NOT_SENT};
+use super::delivery::Delivery;
 use super::events::Event;
 use crate::nats::Retrier;
 use crate::policy::{MessageId, Reason};
@@ -23,11 +23,11 @@ impl Copier {
         self.write_dead_letter(delivery, cause, attempts, awaiting);
     }
 
-    /// For a message that its stream has dropped. It keeps its last error.
+    /// For a message that its stream has dropped. An app's last answer is kept as it was.
     pub fn dead_letter_removed(&self, delivery: Delivery, attempts: u32, awaiting: &mut AwaitingIo) {
         let mut cause = Cause { reason: Reason::Terminated, ..delivery.last_cause() };
-        if cause.error == NOT_SENT {
-            cause.error = "its stream removed it while it was waiting to be sent".into();
+        if cause.status.is_none() {
+            cause.error = format!("its stream removed it after this: {}", cause.error);
         }
         self.write_dead_letter(delivery, cause, attempts, awaiting);
     }

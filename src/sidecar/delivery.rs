@@ -11,7 +11,7 @@ use crate::policy::{DeliveryInfo, MessageId, Moved, Reason, Source};
 use crate::store::{Cause, EntryKind, Head};
 
 /// The error of a message that has had no failure here.
-pub const NOT_SENT: &str = "it was waiting to be sent";
+const NOT_SENT: &str = "it was waiting to be sent";
 
 pub struct Delivery {
     pub received: Arc<Received>,

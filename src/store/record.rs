@@ -3,6 +3,8 @@
 use crate::message::{Origin, Time};
 use crate::policy::{Reason, RefusalCounts};
 
+const NO_BODY: &str = "the answer had no body";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub origin: Origin,
@@ -89,10 +91,17 @@ impl Record {
     /// The cause, in one line.
     pub fn label(&self) -> String {
         match (super::fingerprint::error_summary(&self.error), self.reason) {
+            // Only a message that a sidecar had sent has a status.
+            (summary, Reason::Terminated) if self.status.is_some() => {
+                format!(
+                    "removed from its stream while it waited; {}",
+                    if summary.is_empty() { NO_BODY } else { &summary }
+                )
+            }
             (summary, _) if !summary.is_empty() => summary,
             (_, Reason::MaxDeliveries) => "no worker acknowledged it".into(),
             (_, Reason::Terminated) => "no reason was given".into(),
-            _ => "the answer had no body".into(),
+            _ => NO_BODY.into(),
         }
     }
 

@@ -249,10 +249,10 @@ async fn a_message_in_parts_stays_whole_through_cancel_failure_and_success() {
 #[tokio::test]
 async fn cancel_takes_replays_from_a_busy_app_and_tells_who_waits_for_them() {
     let rig = Rig::new().await;
-    let mut sidecar = rig.dead_letter_orders(6).await;
+    let _sidecar = rig.dead_letter_orders(6).await;
     rig.app.answer(|_| Reply::status(503).header("retry-after", "600"));
     let mut waiting = rig.replay(&["--all"]).spawn();
-    sidecar.wait_for_log("the app is busy").await;
+    rig.app.wait_for_requests(12).await;
     eventually("all to be queued", async || rig.js.message_count(DLQ).await == 0).await;
 
     assert_eq!(rig.replay(&["--cancel"]).exits(0).await.report()["returned"], 6);

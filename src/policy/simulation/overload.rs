@@ -53,6 +53,24 @@ fn an_app_that_takes_fifty_a_second_gets_them() {
 }
 
 #[test]
+fn an_app_that_takes_only_a_few_a_second_is_not_flooded() {
+    for (rate, after) in [2.0, 5.0, 50.0].into_iter().flat_map(|rate| [(rate, None), (rate, Some(1))]) {
+        let (mut tokens, mut last): (f64, f64) = (rate, 0.0);
+        let mut world = World::new(0, u64::MAX, rules(), move |mut call| {
+            tokens = (tokens + rate * (call.at - std::mem::replace(&mut last, call.at))).min(rate);
+            if tokens < 1.0 {
+                return (0.0005, Outcome::NotNow { after: after.map(Duration::from_secs) });
+            }
+            tokens -= 1.0;
+            (about(0.002, &mut call), OK)
+        });
+        let (accepted, requests) = (world.run_until(120.0).acked.len(), world.requests_in(0.0..120.0));
+        println!("  {rate} a second, Retry-After {after:?}: {accepted} of {requests} requests accepted");
+        assert!(world.dead().is_empty() && accepted as f64 >= 120.0 * rate && requests < 2 * accepted);
+    }
+}
+
+#[test]
 fn an_app_that_counts_fifty_in_each_second_gets_them() {
     each(|seed, rules| {
         let mut taken = [0; 61];

@@ -80,3 +80,26 @@ fn a_removed_message_may_finish_but_is_not_sent_again() {
     assert_eq!((world.requests_in(0.0..60.0), world.acked.len()), (3, 1));
     assert_eq!(deaths, [(Reason::Terminated, 1), (Reason::Terminated, 0)]);
 }
+
+#[test]
+fn an_outage_stops_pulling_ahead_once_the_stream_removes_messages() {
+    let mut world = World::new(0, 100_000, rules(), failing_if(|_, _| true, NOT_NOW));
+    let pulled = world.run_until(3.0).server.backlog.start;
+    world.remove(pulled - 1);
+    assert!(world.run_until(63.0).server.backlog.start <= pulled + 60);
+}
+
+#[test]
+fn a_restart_does_not_multiply_the_calls() {
+    for (seed, wait) in [(0, 70), (0, 4), (1, 4)] {
+        let rules = Rules { backoff: vec![Duration::from_secs(wait)], ..rules() };
+        let app = failing_if(|_, message| message % 2 == 1, ERROR);
+        let mut world = World::new(seed, 0, rules.clone(), app.clone());
+        world.publish_until(2.4, 10.0).run_until(3.5).stop_sidecar();
+        world.add_sidecar(rules, app);
+        let sends = world.run_until(900.0).sends_of(1);
+        assert!(sends.windows(2).all(|pair| pair[1] - pair[0] >= wait as f64), "{sends:?}");
+        assert_eq!(world.dead.len(), 12);
+        assert!(wait < 70 || sends.len() == 4, "{sends:?}");
+    }
+}

@@ -5,6 +5,8 @@ use std::time::Duration;
 use super::world::*;
 use crate::policy::{Outcome, Reason, Rules, State};
 
+const FOR_A_MINUTE: Outcome = Outcome::NotNow { after: Some(Duration::from_secs(60)) };
+
 fn short_backoff(rules: Rules) -> Rules {
     Rules { backoff: [100, 500, 1000, 2000].map(Duration::from_millis).into(), ..rules }
 }
@@ -22,6 +24,52 @@ fn a_tenant_that_gets_503_loses_nothing_and_delays_nobody() {
             assert_eq!((world.dead(), world.acked.len()), (vec![], 4200), "{share} {sidecars}");
             assert!(longest < 1.0, "{share} {sidecars}");
         }
+    });
+}
+
+/// A `burst` of refused messages comes at 2 s, and then `rate` a second, of which a `share` are refused.
+/// Gives the longest that another message waited: of all, and of those published after 25 s more.
+fn others_longest_waits(batch: usize, answer: Outcome, burst: u64, share: f64, rate: f64) -> [f64; 2] {
+    let is_refused = move |message| message >= 200 && (message < 200 + burst || is_among(share, message));
+    let app = failing_if(move |_, message| is_refused(message), answer);
+    let mut world = World::new(0, 200, Rules { batch, ..rules() }, app);
+    world.server.max_ack_pending = Some(1000);
+    world.run_until(2.0).server.backlog.end += burst;
+    world.publish_until(122.0, rate).run_until(150.0);
+    let waits = [0, (25.0 * rate) as u64].map(|skipped| {
+        let others = (200 + burst + skipped..world.server.backlog.end).filter(|message| !is_refused(*message));
+        others.map(|message| world.acked[&message] - 2.0 - (message - 200 - burst) as f64 / rate).fold(0.0, f64::max)
+    });
+    println!("  batch {batch}, {answer:?}, a burst of {burst}, {share} of {rate} a second: waits of {waits:.1?}");
+    waits
+}
+
+#[test]
+fn a_refused_burst_is_crossed_once() {
+    for (batch, answer) in [1, 50].into_iter().flat_map(|batch| [(batch, NOT_NOW), (batch, FOR_A_MINUTE)]) {
+        for (burst, rate) in [(30, 20.0), (500, 1.0), (500, 20.0), (3000, 20.0)] {
+            let [at_first, later] = others_longest_waits(batch, answer, burst, 0.0, rate);
+            assert!(at_first < 25.0 && later < 0.1);
+        }
+    }
+}
+
+#[test]
+fn a_refused_tenant_is_soon_told_from_an_overload() {
+    for (batch, answer) in [1, 50].into_iter().flat_map(|batch| [(batch, NOT_NOW), (batch, FOR_A_MINUTE)]) {
+        for (share, rate) in [(0.1, 100.0), (0.5, 100.0), (0.9, 20.0)] {
+            let [at_first, later] = others_longest_waits(batch, answer, 0, share, rate);
+            assert!(at_first < if answer == NOT_NOW { 2.0 } else { 11.0 } && later < 0.1);
+        }
+    }
+}
+
+#[test]
+fn a_tenants_trouble_that_spreads_to_all_is_probed_gently() {
+    each(|seed, rules| {
+        let app = failing_if(|at, message| at > 20.0 || is_among(0.5, message), NOT_NOW);
+        let mut world = World::new(seed, 0, rules, app);
+        assert!(world.publish_until(60.0, 100.0).busiest_second(23.0..60.0).1 <= 11);
     });
 }
 

@@ -13,6 +13,8 @@ async fn one_that_expires_between_attempts_dies_whole_and_is_not_sent_again() {
         assert_fields(&dead, json!({"reason": "terminated", "error": "no rate", "attempts": 1}));
         assert_fields(&rig.show(&dead).await, json!({"data": "bad", "payload_missing": false}));
         assert_eq!(rig.app.attempts("bad"), [1]);
+        let listed = rig.redrive(&["dlq", "ls"]).exits(0).await.stdout();
+        assert_contains(&listed, &["removed from its stream while it waited; no rate"]);
     }
 }
 
