@@ -68,12 +68,9 @@ impl Mover {
         })
     }
 
-    /// Whether a sidecar has copied it to the replay queue, and had yet to delete it here.
+    /// Whether a sidecar or a command has copied it to the replay queue, and had yet to delete it here.
     async fn is_being_promoted(&self, entry: &Entry) -> anyhow::Result<bool> {
         let record = &entry.head.record;
-        if record.wait.is_some_and(|wait| wait.due.is_clearly_future()) {
-            return Ok(false);
-        }
         let queued = retry(BRIEFLY, || self.replays.find_all(record)).await?;
         Ok(queued.iter().any(|queued| queued.head.record.died == record.died))
     }

@@ -29,6 +29,8 @@ pub struct ConsumerSamples {
     pub dead_lettered: u64,
     /// Its messages in the retry queue at the end; `None` if that may not be read.
     pub retries_waiting: Option<u64>,
+    /// Due retries and replays, in its replay queue.
+    pub queued: u64,
     /// By how long one of them is overdue, with no sidecar to take it.
     pub retry_overdue: Option<Duration>,
     /// Whether something keeps its exhausted messages; `None` if that is unknown.

@@ -24,13 +24,16 @@ pub struct Backlog {
     pub ack_floor: u64,
     /// In the retry queue; `None` if that may not be read.
     pub retries_waiting: Option<u64>,
+    /// In the replay queue. It is read only where there is a retry queue.
+    #[serde(default)]
+    pub queued: u64,
 }
 
 impl Backlog {
     /// At the end of the window.
     pub fn of(samples: &ConsumerSamples) -> Self {
-        let retries_waiting = samples.retries_waiting;
-        let Some((_, info)) = samples.infos.last() else { return Self { retries_waiting, ..Self::default() } };
+        let (retries_waiting, queued) = (samples.retries_waiting, samples.queued);
+        let Some((_, info)) = samples.infos.last() else { return Self { retries_waiting, queued, ..Self::default() } };
         Self {
             pending: info.num_pending,
             unacknowledged: info.num_ack_pending,
@@ -38,11 +41,12 @@ impl Backlog {
             waiting_pulls: info.num_waiting,
             ack_floor: info.ack_floor.stream_seq,
             retries_waiting,
+            queued,
         }
     }
 
     pub fn total(&self) -> u64 {
-        self.pending + self.unacknowledged + self.retries_waiting.unwrap_or(0)
+        self.pending + self.unacknowledged + self.retries_waiting.unwrap_or(0) + self.queued
     }
 }
 
@@ -210,13 +214,17 @@ impl Measures {
     pub fn healthy_headline(&self) -> String {
         let is_idle =
             self.rates.arrivals + self.rates.acks == 0.0 && self.backlog.pending + self.backlog.unacknowledged == 0;
-        let waiting = |retries| format!("{} in the retry queue", count(retries, "message", "messages"));
-        match (is_idle, self.backlog.retries_waiting) {
-            (true, Some(0)) => "is idle, with nothing to do".into(),
-            (true, None) => "has nothing pending or unacknowledged".into(),
-            (true, Some(retries)) => format!("has nothing pending, but {}", waiting(retries)),
-            (false, None | Some(0)) => self.pace_headline(),
-            (false, Some(retries)) => format!("{}; it has {}", self.pace_headline(), waiting(retries)),
+        let Backlog { retries_waiting, queued, .. } = self.backlog;
+        let places = [(retries_waiting.unwrap_or(0), "the retry queue"), (queued, "its replay queue")];
+        let places = places.into_iter().filter(|(messages, _)| *messages > 0);
+        let elsewhere =
+            places.map(|(messages, place)| format!("{} in {place}", count(messages, "message", "messages")));
+        match (is_idle, elsewhere.collect::<Vec<_>>().join(" and ").as_str()) {
+            (true, "") if retries_waiting.is_some() => "is idle, with nothing to do".into(),
+            (true, "") => "has nothing pending or unacknowledged".into(),
+            (true, elsewhere) => format!("has nothing pending, but {elsewhere}"),
+            (false, "") => self.pace_headline(),
+            (false, elsewhere) => format!("{}; it has {elsewhere}", self.pace_headline()),
         }
     }
 

@@ -7,8 +7,8 @@ use super::consumer_samples::ConsumerSamples;
 use crate::config::Scope;
 use crate::dlq::backlog::{WaitingRetries, messages_of, waiting_retries};
 use crate::message::Time;
-use crate::nats::{Error, Lookup};
-use crate::store::{RetryStream, WaitingClass};
+use crate::nats::{Error, Lookup, code, found};
+use crate::store::{RetryStream, WaitingClass, replay_queue};
 use crate::telemetry::Status;
 
 /// Of a consumer's delay classes, only so many are looked into: the shortest, which fall due soonest.
@@ -21,6 +21,8 @@ pub struct RetrySamples {
     waiting: Option<WaitingRetries>,
     /// By how long, for consumers that have no sidecar to take their retries.
     overdue: BTreeMap<Scope, Duration>,
+    /// What each replay queue holds, by the name of its consumer. A due retry passes through there.
+    queued: BTreeMap<String, u64>,
     skipped: Option<String>,
 }
 
@@ -32,6 +34,10 @@ impl RetrySamples {
             Ok(waiting) => samples.waiting.insert(waiting),
             Err(error) => return Self { skipped: Some(format!("the retry queue: {error}")), ..samples },
         };
+        match queued(retries).await {
+            Ok(queued) => samples.queued = queued,
+            Err(error) => samples.skipped = Some(format!("the replay queues: {error}")),
+        }
         for (consumer, classes) in waiting {
             // A sidecar that is too old for the retry queue, or may not read it, has no count of it.
             let takes_them = |sidecar: &Status| sidecar.scope() == *consumer && sidecar.retries_waiting.is_some();
@@ -52,9 +58,19 @@ impl RetrySamples {
     pub fn fill_in(&self, samples: &mut ConsumerSamples) {
         let consumer = Scope::one(&samples.stream, &samples.consumer);
         samples.retries_waiting = self.waiting.as_ref().map(|waiting| messages_of(waiting, &consumer));
+        samples.queued = self.queued.get(&replay_queue::consumer_name(&consumer)).copied().unwrap_or(0);
         samples.retry_overdue = self.overdue.get(&consumer).copied();
         samples.skipped.extend(self.skipped.clone());
     }
+}
+
+async fn queued(retries: &RetryStream) -> Result<BTreeMap<String, u64>, Error> {
+    if !retries.exists().await? {
+        return Ok(BTreeMap::new());
+    }
+    let listing = retries.js.list_consumers(&retries.namespace().replay_stream()).await;
+    let queues = found(listing, &[code::STREAM_NOT_FOUND])?.unwrap_or_default().found;
+    Ok(queues.into_iter().map(|queue| (queue.name, queue.num_pending + queue.num_ack_pending)).collect())
 }
 
 /// By how long the first overdue retry that is found is overdue.

@@ -115,6 +115,7 @@ fn template(role: Role, config: &Config) -> Template {
                 "{API}.STREAM.INFO.{S}",
                 "{API}.STREAM.{INFO,MSG.GET}.{RETRY}",
                 "{API}.CONSUMER.{LIST,NAMES}.{S}",
+                "{API}.CONSUMER.LIST.{REPLAY}",
                 "$SRV.STATS.{redrive,redrive-watch}",
             ],
             subscribe: vec![

@@ -1,6 +1,7 @@
 //! Copies messages to the retry queue, and knows whether that can be done.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
@@ -84,7 +85,9 @@ impl Mover {
         let redelivery = delivery.is_redelivery();
         self.events.spawn(async move {
             let _permit = permits.acquire().await;
-            let put = || retries.put(&record, &received.message, &name, redelivery);
+            // A try that was given up on may have landed, and its copy may even have been sent by now.
+            let may_be_stored = AtomicBool::new(redelivery);
+            let put = || retries.put(&record, &received.message, &name, may_be_stored.swap(true, Ordering::Relaxed));
             Event::Moved(id, Box::pin(retry(THROUGH_AN_ELECTION, put)).await.map(|()| due).map_err(Box::new))
         });
     }

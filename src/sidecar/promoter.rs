@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
-use tracing::warn;
+use tracing::{error, warn};
 
 use super::events::{Event, Events};
 use crate::message::Time;
@@ -143,7 +143,10 @@ impl Promoter {
     /// Tells whether the stream is still there.
     async fn list(&self, classes: &mut HashMap<String, Class>) -> anyhow::Result<bool> {
         self.take_moved();
-        let Some(waiting) = self.retries.classes(&self.queue.scope).await? else { return Ok(false) };
+        let Some(waiting) = self.retries.classes(&self.queue.scope).await? else {
+            error!("{} has been deleted, and with it any message that waited there", self.retries.stream);
+            return Ok(false);
+        };
         self.telemetry.lock().status.retries_waiting = Some(waiting.iter().map(|class| class.messages).sum());
         for class in waiting {
             let class = classes.entry(class.subject).or_insert(Class { from: 1, due: None });
@@ -186,6 +189,10 @@ impl Promoter {
             }
             bytes += entry.head.size;
             batch.push((entry, stored.message.body));
+        }
+        // It was listed, and nothing follows the cursor: the stream may have been re-created.
+        if after.from == class.from && after.due.is_none() && class.from > 1 {
+            after = Class { from: 1, due: Some(Time::default()) };
         }
         let promotions = batch.into_iter().map(|(mut entry, body)| async move {
             let message = retries.assemble(&mut entry.head, body).await?;

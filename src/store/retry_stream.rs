@@ -129,12 +129,12 @@ impl RetryStream {
 
     /// Stores a message to wait. `delivery` names what is acknowledged once this returns.
     ///
-    /// If that is a `redelivery` and was stored before, the first copy goes on alone. A first delivery cannot
-    /// have been, so it is stored again unless that copy is still here.
-    pub async fn put(&self, record: &Record, message: &Message, delivery: &str, redelivery: bool) -> Result<(), Error> {
+    /// If this is a `repeat` and the stream knows the name, the first copy goes on alone. A first try for a first
+    /// delivery cannot have been stored, so it is stored again unless that copy is still here.
+    pub async fn put(&self, record: &Record, message: &Message, delivery: &str, repeat: bool) -> Result<(), Error> {
         match self.append(record, message, Some(delivery)).await {
             Ok(Put::Repeated(Some(number))) => {
-                if redelivery || self.js.get_small(&self.stream, Lookup::Sequence(number)).await?.is_some() {
+                if repeat || self.js.get_small(&self.stream, Lookup::Sequence(number)).await?.is_some() {
                     return Ok(());
                 }
             }

@@ -66,7 +66,13 @@ impl Listing {
         cells.extend([
             format!("{}/{}", record.origin.stream, record.origin.consumer),
             json::text(&entry.head.subject),
-            record.reason_and_status(),
+            match record
+                .status
+                .filter(|_| record.wait.is_some_and(|wait| wait.refusals.step > 0) && record.attempts == 0)
+            {
+                Some(status) => format!("busy {status}"),
+                None => record.reason_and_status(),
+            },
             if record.missing.is_some() { format!("(payload missing) {}", record.label()) } else { record.label() },
         ]);
         self.table.row(&mut self.out, &cells.iter().map(String::as_str).collect::<Vec<_>>())

@@ -25,7 +25,7 @@ async fn a_backlog_that_nobody_pulls_has_no_workers() {
     found.expect("no-workers", "critical");
     assert_eq!(
         found.0["backlog"],
-        json!({"pending": 20, "unacknowledged": 0, "redelivered": 0, "waiting_pulls": 0, "ack_floor": 0, "retries_waiting": 0})
+        json!({"pending": 20, "unacknowledged": 0, "redelivered": 0, "waiting_pulls": 0, "ack_floor": 0, "retries_waiting": 0, "queued": 0})
     );
 }
 

@@ -79,3 +79,18 @@ async fn on_makes_a_denied_one_an_error_at_the_start() {
     let refused = login(rig.sidecar(), "run").env("REDRIVE_RETRY_QUEUE", "on").exits(1).await;
     assert_contains(&refused.stderr(), &["REDRIVE_RETRY_QUEUE is on", "may not publish", RETRY]);
 }
+
+#[tokio::test]
+async fn one_that_is_created_anew_is_read_from_its_start() {
+    let rig = Rig::with(with_limits(), json!({})).await;
+    fail_the_bad(&rig);
+    let _sidecar = rig.sidecar().env("REDRIVE_BACKOFF", "800ms").start().await;
+    rig.publish("bad 1").await;
+    rig.wait_for_dead_letters(1).await;
+    let config = rig.js.stream(RETRY).await["config"].take();
+    rig.js.api(&format!("STREAM.DELETE.{RETRY}"), Value::Null).await;
+    rig.js.api(&format!("STREAM.CREATE.{RETRY}"), config).await;
+    rig.publish("bad 2").await;
+    rig.wait_for_dead_letters(2).await;
+    assert_eq!(rig.app.attempts("bad 2"), [1, 2, 3, 4, 5]);
+}

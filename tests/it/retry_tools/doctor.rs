@@ -19,6 +19,16 @@ async fn a_consumer_with_waiting_retries_is_not_idle() {
 }
 
 #[tokio::test]
+async fn nor_is_one_whose_retries_are_queued_for_a_sidecar() {
+    let rig = with_retry_queue().await;
+    rig.sidecar().start().await.stop().await;
+    add_retries(&rig, 3, Due::Later).await;
+    take(&rig, &["now", "--limit", "2"]).exits(0).await;
+    let said = doctor(&rig).exits(0).await.stdout();
+    assert_contains(&said, &["but 1 message in the retry queue and 2 messages in its replay queue"]);
+}
+
+#[tokio::test]
 async fn overdue_retries_with_no_sidecar_are_critical() {
     let rig = with_retry_queue().await;
     add_retries(&rig, 3, Due::LongAgo).await;
