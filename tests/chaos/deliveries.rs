@@ -15,6 +15,7 @@ pub enum Interruption {
     /// Killed, or told to stop.
     Ended,
     Frozen,
+    Thawed,
     Disconnected,
 }
 
@@ -83,6 +84,12 @@ impl Deliveries {
 
     /// Whether it was delivered once, to a sidecar that could be asked about it until `end`.
     pub fn is_undisturbed(&self, number: u64, end: Timestamp) -> bool {
-        self.last.get(&number).is_some_and(|last| last.count == 1 && self.after(last).all(|(_, at)| at > end))
+        let Some(last) = self.last.get(&number) else { return false };
+        let before = |wanted| {
+            let earlier = self.interruptions.iter().filter(|(link, _, at)| *link == last.link && *at < last.at);
+            earlier.filter(|(_, how, _)| *how == wanted).count()
+        };
+        let was_frozen = before(Interruption::Frozen) > before(Interruption::Thawed);
+        last.count == 1 && !was_frozen && self.after(last).all(|(_, at)| at > end)
     }
 }

@@ -173,12 +173,12 @@ async fn signal_and_restore(world: &World, process: &Process, signal: Signal, le
             lock(&world.silenced).fill(Some(Instant::now()));
             silent.extend(world.sidecars.iter().map(Arc::as_ref));
         }
-        let frozen = || silent.iter().for_each(|process| interrupted(&process.name, Interruption::Frozen));
-        frozen();
+        let all_are = |how| silent.iter().for_each(|process| interrupted(&process.name, how));
+        all_are(Interruption::Frozen);
         sleep(length).await;
         process.signal(Signal::SIGCONT);
         // Also for what was delivered meanwhile.
-        frozen();
+        all_are(Interruption::Thawed);
     } else {
         let is_redrive = world.sidecars.iter().chain(&world.watchers).any(|other| other.name == process.name);
         if !process.wait(TIME_TO_STOP).await && is_redrive {

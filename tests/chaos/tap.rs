@@ -47,7 +47,7 @@ pub struct Tap {
     pub refused_as_full: u64,
     numbers: HashMap<(u64, u64), u64>,
     pull_inboxes: HashSet<String>,
-    /// Writes to and deletions from redrive's streams, by the inbox that is to get the answer.
+    /// Acks, and writes to and deletions from redrive's streams, by the inbox that is to get the answer.
     asked: HashMap<String, String>,
     /// Likewise the streams in which a message is being looked up.
     lookups: HashMap<String, String>,
@@ -93,7 +93,10 @@ impl Tap {
         {
             self.trespasses.push(format!("{link} sent {subject}"));
         }
-        if let Some((_, identity)) = self.parse(&subject) {
+        if let Some((count, identity)) = self.parse(&subject) {
+            if !body.starts_with(b"+WPI") && (count > 1 || !reply.is_empty()) {
+                self.ask(link, reply, format!("{subject} {}", String::from_utf8_lossy(&body)));
+            }
             if body.is_empty() || body.starts_with(b"+ACK") || body.starts_with(b"+TERM") {
                 self.acknowledged.extend(self.numbers.get(&identity));
                 if !self.copies.ever_stored.contains(&(ORDERS.into(), identity.0)) {
@@ -135,8 +138,12 @@ impl Tap {
     }
 
     fn ask(&mut self, link: &str, inbox: String, what: String) {
-        let _ = self.log.write_all(format!("{} {link} {what}\n", now()).as_bytes());
+        self.log(link, &what);
         self.asked.insert(inbox, what);
+    }
+
+    fn log(&mut self, link: &str, what: &str) {
+        let _ = self.log.write_all(format!("{} {link} {what}\n", now()).as_bytes());
     }
 
     pub fn received(&mut self, link: &str, frame: Frame) {
@@ -144,6 +151,9 @@ impl Tap {
             self.traffic.entry(link.into()).or_default().deliveries += 1;
             self.numbers.insert(identity, number);
             self.deliveries.delivered(link, number, count);
+            if count > 1 {
+                self.log(link, &format!("is given {}", frame.reply));
+            }
         } else if self.pull_inboxes.contains(&frame.subject) {
             self.traffic.entry(link.into()).or_default().statuses += u64::from(frame.is_empty_handed);
         } else if let ["$JS", "ACK", stream @ (DLQ | REPLAY_STREAM), _, _, sequence, ..] =
@@ -171,8 +181,7 @@ impl Tap {
                 _ => {}
             }
             self.refused_as_full += u64::from(receipt["error"]["err_code"] == STORE_FAILED);
-            let line = format!("{} {link} {what} -> {}\n", now(), String::from_utf8_lossy(&frame.body));
-            let _ = self.log.write_all(line.as_bytes());
+            self.log(link, &format!("{what} -> {}", String::from_utf8_lossy(&frame.body)));
         }
     }
 }

@@ -13,8 +13,9 @@ use crate::process::Process;
 use crate::world::{CONCURRENCY, MEMORY_MIB, World};
 
 /// Each with its allowance: a backlog may fill the memory for messages, and the pool of connections, only later.
+/// The two connections to NATS may have been down for the baseline.
 const MEASURES: [(&str, u64); 4] =
-    [("memory_kib", MEMORY_MIB * 1024), ("descriptors", CONCURRENCY), ("threads", 2), ("tasks", CONCURRENCY)];
+    [("memory_kib", MEMORY_MIB * 1024), ("descriptors", CONCURRENCY + 2), ("threads", 2), ("tasks", CONCURRENCY)];
 
 /// Of the sidecar, and of the watcher.
 type Usage = [[u64; MEASURES.len()]; 2];
