@@ -4,6 +4,7 @@
 //! `+TERM` is never used. Under interest or work-queue retention it deletes the
 //! message, and it would send an advisory for a death that is already stored.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
@@ -13,9 +14,10 @@ use super::binding::{Binding, Epoch};
 use super::delivery::Delivery;
 use super::events::Event;
 use super::finished::Finished;
+use super::task_limit::TaskLimit;
 use crate::advisories::FinalDeliveries;
 use crate::message::Time;
-use crate::nats::{Ack, Error, JetStream, RawLink, Retrier};
+use crate::nats::{Ack, Error, RawLink, Retrier};
 use crate::policy::{MessageId, Source};
 use crate::store::replay_queue::{self, ReplayOutcome, ReplayQueue};
 
@@ -24,28 +26,28 @@ const PROGRESS_ACKS: u32 = 5;
 const LAST_ACK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Acknowledger {
-    js: JetStream,
     link: RawLink,
-    queue: ReplayQueue,
+    queue: Arc<ReplayQueue>,
     retrier: Retrier,
     final_deliveries: FinalDeliveries,
     /// The newest ack that was sent unconfirmed.
     last_ack: Option<(Ack, Epoch)>,
     next_progress: Option<Instant>,
     finished: Finished,
+    confirmations: TaskLimit,
 }
 
 impl Acknowledger {
     pub fn new(link: &RawLink, queue: ReplayQueue, retrier: Retrier, final_deliveries: FinalDeliveries) -> Self {
         Self {
-            js: queue.store.js.clone(),
             link: link.clone(),
-            queue,
+            queue: Arc::new(queue),
             retrier,
             final_deliveries,
             last_ack: None,
             next_progress: None,
             finished: Finished::default(),
+            confirmations: TaskLimit::new(),
         }
     }
 
@@ -64,7 +66,7 @@ impl Acknowledger {
     /// A lost ack only brings the message again, so most are sent and forgotten. One is confirmed
     /// where its loss would make a dead letter, a second retry or a second replay, or where it might be stale.
     pub fn ack(&mut self, mut delivery: Delivery, binding: &Binding, awaiting: &mut AwaitingIo) {
-        delivery.dead_lettering = None;
+        (delivery.dead_lettering, delivery.is_acked) = (None, true);
         let (id, stale) = (delivery.info.id, delivery.epoch != binding.epoch());
         if id.source == Source::Consumer {
             self.finished.insert(id.sequence, binding.info().created);
@@ -75,16 +77,17 @@ impl Acknowledger {
             return;
         }
         let (checked, head) = (self.checked_ack(&delivery, binding), delivery.head.clone());
-        let (replays, retrier) = (self.queue.store.clone(), self.retrier.clone());
-        awaiting.hold(delivery, async move {
+        let retrier = self.retrier.clone();
+        let confirm = move || async move {
             if stale || checked.ack.confirm(&checked.link).await.is_err() {
                 retrier.until_done("confirm an ack", || checked.confirm()).await;
             }
             if let Some(head) = head {
-                replays.remove_parts(&head).await;
+                checked.queue.store.remove_parts(&head).await;
             }
             Event::AckConfirmed(id)
-        });
+        };
+        awaiting.hold(delivery, self.confirmations.run(confirm));
     }
 
     pub fn confirmed(&self, now: Instant, delivery: Delivery, binding: &Binding) {
@@ -131,7 +134,11 @@ impl Acknowledger {
         for delivery in held {
             let period = if delivery.info.id.source == Source::Consumer { of_consumer } else { of_queue };
             if now - delivery.renewed_at >= period {
-                delivery.ack.progress(&self.link);
+                // An ack that met an election is lost, and to wait for its timeout could cost deliveries.
+                match delivery.is_acked && delivery.epoch == binding.epoch() {
+                    true => delivery.ack.ack(&self.link),
+                    false => delivery.ack.progress(&self.link),
+                }
                 delivery.renewed_at = now;
             }
             self.next_progress = Some(now + of_consumer.min(of_queue));
@@ -146,7 +153,8 @@ impl Acknowledger {
                 Some((ack, epoch)) if *epoch == binding.epoch() => ack.confirm(&self.link).await,
                 // A round trip at least shows that the naks have arrived.
                 _ => {
-                    self.js.consumer_after_deliveries(&binding.info().stream_name, &binding.info().name).await.map(drop)
+                    let (js, info) = (&self.queue.store.js, binding.info());
+                    js.consumer_after_deliveries(&info.stream_name, &info.name).await.map(drop)
                 }
             }
         };
@@ -162,13 +170,20 @@ impl Acknowledger {
             Source::Consumer => (binding.info().stream_name.clone(), binding.info().name.clone()),
             Source::ReplayQueue => (self.queue.store.stream.clone(), self.queue.consumer_name()),
         };
-        CheckedAck { js: self.js.clone(), link: self.link.clone(), ack: delivery.ack.clone(), stream, consumer, id }
+        CheckedAck {
+            queue: self.queue.clone(),
+            link: self.link.clone(),
+            ack: delivery.ack.clone(),
+            stream,
+            consumer,
+            id,
+        }
     }
 }
 
 /// For a delivery whose stream may have been replaced since.
 struct CheckedAck {
-    js: JetStream,
+    queue: Arc<ReplayQueue>,
     link: RawLink,
     ack: Ack,
     stream: String,
@@ -179,7 +194,7 @@ struct CheckedAck {
 impl CheckedAck {
     /// Whether its sequence still holds the same message.
     async fn is_current(&self) -> Result<bool, Error> {
-        self.js.still_holds(&self.stream, self.id.sequence, Time::from_nanos(self.id.time)).await
+        self.queue.store.js.still_holds(&self.stream, self.id.sequence, Time::from_nanos(self.id.time)).await
     }
 
     async fn confirm(&self) -> Result<(), Error> {
@@ -187,7 +202,7 @@ impl CheckedAck {
             return Ok(());
         }
         match self.ack.confirm(&self.link).await {
-            Err(error) if self.js.consumer(&self.stream, &self.consumer).await?.is_some() => Err(error),
+            Err(error) if self.queue.store.js.consumer(&self.stream, &self.consumer).await?.is_some() => Err(error),
             _ => Ok(()),
         }
     }

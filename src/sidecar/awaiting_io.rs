@@ -10,7 +10,7 @@ use crate::policy::MessageId;
 
 pub struct AwaitingIo {
     events: Events,
-    deliveries: FxHashMap<MessageId, Delivery>,
+    deliveries: FxHashMap<MessageId, Box<Delivery>>,
     bytes: usize,
 }
 
@@ -30,21 +30,21 @@ impl AwaitingIo {
     /// Keeps a message until `task`'s event takes it out again.
     pub fn hold(&mut self, delivery: Delivery, task: impl Future<Output = Event> + Send + 'static) {
         self.bytes += delivery.info.bytes;
-        self.deliveries.insert(delivery.info.id, delivery);
+        self.deliveries.insert(delivery.info.id, Box::new(delivery));
         self.events.spawn(task);
     }
 
     pub fn take(&mut self, id: MessageId) -> Option<Delivery> {
         let delivery = self.deliveries.remove(&id)?;
         self.bytes -= delivery.info.bytes;
-        Some(delivery)
+        Some(*delivery)
     }
 
     pub fn get_mut(&mut self, id: MessageId) -> Option<&mut Delivery> {
-        self.deliveries.get_mut(&id)
+        self.deliveries.get_mut(&id).map(Box::as_mut)
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Delivery> {
-        self.deliveries.values_mut()
+        self.deliveries.values_mut().map(Box::as_mut)
     }
 }

@@ -27,6 +27,8 @@ pub struct Delivery {
     pub dead_lettering: Option<u32>,
     /// Its copy is in the retry queue.
     pub has_moved: bool,
+    /// All that it still needs is the confirmation of its ack.
+    pub is_acked: bool,
     /// Why its replay failed.
     pub replay_failure: Option<String>,
     /// How it is stored, if it came from the replay queue.
@@ -98,6 +100,7 @@ impl Delivery {
             last_failure: None,
             dead_lettering: None,
             has_moved: false,
+            is_acked: false,
             replay_failure: None,
             head: None,
         }

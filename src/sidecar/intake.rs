@@ -1,5 +1,6 @@
 //! Pulls from the consumer and from its replay queue, within the slots and the memory.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::warn;
@@ -8,6 +9,7 @@ use super::binding::Binding;
 use super::delivery::Delivery;
 use super::events::{Event, Events};
 use super::periodic::Periodic;
+use super::task_limit::TaskLimit;
 use crate::app;
 use crate::config::Config;
 use crate::message::Time;
@@ -29,7 +31,7 @@ pub struct Intake {
     retrier: Retrier,
     limits: Limits,
     consumer: Puller,
-    queue: ReplayQueue,
+    queue: Arc<ReplayQueue>,
     replays: Puller,
     /// The replay queue had more when it last delivered.
     replays_wait: bool,
@@ -39,6 +41,7 @@ pub struct Intake {
     refused: LogThrottle,
     /// Messages from the replay queue that the dispatcher has yet to get.
     looking_up: usize,
+    look_ups: TaskLimit,
 }
 
 struct Limits {
@@ -82,13 +85,14 @@ impl Intake {
                 memory: config.sidecar.memory,
             },
             consumer: puller(consumers[0], Source::Consumer),
-            queue: queue.clone(),
+            queue: Arc::new(queue.clone()),
             replays: puller(consumers[1], Source::ReplayQueue),
             replays_wait: false,
             reopen_queue: Periodic::after_a_period(now),
             full: false,
             refused: LogThrottle::default(),
             looking_up: 0,
+            look_ups: TaskLimit::new(),
         }
     }
 
@@ -203,11 +207,11 @@ impl Intake {
     /// and finds out whether the original of a retry is still in its stream.
     pub fn look_up(&mut self, delivery: &Delivery, binding: &Binding) -> Option<impl Future<Output = Event> + use<>> {
         let head = delivery.head.as_deref().filter(|head| head.parts.is_some() || head.record.wait.is_some())?.clone();
-        let (id, store, retrier) = (delivery.info.id, self.queue.store.clone(), self.retrier.clone());
+        let (id, queue, retrier) = (delivery.info.id, self.queue.clone(), self.retrier.clone());
         let (retention, max_age) = (binding.stream_config().retention, binding.stream_config().max_age);
         self.looking_up += 1;
-        Some(async move {
-            let origin = &head.record.origin;
+        Some(self.look_ups.run(move || async move {
+            let (store, origin) = (&queue.store, &head.record.origin);
             let removed = match origin.published.filter(|_| head.record.wait.is_some()) {
                 Some(published) if retention == Retention::Limits => {
                     let holds = retry(BRIEFLY, || store.js.still_holds(&origin.stream, origin.sequence, published));
@@ -222,11 +226,11 @@ impl Intake {
                 store.assemble(&mut head, bytes::Bytes::new()).await.map(|message| Box::new((head, message)))
             };
             let whole = match head.parts {
-                Some(_) => Some(retrier.until_done("read a queued message's parts", assemble).await),
+                Some(_) => Some(Box::pin(retrier.until_done("read a queued message's parts", assemble)).await),
                 None => None,
             };
             Event::LookedUp { id, whole, removed }
-        })
+        }))
     }
 
     pub fn looked_up(&mut self) {

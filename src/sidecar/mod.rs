@@ -24,6 +24,7 @@ mod promoter;
 mod reporter;
 mod retry_queue;
 mod shutdown;
+mod task_limit;
 
 use std::time::{Duration, Instant};
 

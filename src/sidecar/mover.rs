@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tokio::sync::Semaphore;
 use tracing::warn;
 
 use super::binding::Binding;
 use super::delivery::Delivery;
 use super::events::{Event, Events};
+use super::task_limit::TaskLimit;
 use crate::config::RetryQueueMode;
 use crate::message::Time;
 use crate::nats::{Error, retry};
@@ -17,7 +17,6 @@ use crate::policy::Move;
 use crate::store::{EntryKind, Notice, Notices, Record, RetryStream, Wait};
 use crate::util::RetryPolicy;
 
-const MAX_AT_ONCE: usize = 256;
 /// A copy that was not answered may have landed, so it is repeated for as long as an election takes.
 const THROUGH_AN_ELECTION: RetryPolicy = RetryPolicy::every(Duration::from_millis(250))
     .restarting_after(Duration::from_secs(2))
@@ -29,10 +28,10 @@ const ANNOUNCE_EVERY: Duration = Duration::from_millis(250);
 const SAME_TROUBLE: Duration = Duration::from_secs(600);
 
 pub struct Mover {
-    retries: RetryStream,
+    retries: Arc<RetryStream>,
     events: Events,
     is_off: bool,
-    permits: Arc<Semaphore>,
+    copies: TaskLimit,
     /// Why the stream cannot be used, as the promoter found.
     unusable: Option<String>,
     /// When a copy last failed, and why.
@@ -47,10 +46,10 @@ pub struct Mover {
 impl Mover {
     pub fn new(now: Instant, retries: &RetryStream, mode: RetryQueueMode, events: &Events) -> Self {
         Self {
-            retries: retries.clone(),
+            retries: Arc::new(retries.clone()),
             events: events.clone(),
             is_off: mode == RetryQueueMode::Off,
-            permits: Arc::new(Semaphore::new(MAX_AT_ONCE)),
+            copies: TaskLimit::new(),
             unusable: Some(format!("{} has not answered yet", retries.stream)),
             failed: None,
             missed: None,
@@ -81,15 +80,14 @@ impl Mover {
             id.sequence,
             id.time
         );
-        let (retries, permits, received) = (self.retries.clone(), self.permits.clone(), delivery.received.clone());
+        let (retries, received) = (self.retries.clone(), delivery.received.clone());
         let redelivery = delivery.is_redelivery();
-        self.events.spawn(async move {
-            let _permit = permits.acquire().await;
+        self.events.spawn(self.copies.run(move || async move {
             // A try that was given up on may have landed, and its copy may even have been sent by now.
             let may_be_stored = AtomicBool::new(redelivery);
             let put = || retries.put(&record, &received.message, &name, may_be_stored.swap(true, Ordering::Relaxed));
-            Event::Moved(id, Box::pin(retry(THROUGH_AN_ELECTION, put)).await.map(|()| due).map_err(Box::new))
-        });
+            Event::Moved(id, retry(THROUGH_AN_ELECTION, put).await.map(|()| due).map_err(Box::new))
+        }));
     }
 
     pub fn finished(&mut self, now: Instant, result: &Result<Time, Box<Error>>) {
