@@ -16,6 +16,7 @@ const SHORT_OUTAGE: Duration = Duration::from_millis(500);
 const REFUSAL_STREAK: u32 = 3;
 /// Refusals for less time than this change no state.
 const LASTING: Duration = Duration::from_secs(1);
+const RECENT: Duration = Duration::from_secs(1);
 /// This many rejections in a row are worth telling the operator.
 const REJECTION_STREAK: u32 = 20;
 
@@ -131,6 +132,11 @@ impl Health {
     /// When a first try last failed, at any sidecar, unless one has succeeded since.
     pub fn last_first_failure(&self) -> Option<Instant> {
         self.failures.both().map(|streak| streak.last_answer).max()
+    }
+
+    /// Whether other messages have lately told anything of the app, so that more may.
+    pub fn has_recent_evidence(&self, now: Instant) -> bool {
+        self.newest_success.max(self.last_first_failure()).is_some_and(|last| now < last + RECENT)
     }
 
     pub fn was_busy_since(&self, time: Instant) -> bool {

@@ -186,7 +186,9 @@ impl Judge {
             let wait = backoff(&self.backoff, held.history.refunds, &mut self.random);
             return Verdict::Retry(Retry { due: now + wait, spent: false });
         }
-        let is_certain = tried.amid_success || held.fails_as_before || app.health.grace_is_spent();
+        // The cause of its dead letter may be that of an outage too, so its neighbours decide if it has any.
+        let is_expected = held.fails_as_before && !app.health.has_recent_evidence(now);
+        let is_certain = tried.amid_success || is_expected || app.health.grace_is_spent();
         match is_certain || self.outage_grace.is_zero() {
             true => self.uphold(failure),
             false => Verdict::Undecided(failure),

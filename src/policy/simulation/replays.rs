@@ -30,6 +30,16 @@ fn a_replay_waits_out_an_outage() {
 }
 
 #[test]
+fn a_replay_amid_traffic_outlasts_an_outage_that_looks_like_its_death() {
+    each(|seed, rules| {
+        let mut world = World::new(seed, 100_000, rules, failing_if(|at, _| (2.0..4.0).contains(&at), ERROR));
+        world.run_until(1.95).server.replay_queue.end += 2000;
+        world.run_until(8.0);
+        assert_eq!((world.dead(), world.acked.range(FIRST_REPLAY..).count()), (vec![], 2000));
+    });
+}
+
+#[test]
 fn a_cancelled_replay_is_never_sent_but_one_in_flight_finishes() {
     // The first is told to wait, the second is in flight, and the rate holds the third back.
     let rules = Rules { rate: Some(Duration::from_secs(1)), ..rules() };
