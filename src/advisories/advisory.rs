@@ -11,6 +11,8 @@ use crate::util::text;
 /// Real ones have a few hundred bytes, plus the reason that a worker gave.
 const LONGEST_REASON: usize = 1024;
 const LONGEST_DOMAIN: usize = 255;
+/// The server's own, from 2.10: when it sees the removal, and when it finds the message missing later.
+const REMOVAL_REASONS: [&str; 2] = ["Unacknowledged message was deleted", "Message deleted by stream limits"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum AdvisoryKind {
@@ -53,7 +55,7 @@ impl Advisory {
     /// Whether it says that the stream dropped the message, and no worker terminated it.
     pub fn tells_of_removal(&self) -> bool {
         self.kind == AdvisoryKind::Terminated
-            && (self.deliveries == 0 || self.reason == "Unacknowledged message was deleted")
+            && (self.deliveries == 0 || REMOVAL_REASONS.contains(&self.reason.as_str()))
     }
 
     pub fn parse(message: &Message) -> Result<Self, String> {

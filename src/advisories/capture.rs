@@ -18,6 +18,8 @@ use crate::util::LogThrottle;
 const PAUSE: Duration = Duration::from_millis(250);
 /// How long a stream must be missing to count as deleted, and how long that answer is then reused.
 const FRESH: Duration = Duration::from_secs(1);
+const AMBIGUOUS: &str = "the server reports a message as removed, and no sidecar answers for it. It gets no dead letter, \
+    since a replica reports acks that way too; but if a sidecar was killed just now, the stream's limits may have taken it";
 
 pub struct Capture {
     js: JetStream,
@@ -28,6 +30,7 @@ pub struct Capture {
     /// Streams that were found to be gone, and when.
     deleted: DashMap<String, Instant>,
     impossible: LogThrottle,
+    ambiguous: LogThrottle,
 }
 
 impl Capture {
@@ -46,6 +49,7 @@ impl Capture {
             clearer: clear_source.then(SourceClearer::default),
             deleted: DashMap::new(),
             impossible: LogThrottle::default(),
+            ambiguous: LogThrottle::default(),
         }
     }
 
@@ -66,7 +70,7 @@ impl Capture {
         if self.final_deliveries.has_settled(advisory.sequence, published) {
             return Ok(Some(0));
         }
-        let is_gone = fetched.as_ref().is_err_and(|gone| !gone.acknowledged && !gone.never_there);
+        let is_gone = fetched.as_ref().is_err_and(|gone| gone.acknowledged != Acknowledged::Yes && !gone.never_there);
         if advisory.kind == AdvisoryKind::Terminated && (is_gone || (fetched.is_ok() && advisory.tells_of_removal())) {
             match custody::ask(&self.js, self.writer.dlq.namespace(), advisory).await? {
                 Some(Custody::Finished) => return Ok(Some(0)),
@@ -79,7 +83,14 @@ impl Capture {
                 self.keep(advisory, &stored).await;
                 Ok(Some(stored.message.size()))
             }
-            Err(Gone { acknowledged: true, .. }) => Ok(Some(0)),
+            Err(Gone { acknowledged: Acknowledged::Yes, .. }) => Ok(Some(0)),
+            Err(Gone { acknowledged: Acknowledged::OrDiscarded, .. }) if self.sidecars_keep_all(advisory).await? => {
+                if self.ambiguous.is_due() {
+                    let Advisory { stream, consumer, sequence, .. } = advisory;
+                    warn!(stream, consumer, sequence, "{AMBIGUOUS}");
+                }
+                Ok(Some(0))
+            }
             Err(Gone { never_there: true, .. }) => {
                 if self.impossible.is_due() {
                     warn!("an advisory is ignored: {} has never had a message {}", advisory.stream, advisory.sequence);
@@ -122,7 +133,7 @@ impl Capture {
                 let stream_created = self.stream(stream).await?.map(|info| info.created);
                 return Ok(Err(Gone {
                     why: error.to_string(),
-                    acknowledged: false,
+                    acknowledged: Acknowledged::No,
                     never_there: false,
                     stream_created,
                 }));
@@ -147,8 +158,8 @@ impl Capture {
             (Some(retention), None) => format!("{retention} retention removed it before it could be copied"),
         };
         let acknowledged = match &stream {
-            Some(stream) => self.was_only_an_ack(advisory, &stream.config).await?,
-            None => false,
+            Some(stream) => self.was_acknowledged(advisory, &stream.config).await?,
+            None => Acknowledged::No,
         };
         let never_there =
             stream.as_ref().is_some_and(|info| info.created < advisory.time && info.state.last_seq < advisory.sequence);
@@ -157,23 +168,34 @@ impl Capture {
 
     /// Under these retentions an ack deletes the message. A replica that sees the deletion
     /// before the ack reports the message as terminated, although it was processed.
-    async fn was_only_an_ack(&self, advisory: &Advisory, stream: &StreamConfig) -> Result<bool, Error> {
+    async fn was_acknowledged(&self, advisory: &Advisory, stream: &StreamConfig) -> Result<Acknowledged, Error> {
         if advisory.kind != AdvisoryKind::Terminated || stream.retention == Retention::Limits || stream.num_replicas < 2
         {
-            return Ok(false);
+            return Ok(Acknowledged::No);
         }
-        let may_discard = !stream.max_age.is_zero() || stream.discards_for_room();
-        if advisory.tells_of_removal() {
-            return Ok(!may_discard);
-        }
-        if may_discard || self.js.capabilities().termination_reasons {
-            return Ok(false);
-        }
-        // Without a reason it reads like a worker's. But a sidecar never terminates, and has a replay queue.
+        // Without a reason it reads like a worker's. But a sidecar never terminates.
+        let is_the_servers = advisory.tells_of_removal()
+            || (!self.js.capabilities().termination_reasons && self.has_had_a_sidecar(advisory).await?);
+        Ok(match is_the_servers {
+            false => Acknowledged::No,
+            true if stream.max_age.is_zero() && !stream.discards_for_room() => Acknowledged::Yes,
+            true => Acknowledged::OrDiscarded,
+        })
+    }
+
+    async fn has_had_a_sidecar(&self, advisory: &Advisory) -> Result<bool, Error> {
         let queue = replay_queue::consumer_name(&Scope::one(&advisory.stream, &advisory.consumer));
         match self.js.consumer(&self.writer.dlq.namespace().replay_stream(), &queue).await {
             Err(Error::Denied { .. }) => Ok(false),
             queue => Ok(queue?.is_some()),
+        }
+    }
+
+    /// With a retry queue, sidecars leave no message to the stream's limits, unless they are killed.
+    async fn sidecars_keep_all(&self, advisory: &Advisory) -> Result<bool, Error> {
+        match self.writer.dlq.retry_stream().exists().await {
+            Ok(false) | Err(Error::Denied { .. }) => Ok(false),
+            exists => Ok(exists? && self.has_had_a_sidecar(advisory).await?),
         }
     }
 
@@ -210,9 +232,17 @@ fn record(advisory: &Advisory, published: Option<Time>) -> Record {
     Record { died: advisory.time, ..Record::new(origin, cause, advisory.deliveries) }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Acknowledged {
+    No,
+    Yes,
+    /// The server says the same of a message that the stream's limits removed.
+    OrDiscarded,
+}
+
 struct Gone {
     why: String,
-    acknowledged: bool,
+    acknowledged: Acknowledged,
     /// The stream is older than the advisory, and has not come as far as its sequence.
     never_there: bool,
     stream_created: Option<Time>,

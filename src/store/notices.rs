@@ -14,8 +14,10 @@ use crate::message::{Headers, Time};
 use crate::nats::{Error, RawLink, Subscription};
 use crate::policy::News;
 
-/// Sidecars that do not have a message keep silent, so this is how long it takes to learn that none has.
-const ANSWER_TIME: Duration = Duration::from_millis(600);
+/// Sidecars that do not have a message keep silent, so it takes this long to learn that none has: from the removal,
+/// which leaves time for a slow link or a pause, and at least from the question, which lets a backlog of them pass.
+const AFTER_REMOVAL: Duration = Duration::from_secs(3);
+const AFTER_QUESTION: Duration = Duration::from_millis(600);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -84,7 +86,8 @@ impl Notices {
         let (body, none) =
             (serde_json::to_vec(&Notice::Removed { sequence, at }).unwrap_or_default(), Headers::default());
         let answer = self.link.request(self.subject.as_bytes(), &none, &body, |answer| answer.body.starts_with(b"\""));
-        match tokio::time::timeout(ANSWER_TIME, answer).await {
+        let patience = AFTER_REMOVAL.saturating_sub(Time::now().since(at)).max(AFTER_QUESTION);
+        match tokio::time::timeout(patience, answer).await {
             Ok(Ok(answer)) => Ok(serde_json::from_slice(&answer.body).ok()),
             Ok(Err(error @ (Error::Denied { .. } | Error::Disconnected))) => Err(error),
             _ => Ok(None),
