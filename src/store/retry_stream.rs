@@ -12,13 +12,15 @@ use tracing::{info, warn};
 use super::entry_store::{EntryStore, StoreSpec, Subjects};
 use super::{Entry, EntryKind, Put, Record, ReplayStream};
 use crate::config::{self, Namespace, RetryQueueMode, Scope};
-use crate::message::Message;
+use crate::message::{Message, Time};
 use crate::nats::{BRIEFLY, Error, JetStream, Lookup, MaybeTransient, code, found, retry};
 
 /// For this long, the stream knows a message that comes again because its sidecar was killed before the ack.
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(600);
 /// Time enough for another sidecar's promotion to get through a cluster.
 const OTHER_PROMOTION: Duration = Duration::from_millis(500);
+/// Half of the replay stream's duplicate window, which is the server's default.
+const PROMOTION_REMEMBERED: Duration = Duration::from_secs(60);
 
 const SPEC: StoreSpec = StoreSpec {
     name: Namespace::retry_stream,
@@ -146,21 +148,34 @@ impl RetryStream {
     }
 
     /// Moves an entry to its consumer's replay queue: copy, confirm, then delete. Any number may try at once.
-    pub async fn promote(&self, entry: &Entry, message: &Message, replays: &ReplayStream) -> anyhow::Result<Promotion> {
+    ///
+    /// The copy expects nothing of its subject, which the message's last turn may still hold. On 2.10 each replica
+    /// checks that by itself, and in a work queue each deletes at its own pace, so they would drift apart.
+    pub async fn promote(&self, entry: &Entry, message: &Message, replays: &ReplayStream) -> Result<Promotion, Error> {
         let record = &entry.head.record;
-        // The message's last turn in that queue may not have been acknowledged yet, and is not this one.
-        let same = |queued: &Record| queued.died == record.died && record.is_same_death(queued);
+        let is_queued = async || {
+            let queued = Box::pin(replays.all_under(&replays.subject(record))).await?;
+            let is_this_turn = |queued: &Record| queued.died == record.died && record.is_same_death(queued);
+            Ok::<_, Error>(queued.iter().any(|queued| is_this_turn(&queued.head.record)))
+        };
         let once = format!("retry.{}.{}", entry.number, entry.stored.nanos());
-        let mut put = match replays.put_unless(record, message, Some(&once), same).await {
-            Err(error) if error.downcast_ref().is_some_and(Error::is_duplicate_in_progress) => Put::Repeated(None),
+        let may_be_forgotten = record.wait.is_none_or(|wait| Time::now().since(wait.due) > PROMOTION_REMEMBERED);
+        if may_be_forgotten && is_queued().await? {
+            return self.remove(entry).await.map(|_| Promotion::DoneByAnother);
+        }
+        let mut put = match replays.append(record, message, Some(&once)).await {
+            Err(error) if error.is_duplicate_in_progress() => Put::Repeated(None),
             put => put?,
         };
         if put == Put::Repeated(None) {
             tokio::time::sleep(OTHER_PROMOTION).await;
+            let is_queued = is_queued().await?;
             if self.get(entry.number, Some(0)).await?.is_none() {
                 return Ok(Promotion::DoneByAnother);
             }
-            put = Box::pin(replays.put_unless(record, message, None, same)).await?;
+            if !is_queued {
+                put = Box::pin(replays.append(record, message, None)).await?;
+            }
         }
         self.remove(entry).await?;
         Ok(if matches!(put, Put::Stored(_)) { Promotion::Done } else { Promotion::DoneByAnother })

@@ -166,3 +166,15 @@ async fn a_cluster_carries_retries_without_resetting_the_stream() {
     eventually("the retries to be sent", async || js.message_count(RETRY).await == 0).await;
     assert!(cluster.nodes.iter().all(|node| !node.log().contains("Resetting stream cluster state")));
 }
+
+/// On 2.10 the replicas of a work queue may disagree on such an expectation, and then drift apart.
+#[tokio::test]
+async fn a_due_retry_expects_nothing_of_its_subject() {
+    let rig = Rig::with(with_limits(), json!({})).await;
+    fail_the_bad(&rig);
+    let _sidecar = rig.sidecar().start().await;
+    let mut promotions = rig.js.tap("redrive.replay.ORDERS.billing.1.live").await;
+    rig.publish("bad").await;
+    let headers = promotions.next().await.headers.unwrap();
+    assert!(headers.get("Nats-Msg-Id").is_some() && headers.get("Nats-Expected-Last-Subject-Sequence").is_none());
+}
