@@ -7,7 +7,7 @@ use super::hand_over::HandOver;
 use super::held::Held;
 use super::judge::Judge;
 use super::peers::Company;
-use super::placement::Placement;
+use super::placement::{Placement, RetryQueueState};
 use super::queues::Queues;
 use super::request::Try;
 use super::scheduler::{Scheduler, Wanted};
@@ -88,8 +88,8 @@ impl<T> Dispatcher<T> {
         std::mem::take(&mut self.queues.placement.missed_retry_queue)
     }
 
-    pub fn set_retry_queue(&mut self, usable: bool) {
-        self.queues.placement.has_retry_queue = usable;
+    pub fn set_retry_queue(&mut self, state: RetryQueueState) {
+        self.queues.placement.retry_queue = state;
     }
 
     /// How many due retries there is work for.

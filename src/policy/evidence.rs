@@ -171,7 +171,8 @@ impl Evidence {
         // Bad messages that get a second, free try fail in a row, long after the successes that came between them.
         let amid_success =
             tried.amid_success || held.blameless_failure.is_some_and(|at| self.health.succeeded_since(at));
-        first && !amid_success && !held.fails_as_before && !(held.set_aside && self.health.may_be_a_run)
+        let is_expected = held.fails_as_before || (held.set_aside && self.health.may_be_a_run);
+        first && !amid_success && !is_expected
     }
 
     fn overloaded(&mut self, now: Instant, sent: Sent, after: Option<Duration>, cuts: bool, in_flight: usize) {

@@ -29,7 +29,7 @@ struct InARow {
 impl Losses {
     /// `in_flight` counts the other requests. `is_news` is whether this is the message's first loss.
     pub fn lost(&mut self, now: Instant, ids: &[MessageId], in_flight: usize, is_news: bool) {
-        while self.recent.pop_front_if(|(at, _)| *at + RECENT < now).is_some() {}
+        self.recent.drain(..self.recent.partition_point(|(at, _)| *at + RECENT < now));
         self.recent.extend(ids.iter().map(|id| (now, *id)));
         let row = match self.in_a_row {
             Some(row) => InARow { unanswered: row.unanswered - 1, has_news: row.has_news || is_news },

@@ -38,6 +38,7 @@ pub use dispatcher::Dispatcher;
 pub use health::State;
 pub use outcome::{Outcome, Reason, Statuses, retry_after};
 pub use peers::News;
+pub use placement::RetryQueueState;
 pub use rate::Rate;
 pub use request::{Reply, Request};
 pub use rules::Rules;

@@ -30,6 +30,15 @@ pub enum Place {
     RetryQueue,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetryQueueState {
+    Usable,
+    /// It has not answered, and is expected back.
+    Away,
+    /// It is missing, full or denied, or switched off.
+    Unusable,
+}
+
 /// What the sidecar holds, without what is on its way to the retry queue.
 #[derive(Clone, Copy)]
 pub struct Holding {
@@ -39,7 +48,7 @@ pub struct Holding {
 
 pub struct Placement {
     memory: usize,
-    pub has_retry_queue: bool,
+    pub retry_queue: RetryQueueState,
     /// `max_ack_pending` is 1, so nothing may pass a message that waits.
     keeps_order: bool,
     /// How many messages this sidecar may hold or nak before the window counts as crowded.
@@ -55,7 +64,7 @@ impl Placement {
     pub fn new(memory: usize) -> Self {
         Self {
             memory,
-            has_retry_queue: false,
+            retry_queue: RetryQueueState::Unusable,
             keeps_order: false,
             room: MAX_UNACKNOWLEDGED,
             naks: 0,
@@ -82,7 +91,7 @@ impl Placement {
     }
 
     pub fn can_move_any(&self) -> bool {
-        self.has_retry_queue && !self.keeps_order
+        self.retry_queue == RetryQueueState::Usable && !self.keeps_order
     }
 
     /// The operator's command follows a replay in its queue.
@@ -95,7 +104,7 @@ impl Placement {
         let helps = if retry.spent {
             delivery.id.source == Source::ReplayQueue
                 || delivery.last_delivery
-                || delivery.safe_until.is_some_and(|until| until <= retry.due)
+                || risks_its_body(held, retry)
                 || wait >= LONG_WAIT
                 || self.is_crowded(holding)
         } else {
@@ -115,7 +124,8 @@ impl Placement {
     }
 
     pub fn without_retry_queue(&mut self, held: &Held, retry: Retry) -> Place {
-        if !retry.spent || held.delivery.last_delivery {
+        let can_move_soon = self.retry_queue == RetryQueueState::Away && !self.keeps_order;
+        if !retry.spent || held.delivery.last_delivery || (can_move_soon && risks_its_body(held, retry)) {
             Place::Sidecar
         } else if held.delivery.wait_here {
             Place::SidecarThenNak
@@ -124,4 +134,8 @@ impl Placement {
             Place::Consumer
         }
     }
+}
+
+fn risks_its_body(held: &Held, retry: Retry) -> bool {
+    held.delivery.safe_until.is_some_and(|until| until <= retry.due)
 }

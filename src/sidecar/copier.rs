@@ -1,21 +1,25 @@
 //! Copies a message to the DLQ or to the replay queue. Only a confirmed copy leads to an ack.
 
+use std::sync::Arc;
+
 use super::awaiting_io::AwaitingIo;
 use super::delivery::Delivery;
 use super::events::Event;
+use super::task_limit::TaskLimit;
 use crate::nats::Retrier;
 use crate::policy::{MessageId, Reason};
 use crate::store::{Cause, DlqWriter, EntryKind, Record, ReplayStream};
 
 pub struct Copier {
-    writer: DlqWriter,
+    writer: Arc<DlqWriter>,
     replays: ReplayStream,
     retrier: Retrier,
+    dead_letters: TaskLimit,
 }
 
 impl Copier {
     pub fn new(writer: DlqWriter, replays: ReplayStream, retrier: Retrier) -> Self {
-        Self { writer, replays, retrier }
+        Self { writer: Arc::new(writer), replays, retrier, dead_letters: TaskLimit::new() }
     }
 
     pub fn dead_letter(&self, delivery: Delivery, reason: Reason, attempts: u32, awaiting: &mut AwaitingIo) {
@@ -44,10 +48,11 @@ impl Copier {
         }
         delivery.dead_lettering = Some(attempts);
         let (id, received, writer) = (delivery.info.id, delivery.received.clone(), self.writer.clone());
-        awaiting.hold(delivery, async move {
+        let write = move || async move {
             writer.dead_letter(&record, &received.message, |stored| record.is_same_death(stored)).await;
             Event::Copied(id)
-        });
+        };
+        awaiting.hold(delivery, self.dead_letters.run(write));
     }
 
     /// Writes a replay's new `death`, if it has one, and then removes the entry that was replayed. That is normally

@@ -199,6 +199,7 @@ impl Sidecar {
             Event::Moved(id, result) => {
                 self.retry_queue.mover.finished(now, &result);
                 result.iter().for_each(|due| self.retry_queue.expect(*due));
+                self.dispatcher.set_retry_queue(self.retry_queue.mover.state(now));
                 self.dispatcher.moved(now, id, result.is_ok());
             }
             Event::AckConfirmed(id) => {

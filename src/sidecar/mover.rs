@@ -13,7 +13,7 @@ use super::task_limit::TaskLimit;
 use crate::config::RetryQueueMode;
 use crate::message::Time;
 use crate::nats::{Error, retry};
-use crate::policy::Move;
+use crate::policy::{Move, RetryQueueState};
 use crate::store::{EntryKind, Notice, Notices, Record, RetryStream, Wait};
 use crate::util::RetryPolicy;
 
@@ -27,15 +27,20 @@ const ANNOUNCE_EVERY: Duration = Duration::from_millis(250);
 /// Trouble that returns sooner than this is the same trouble, and is not logged again.
 const SAME_TROUBLE: Duration = Duration::from_secs(600);
 
+struct Trouble {
+    state: RetryQueueState,
+    why: String,
+}
+
 pub struct Mover {
     retries: Arc<RetryStream>,
     events: Events,
     is_off: bool,
     copies: TaskLimit,
-    /// Why the stream cannot be used, as the promoter found.
-    unusable: Option<String>,
-    /// When a copy last failed, and why.
-    failed: Option<(Instant, String)>,
+    /// What the promoter found.
+    checked: Option<Trouble>,
+    /// When a copy last failed.
+    failed: Option<(Instant, Trouble)>,
     /// When a message last had to do without the queue.
     missed: Option<Instant>,
     /// The earliest due time of the moves that the other sidecars have not heard of.
@@ -50,7 +55,10 @@ impl Mover {
             events: events.clone(),
             is_off: mode == RetryQueueMode::Off,
             copies: TaskLimit::new(),
-            unusable: Some(format!("{} has not answered yet", retries.stream)),
+            checked: Some(Trouble {
+                state: RetryQueueState::Away,
+                why: format!("{} has not answered yet", retries.stream),
+            }),
             failed: None,
             missed: None,
             unannounced: None,
@@ -58,12 +66,17 @@ impl Mover {
         }
     }
 
-    pub fn is_usable(&self, now: Instant) -> bool {
-        !self.is_off && self.unusable.is_none() && self.failed.as_ref().is_none_or(|(at, _)| now >= *at + REST)
+    pub fn state(&self, now: Instant) -> RetryQueueState {
+        let failed = self.failed.as_ref().filter(|(at, _)| now < *at + REST).map(|(_, trouble)| trouble);
+        match self.checked.as_ref().or(failed) {
+            _ if self.is_off => RetryQueueState::Unusable,
+            Some(trouble) => trouble.state,
+            None => RetryQueueState::Usable,
+        }
     }
 
     pub fn checked(&mut self, result: Result<(), String>) {
-        self.unusable = result.err();
+        self.checked = result.err().map(|why| Trouble { state: RetryQueueState::Unusable, why });
     }
 
     pub fn start(&self, Move { id, attempts, after, refusals }: Move, delivery: &Delivery, binding: &Binding) {
@@ -101,7 +114,8 @@ impl Mover {
                     }
                     error => format!("cannot write to {stream}: {error}"),
                 };
-                self.failed = Some((now, why));
+                let state = if error.is_transient() { RetryQueueState::Away } else { RetryQueueState::Unusable };
+                self.failed = Some((now, Trouble { state, why }));
                 self.was_missed(now);
             }
         }
@@ -110,8 +124,8 @@ impl Mover {
     /// Says why a message could not move, once for as long as that goes on.
     pub fn was_missed(&mut self, now: Instant) {
         let is_news = self.missed.replace(now).is_none_or(|last| now >= last + SAME_TROUBLE);
-        let why = self.unusable.as_ref().or(self.failed.as_ref().map(|(_, why)| why));
-        if let Some(why) = why.filter(|_| is_news && !self.is_off) {
+        let trouble = self.checked.as_ref().or(self.failed.as_ref().map(|(_, trouble)| trouble));
+        if let Some(Trouble { why, .. }) = trouble.filter(|_| is_news && !self.is_off) {
             warn!(
                 "messages wait in the consumer, where that can cost an attempt, a body or the others' progress: {why}"
             );

@@ -71,7 +71,7 @@ impl RetryQueue {
         if dispatcher.take_missed_retry_queue() {
             self.mover.was_missed(now);
         }
-        dispatcher.set_retry_queue(self.mover.is_usable(now));
+        dispatcher.set_retry_queue(self.mover.state(now));
         let takes_none = stopping || !binding.is_bound() || binding.info().paused;
         let wanted = if takes_none { 0 } else { dispatcher.wanted_retries() };
         if self.orders.borrow().wanted != wanted {

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 pub use super::server::FIRST_REPLAY;
 use super::server::{Server, id};
-use crate::policy::{Action, ConsumerState, Dispatcher, News, Outcome, Reason, Reply, Request, Rules, State};
+use crate::policy::{
+    Action, ConsumerState, Dispatcher, News, Outcome, Reason, Reply, Request, RetryQueueState, Rules, State,
+};
 
 /// An even seed has a retry queue, and an odd one has none.
 const SEEDS: Range<u64> = 0..2;
@@ -183,7 +185,8 @@ impl World {
     fn turn(&mut self, sidecar: &mut Sidecar, shared: bool, news: &[News]) -> Instant {
         let now = self.now;
         news.iter().for_each(|news| sidecar.dispatcher.heard(now, news));
-        sidecar.dispatcher.set_retry_queue(self.server.has_retry_queue);
+        let retry_queue = if self.server.has_retry_queue { RetryQueueState::Usable } else { RetryQueueState::Unusable };
+        sidecar.dispatcher.set_retry_queue(retry_queue);
         self.take_answers(sidecar);
         let down = sidecar.dispatcher.state() == State::Down;
         let check_every = Duration::from_millis(if down { 250 } else { 1000 });

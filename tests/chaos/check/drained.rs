@@ -46,11 +46,16 @@ pub async fn wait(world: &World) {
         && began.elapsed().as_secs() < 5 * TIMEOUT_SECONDS
     {
         left.clear();
+        let mut advisories_read = 0;
         let (served, early) = (served_by_sidecars(world).await, began.elapsed().as_secs() < 10);
         let others = [vec![format!("{NATIVE}.{WORKER}")], consumers_of(world, "REDRIVE_ADVISORIES").await].concat();
         for consumer in served.iter().chain(&others) {
             let info =
                 world.cluster.any().leader_info(&format!("CONSUMER.INFO.{consumer}")).await.unwrap_or_default().1;
+            if consumer.starts_with("REDRIVE_ADVISORIES") {
+                advisories_read += info["delivered"]["stream_seq"].as_u64().unwrap_or(0)
+                    + info["num_ack_pending"].as_u64().unwrap_or(0);
+            }
             let (unacked, pending) = (&info["num_ack_pending"], &info["num_pending"]);
             // Some servers miscount what is pending after a crash, so `check` asks for that instead. They also
             // count for ever a delivery that a newer message of its subject replaced during an election.
@@ -67,7 +72,8 @@ pub async fn wait(world: &World) {
             Some(count) => left.push((true, format!("{RETRY_STREAM}: {count} waiting"))),
             None => left.push((true, format!("{RETRY_STREAM}: no answer"))),
         }
-        let now = lock(&world.tap).writes + (0..SIDECARS).map(|app| world.work_done_by(app)).sum::<u64>();
+        let work: u64 = (0..SIDECARS).map(|app| world.work_done_by(app)).sum();
+        let now = lock(&world.tap).writes + work + advisories_read;
         if std::mem::replace(&mut activity, now) != now {
             (moved, calm) = (Instant::now(), Instant::now());
         } else if left.iter().any(|(is_served, _)| *is_served || early) {

@@ -45,6 +45,17 @@ async fn the_released_permissions_move_nothing() {
 }
 
 #[tokio::test]
+async fn while_it_does_not_answer_a_body_is_not_left_to_the_limits() {
+    let rig = Rig::with(with_limits(), json!({})).await;
+    fail_the_bad(&rig);
+    let _sidecar = rig.sidecar().start().await;
+    rig.js.update_stream(RETRY, json!({"subjects": ["redrive.retry.OTHER.>"]})).await;
+    rig.publish("bad").await;
+    assert_fields(&rig.only_dead_letter().await, json!({"attempts": 5}));
+    assert_eq!((rig.app.attempts("bad"), rig.deliveries().await), (vec![1, 2, 3, 4, 5], 1));
+}
+
+#[tokio::test]
 async fn off_moves_nothing_more_and_still_sends_what_waits() {
     let rig = Rig::with(with_limits(), json!({})).await;
     fail_the_bad(&rig);
