@@ -18,6 +18,8 @@ use super::{Action, ConsumerState, DeliveryInfo, MessageId, News, Outcome, Reaso
 const QUIET_TIME: Duration = Duration::from_secs(1);
 /// Undecided failures are all looked at together, this often.
 const JUDGE_EVERY: Duration = Duration::from_millis(20);
+/// So many messages that spent their attempts while nothing succeeded get one more try, once something does.
+const EXHAUSTED_TOGETHER: usize = 3;
 const DESCRIBE_FOR_FAILURES: Duration = Duration::from_millis(100);
 const DESCRIBE_FOR_WAITS: Duration = Duration::from_millis(250);
 
@@ -327,6 +329,11 @@ impl<T> Dispatcher<T> {
         }
         let stands = |failure: Failure| evidence.health.succeeded_since(failure.at);
         if queues.undecided().next().is_some_and(stands) {
+            // Redeliveries are no evidence, so an outage that met only those shows only now.
+            let met_an_outage = |failure: Failure| failure.all_without_success && stands(failure);
+            if queues.undecided().filter(|failure| met_an_outage(*failure)).count() >= EXHAUSTED_TOGETHER {
+                queues.decide_failures(now, met_an_outage, |failure, _| Some(judge.refund(failure)));
+            }
             queues.decide_failures(now, stands, |failure, _| Some(judge.uphold(failure)));
         }
     }

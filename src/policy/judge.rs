@@ -178,8 +178,9 @@ impl Judge {
         let asked = tried.outcome.retry_after();
         let wait = asked.unwrap_or_else(|| backoff(&self.backoff, attempt, &mut self.random));
         let next = held.delivery.max_attempts.is_none_or(|max| attempt < max).then(|| now + wait);
-        let failure =
-            Failure { at: now, reason, isolated: tried.request.isolated, next, asked_to_wait: asked.is_some() };
+        let all_without_success = next.is_none() && first_charged < now && !app.health.succeeded_since(first_charged);
+        let (isolated, asked_to_wait) = (tried.request.isolated, asked.is_some());
+        let failure = Failure { at: now, reason, isolated, next, asked_to_wait, all_without_success };
         let was_slow = reason == Reason::Timeout && app.limit.was_slow_near(first_charged);
         if next.is_none() && was_slow && held.history.refunds < MAX_REFUNDS {
             held.history.refunds += 1;

@@ -37,6 +37,8 @@ pub struct Failure {
     /// When the next attempt is due. `None` after the last.
     pub next: Option<Instant>,
     pub asked_to_wait: bool,
+    /// It is the last of several, and no request has succeeded since the first.
+    pub all_without_success: bool,
 }
 
 /// What the sidecar must do with a message.

@@ -44,3 +44,15 @@ fn handing_over_spends_no_attempt() {
         assert!(world.dead.is_empty() && world.acked.len() >= 1999, "{answer:?}: {}", world.acked.len());
     }
 }
+
+#[test]
+fn an_outage_that_meets_only_what_a_killed_sidecar_held_kills_nothing() {
+    each(|seed, rules| {
+        let rules = Rules { backoff: vec![Duration::from_millis(30)], ..rules };
+        let mut world = World::new(seed, 1, rules, failing_if(|at, _| (1.0..1.8).contains(&at), ERROR));
+        world.run_until(1.0).server.deliveries.extend((1..=8).map(|message| (message, 1)));
+        world.server.backlog.end += 8;
+        world.run_until(1.8).server.backlog.end += 1;
+        assert_eq!((world.run_until(5.0).dead(), world.acked.len()), (vec![], 10));
+    });
+}
