@@ -94,7 +94,7 @@ impl Tap {
             self.trespasses.push(format!("{link} sent {subject}"));
         }
         if let Some((count, identity)) = self.parse(&subject) {
-            if !body.starts_with(b"+WPI") && (count > 1 || !reply.is_empty()) {
+            if !body.starts_with(b"+WPI") && (count > 1 || !reply.is_empty() || !body.is_empty()) {
                 self.ask(link, reply, format!("{subject} {}", String::from_utf8_lossy(&body)));
             }
             if body.is_empty() || body.starts_with(b"+ACK") || body.starts_with(b"+TERM") {

@@ -68,7 +68,15 @@ async fn at_rest(world: &World) -> Option<Usage> {
     Some(lowest)
 }
 
+/// Advisories that no sidecar answers for take a while, and show only as tasks. A leak outlasts that.
+async fn until_tasks_end(world: &World, baseline: Option<Usage>) {
+    let Some(before) = baseline else { return };
+    let have_ended = |now: &Usage| before.iter().zip(now).all(|([.., before], [.., now])| *now <= before + CONCURRENCY);
+    within(60, || async { usage(world).await.filter(have_ended) }).await;
+}
+
 pub async fn check(world: &World, baseline: Option<Usage>) {
+    until_tasks_end(world, baseline).await;
     let Some((before, after)) = baseline.zip(at_rest(world).await) else {
         return match cfg!(target_os = "linux") {
             true => world.fail("5 growth", "the first sidecar or watcher could not be measured".into()),
