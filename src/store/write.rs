@@ -95,10 +95,15 @@ impl EntryStore {
                 other => return other,
             }
             let (newest, entries) = Box::pin(self.under(&subject)).await?;
-            let mut duplicates = entries.iter().filter(|entry| same(&entry.head.record));
-            match duplicates.clone().find(|entry| entry.supersedes(&head.record)) {
-                Some(entry) => return Ok(Put::AlreadyThere(entry.number)),
-                None => placeholder = duplicates.next().map(|entry| entry.number),
+            let duplicates = entries.iter().filter(|entry| same(&entry.head.record));
+            let (whole, empty): (Vec<_>, Vec<_>) = duplicates.partition(|entry| entry.head.record.missing.is_none());
+            placeholder = empty.first().map(|entry| entry.number);
+            if let Some(entry) = whole.first().or(empty.first().filter(|entry| entry.supersedes(&head.record))) {
+                // Whoever wrote the whole one may not have come as far as deleting this.
+                if let Some(placeholder) = placeholder.filter(|_| head.record.missing.is_none()) {
+                    Box::pin(self.js.delete(&self.stream, placeholder)).await?;
+                }
+                return Ok(Put::AlreadyThere(entry.number));
             }
             if std::mem::replace(&mut last, newest) == newest {
                 // Another writer's entry is on its way through the cluster.

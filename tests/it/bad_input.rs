@@ -6,7 +6,7 @@ const TERMINATED: &str = "$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED.ORDERS.bill
 const HUGE: &str = "18446744073709551615";
 
 /// Publishes a well-formed head for this sequence, with a body of 4 bytes, but for `changes`.
-async fn forge(rig: &Rig, subject: &str, sequence: &str, changes: &[(&str, &str)]) -> u64 {
+pub async fn forge(rig: &Rig, subject: &str, sequence: &str, changes: &[(&str, &str)]) -> u64 {
     let usual = [
         ("Redrive-Format", "1"),
         ("Redrive-Reason", "failed"),

@@ -75,3 +75,24 @@ async fn an_advisory_about_the_old_message_1_does_not_copy_the_new_one() {
     assert_ne!(shown["data"], "new");
     assert_eq!(rig.app.attempts("new"), [1]);
 }
+
+#[tokio::test]
+async fn a_repeated_write_deletes_the_entry_without_a_payload_that_the_first_left() {
+    let rig = Rig::new().await;
+    rig.app.answer(|_| Reply::status(422));
+    rig.publish("whole").await;
+    let mut sidecar = rig.sidecar().start().await;
+    let whole = rig.only_dead_letter().await;
+    sidecar.stop().await;
+    let died = jiff::Timestamp::now().to_string();
+    let fields = [("Redrive-Died", died.as_str()), ("Redrive-Payload-Missing", "gone")];
+    crate::bad_input::forge(&rig, "redrive.dlq.ORDERS.billing.1.0", "1", &fields).await;
+    rig.wait_for_dead_letters(2).await;
+
+    rig.js.api(&format!("CONSUMER.DELETE.{STREAM}.{CONSUMER}"), Value::Null).await;
+    rig.js.add_consumer(STREAM, CONSUMER, json!({})).await;
+    let _sidecar = rig.sidecar().start().await;
+    rig.app.wait_for_requests(2).await;
+    rig.wait_until_drained().await;
+    assert_eq!(rig.only_dead_letter().await["entry"], whole["entry"]);
+}
