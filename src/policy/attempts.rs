@@ -42,6 +42,8 @@ pub struct DeliveryInfo {
     /// From then on, its stream's limits may remove it.
     pub safe_until: Option<Instant>,
     pub deliveries: u32,
+    /// No sidecar gave it back, so its earlier deliveries were lost, and may never have reached an app.
+    pub was_lost: bool,
     /// The server will not deliver it again.
     pub last_delivery: bool,
     pub max_attempts: Option<u32>,

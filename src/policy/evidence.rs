@@ -166,7 +166,7 @@ impl Evidence {
     fn is_first_try(&self, tried: Try<'_>, held: &Held) -> bool {
         // A sidecar that starts in mid-outage gets only redeliveries, and must see the outage too.
         // Of those from the retry queue, it is known that they have failed.
-        let may_be_untried = held.is_untried() && !self.health.has_succeeded();
+        let may_be_untried = held.is_untried() && (held.delivery.was_lost || !self.health.has_succeeded());
         let first = !held.history.has_failed && (held.attempt() == 1 || may_be_untried);
         // Bad messages that get a second, free try fail in a row, long after the successes that came between them.
         let amid_success =

@@ -13,7 +13,7 @@ use super::awaiting_io::AwaitingIo;
 use super::binding::{Binding, Epoch};
 use super::delivery::Delivery;
 use super::events::Event;
-use super::finished::Finished;
+use super::sequence_set::SequenceSet;
 use super::task_limit::TaskLimit;
 use crate::advisories::FinalDeliveries;
 use crate::message::Time;
@@ -33,7 +33,8 @@ pub struct Acknowledger {
     /// The newest ack that was sent unconfirmed.
     last_ack: Option<(Ack, Epoch)>,
     next_progress: Option<Instant>,
-    finished: Finished,
+    /// If the stream's limits removed one of them just before its ack, the server reports it as terminated.
+    finished: SequenceSet,
     confirmations: TaskLimit,
 }
 
@@ -46,7 +47,7 @@ impl Acknowledger {
             final_deliveries,
             last_ack: None,
             next_progress: None,
-            finished: Finished::default(),
+            finished: SequenceSet::default(),
             confirmations: TaskLimit::new(),
         }
     }

@@ -15,14 +15,15 @@ mod consumer_checks;
 mod copier;
 mod delivery;
 mod events;
-mod finished;
 mod forwarder;
 mod intake;
 mod mover;
 mod periodic;
 mod promoter;
+mod redeliveries;
 mod reporter;
 mod retry_queue;
+mod sequence_set;
 mod shutdown;
 mod task_limit;
 
@@ -49,6 +50,7 @@ use delivery::Delivery;
 use events::{Event, Events};
 use forwarder::Forwarder;
 use intake::{Demand, Intake};
+use redeliveries::Redeliveries;
 use reporter::Reporter;
 use retry_queue::RetryQueue;
 use shutdown::Shutdown;
@@ -64,6 +66,7 @@ pub struct Sidecar {
     inbox: mpsc::UnboundedReceiver<Event>,
     binding: Binding,
     intake: Intake,
+    redeliveries: Redeliveries,
     dispatcher: Dispatcher<Delivery>,
     forwarder: Forwarder,
     copier: Copier,
@@ -122,6 +125,7 @@ impl Sidecar {
             inbox,
             binding,
             intake,
+            redeliveries: Redeliveries::default(),
             dispatcher: Dispatcher::new(now, &rules(config, &app), fastrand::Rng::new()),
             forwarder: Forwarder::new(now, app, &events),
             copier: Copier::new(writer, queue.store.clone(), retrier.clone()),
@@ -229,6 +233,7 @@ impl Sidecar {
         match notice {
             Notice::News(news) => self.dispatcher.heard(now, &news),
             Notice::Moved { due } => self.retry_queue.expect(due),
+            Notice::Naked { sequence } => self.redeliveries.naked(sequence, self.binding.info().created),
             Notice::Removed { sequence, at } => {
                 if let Some(custody) = self.removed(now, sequence, at) {
                     self.notices.answer(reply, custody);
@@ -252,7 +257,8 @@ impl Sidecar {
         Some(Custody::Held)
     }
 
-    fn pulled(&mut self, now: Instant, delivery: Delivery) {
+    fn pulled(&mut self, now: Instant, mut delivery: Delivery) {
+        self.redeliveries.arrived(&mut delivery.info, self.binding.info().created);
         self.acknowledger.note_final_delivery(&delivery);
         let is_new = delivery.head.is_some() && self.held(&delivery).is_none();
         match is_new.then(|| self.intake.look_up(&delivery, &self.binding)).flatten() {
@@ -353,7 +359,7 @@ impl Sidecar {
             Action::Nak { message, after } if self.shutdown.has_begun() && self.intake.is_pulling() => {
                 self.shutdown.defer_nak(message, after);
             }
-            Action::Nak { message, after } => self.acknowledger.nak(message, after, &self.binding),
+            Action::Nak { message, after } => self.nak(message, after),
             Action::Move(order) => {
                 if let Some((delivery, _)) = self.dispatcher.get(order.id) {
                     self.retry_queue.mover.start(order, delivery, &self.binding);
@@ -370,6 +376,14 @@ impl Sidecar {
                 self.copier.requeue_on_shutdown(message, attempts, awaiting)
             }
         }
+    }
+
+    /// The notice goes first, so that it is there before the message.
+    fn nak(&self, delivery: Delivery, after: Duration) {
+        if delivery.info.id.source == Source::Consumer {
+            self.notices.tell(&Notice::Naked { sequence: delivery.info.id.sequence });
+        }
+        self.acknowledger.nak(delivery, after, &self.binding);
     }
 
     fn pull(&mut self, now: Instant) {
@@ -394,7 +408,7 @@ impl Sidecar {
             self.dispatcher.release_all(now, self.shutdown.is_time_to_requeue(now));
         }
         for (delivery, after) in self.shutdown.take_deferred_naks() {
-            self.acknowledger.nak(delivery, after, &self.binding);
+            self.nak(delivery, after);
         }
         if self.shutdown.is_time_to_requeue(now) {
             self.copier.requeue_unwritten_dead_letters(&mut self.awaiting_io);

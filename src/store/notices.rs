@@ -27,6 +27,10 @@ pub enum Notice {
     Moved {
         due: Time,
     },
+    /// A sidecar has given this message back to the consumer.
+    Naked {
+        sequence: u64,
+    },
     /// The stream dropped this message at that time, unacknowledged. It is answered with a [`Custody`].
     Removed {
         sequence: u64,

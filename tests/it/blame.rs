@@ -202,3 +202,37 @@ async fn a_replay_that_fails_keeps_its_first_cause() {
         assert_fields(&rig.only_dead_letter().await, json!({"error": error, "first_cause": first}));
     }
 }
+
+#[tokio::test]
+async fn an_outage_shows_in_what_a_killed_worker_was_holding() {
+    let mut rig = Rig::with_consumer(json!({"ack_wait": nanos(1000)})).await;
+    let mut sidecar = rig.sidecar().start().await;
+    rig.publish("before").await;
+    rig.wait_until_drained().await;
+    rig.app.stop().await;
+    rig.publish("before").await;
+    sidecar.wait_for_log("the app is down").await;
+    eventually("its pulls to end", async || rig.consumer().await["num_waiting"] == 0).await;
+    rig.publish_many("held", 30).await;
+    rig.js.pull_many(STREAM, CONSUMER, 30).await;
+
+    rig.app.answer_each(|body| if body == "before" { 200 } else { 500 });
+    rig.app.start().await;
+    sidecar.wait_for_log("everything is failing").await;
+    rig.app.answer_each(|_| 200);
+    rig.expect_all_processed().await;
+}
+
+#[tokio::test]
+async fn retries_of_what_other_sidecars_failed_are_no_outage() {
+    let rig = Rig::new().await;
+    rig.app.answer_each(|body| if body.starts_with("bad") { 500 } else { 200 });
+    let sidecar = || rig.sidecar().env("REDRIVE_MAX_ATTEMPTS", "2").env("REDRIVE_BACKOFF", "3s").start();
+    let sidecars = join_all((0..4).map(|_| sidecar())).await;
+    for number in 0..40 {
+        rig.publish_many("good", 8).await;
+        rig.publish(format!("bad {number}")).await;
+    }
+    rig.wait_for_dead_letters(40).await;
+    assert!(sidecars.iter().all(|sidecar| sidecar.logged("everything is failing").is_empty()));
+}

@@ -46,7 +46,7 @@ fn handing_over_spends_no_attempt() {
 }
 
 #[test]
-fn an_outage_that_meets_only_what_a_killed_sidecar_held_kills_nothing() {
+fn a_short_outage_that_meets_only_redeliveries_kills_nothing() {
     each(|seed, rules| {
         let rules = Rules { backoff: vec![Duration::from_millis(30)], ..rules };
         let mut world = World::new(seed, 1, rules, failing_if(|at, _| (1.0..1.8).contains(&at), ERROR));

@@ -86,6 +86,7 @@ impl Server {
             moved,
             safe_until: None,
             deliveries,
+            was_lost: false,
             last_delivery: max_deliver == Some(deliveries),
             max_attempts: Some(if replay { 1 } else { self.max_deliver.unwrap_or(5) }),
             replay,

@@ -1,6 +1,4 @@
-//! The sequences that the sidecar has acknowledged lately.
-//!
-//! If the stream's limits removed one of them just before, the server reports it as terminated, and it is not.
+//! The latest of a consumer's sequences that something happened to, in bounded memory.
 
 use std::time::Duration;
 
@@ -14,13 +12,13 @@ const WORDS: usize = 14_000;
 const AMONG_REPLICAS: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Finished {
+pub struct SequenceSet {
     generations: [FxHashMap<u64, u64>; 2],
     /// When the consumer was created whose sequences these are.
     created: Time,
 }
 
-impl Finished {
+impl SequenceSet {
     pub fn insert(&mut self, sequence: u64, created: Time) {
         if !self.is_of(created) {
             *self = Self { created, ..Self::default() };
@@ -48,23 +46,23 @@ mod tests {
 
     #[test]
     fn it_stays_bounded_and_keeps_the_newest() {
-        let (mut finished, last, created) = (Finished::default(), 100 * 3 * WORDS as u64, Time::now());
-        (0..=last).step_by(100).for_each(|sequence| finished.insert(sequence, created));
-        assert!(finished.generations.iter().all(|words| words.len() <= WORDS));
+        let (mut set, last, created) = (SequenceSet::default(), 100 * 3 * WORDS as u64, Time::now());
+        (0..=last).step_by(100).for_each(|sequence| set.insert(sequence, created));
+        assert!(set.generations.iter().all(|words| words.len() <= WORDS));
         assert_eq!(
-            [0, last - 100 * WORDS as u64, last - 1, last].map(|one| finished.contains(one, created)),
+            [0, last - 100 * WORDS as u64, last - 1, last].map(|one| set.contains(one, created)),
             [false, true, false, true]
         );
     }
 
     #[test]
     fn it_outlasts_a_change_of_leader_but_not_of_consumer() {
-        let (mut finished, created) = (Finished::default(), Time::now());
+        let (mut set, created) = (SequenceSet::default(), Time::now());
         let (of_a_replica, anew) = (created + Duration::from_millis(3), created + Duration::from_secs(60));
-        finished.insert(1, created);
-        finished.insert(2, of_a_replica);
-        assert!(finished.contains(1, of_a_replica) && finished.contains(2, created) && !finished.contains(1, anew));
-        finished.insert(3, anew);
-        assert!(!finished.contains(1, anew) && finished.contains(3, anew));
+        set.insert(1, created);
+        set.insert(2, of_a_replica);
+        assert!(set.contains(1, of_a_replica) && set.contains(2, created) && !set.contains(1, anew));
+        set.insert(3, anew);
+        assert!(!set.contains(1, anew) && set.contains(3, anew));
     }
 }
