@@ -1,5 +1,7 @@
 //! Returns queued replays to the DLQ.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 
 use crate::dlq::{Plan, PlannedEntry};
@@ -8,12 +10,14 @@ use crate::policy::State;
 use crate::store::replay_queue::{ReplayOutcome, ReplayQueue, Sidecars};
 use crate::store::{Dlq, Entry, EntryKind, Record, ReplayStream};
 
+const STANDSTILL: Duration = Duration::from_secs(1);
+
 /// A message that was requeued at a shutdown is live work, not a dead letter.
 pub fn is_cancellable(entry: &Entry) -> bool {
     entry.head.record.kind != EntryKind::Requeued
 }
 
-/// Returns the planned entries of the replay queues, except those that were delivered to a healthy sidecar.
+/// Returns the planned entries of the replay queues, except those that a healthy sidecar is about to send.
 /// `returned` is told how many.
 pub async fn cancel(
     dlq: &Dlq,
@@ -23,7 +27,7 @@ pub async fn cancel(
 ) -> anyhow::Result<()> {
     for (index, (scope, _)) in plan.consumers.iter().enumerate() {
         let queue = ReplayQueue { store: replays.clone(), scope: scope.clone() };
-        let served = retry(BRIEFLY, || queue.sidecars()).await? == Sidecars::Running(State::Healthy);
+        let served = retry(BRIEFLY, || is_being_sent(&queue)).await?;
         let entries: Vec<PlannedEntry> =
             plan.entries.iter().filter(|planned| planned.consumer as usize == index).copied().collect();
         // Sidecars take from the front, so starting at the back meets them only once.
@@ -41,6 +45,21 @@ pub async fn cancel(
         }
     }
     Ok(())
+}
+
+/// An app that is healthy may still have told these messages to wait. Then its sidecar holds them, and none moves.
+async fn is_being_sent(queue: &ReplayQueue) -> Result<bool, Error> {
+    if queue.sidecars().await? != Sidecars::Running(State::Healthy) {
+        return Ok(false);
+    }
+    let standstill = async || {
+        let only_waits = queue.sidecar_status().await?.is_some_and(|status| status.in_flight == 0 && status.held > 0);
+        let consumer = queue.consumer().await?.filter(|_| only_waits);
+        Ok::<_, Error>(consumer.map(|consumer| (consumer.delivered.stream_seq, consumer.num_ack_pending)))
+    };
+    let Some(before) = standstill().await? else { return Ok(true) };
+    tokio::time::sleep(STANDSTILL).await;
+    Ok(standstill().await? != Some(before))
 }
 
 async fn return_to_dlq(dlq: &Dlq, queue: &ReplayQueue, planned: PlannedEntry) -> anyhow::Result<bool> {

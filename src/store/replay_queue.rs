@@ -97,15 +97,19 @@ impl ReplayQueue {
         Ok(store.js.put_consumer_within_limits(&store.stream, &name, config).await?)
     }
 
-    /// A sidecar whose app is down does not pull, so waiting pulls alone would not tell.
-    pub async fn sidecars(&self) -> Result<Sidecars, Error> {
+    /// Of the first sidecar to answer.
+    pub async fn sidecar_status(&self) -> Result<Option<Status>, Error> {
         let (subject, none) = (sidecar_subject(self.store.namespace(), &self.scope), Headers::default());
         // With a subscriber that only listens in, there is silence in place of "no responders".
         let link = self.store.js.raw_link().await?;
         let answer = link.request(subject.as_bytes(), &none, b"", is_status);
-        if let Ok(Ok(answer)) = tokio::time::timeout(Duration::from_secs(2), answer).await
-            && let Ok(Status { state, .. }) = serde_json::from_slice(&answer.body)
-        {
+        let answer = tokio::time::timeout(Duration::from_secs(2), answer).await.ok().and_then(Result::ok);
+        Ok(answer.and_then(|answer| serde_json::from_slice(&answer.body).ok()))
+    }
+
+    /// A sidecar whose app is down does not pull, so waiting pulls alone would not tell.
+    pub async fn sidecars(&self) -> Result<Sidecars, Error> {
+        if let Some(Status { state, .. }) = self.sidecar_status().await? {
             return Ok(Sidecars::Running(state));
         }
         Ok(match self.consumer().await? {

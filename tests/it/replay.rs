@@ -262,6 +262,19 @@ async fn cancel_takes_replays_from_a_busy_app_and_tells_who_waits_for_them() {
 }
 
 #[tokio::test]
+async fn cancel_takes_a_replay_that_a_healthy_app_has_told_to_wait() {
+    let rig = Rig::new().await;
+    let _sidecar = rig.dead_letter_orders(1).await;
+    rig.app.answer(|_| Reply::status(429).header("retry-after", "600"));
+    rig.replay(&["--all", "--no-wait"]).exits(0).await;
+    rig.app.wait_for_requests(2).await;
+    eventually("its answer", async || rig.redrive(&["status", "--json"]).exits(0).await.report()["in_flight"] == 0)
+        .await;
+    assert_eq!(rig.replay(&["--cancel"]).exits(0).await.report()["returned"], 1);
+    rig.only_dead_letter().await;
+}
+
+#[tokio::test]
 async fn a_second_correction_is_refused_while_the_first_waits() {
     let rig = Rig::new().await;
     rig.dead_letter_orders(1).await.stop().await;
