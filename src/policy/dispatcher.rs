@@ -329,7 +329,7 @@ impl<T> Dispatcher<T> {
         }
         let stands = |failure: Failure| evidence.health.succeeded_since(failure.at);
         if queues.undecided().next().is_some_and(stands) {
-            // Redeliveries are no evidence, so an outage that met only those shows only now.
+            // Retries are no evidence, so an outage that met only those shows only now.
             let met_an_outage = |failure: Failure| failure.all_without_success && stands(failure);
             if queues.undecided().filter(|failure| met_an_outage(*failure)).count() >= EXHAUSTED_TOGETHER {
                 queues.decide_failures(now, met_an_outage, |failure, _| Some(judge.refund(failure)));
