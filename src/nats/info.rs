@@ -46,6 +46,11 @@ impl StreamConfig {
         self.mirror.or(self.sources).or(self.subject_transform).is_none()
     }
 
+    /// Whether `max_age` has passed for a message that was `published` then.
+    pub fn has_expired(&self, published: Time) -> bool {
+        !self.max_age.is_zero() && Time::now().since(published) >= self.max_age
+    }
+
     /// Whether it drops messages to make room for newer ones.
     pub fn discards_for_room(&self) -> bool {
         (self.discard != "new" && self.max_msgs.max(self.max_bytes) > 0) || self.max_msgs_per_subject > 0

@@ -48,6 +48,7 @@ pub enum Action<T> {
     Nak {
         message: T,
         after: Duration,
+        attempts: u32,
     },
     /// Copy it to the retry queue. The dispatcher keeps it until it is told how that went.
     Move(Move),

@@ -1,4 +1,4 @@
-//! Tells the server what became of a delivery: ack, nak, or still in progress.
+//! Tells the server what became of a delivery: ack, or still in progress.
 //! Once a replay's ack is confirmed, it also deletes the parts and tells the operator's command.
 //!
 //! `+TERM` is never used. Under interest or work-queue retention it deletes the
@@ -106,19 +106,6 @@ impl Acknowledger {
         }
     }
 
-    pub fn nak(&self, delivery: Delivery, after: Duration, binding: &Binding) {
-        if delivery.epoch == binding.epoch() {
-            return delivery.ack.nak(&self.link, after);
-        }
-        let checked = self.checked_ack(&delivery, binding);
-        // It is not held meanwhile, so that it is taken as new when it comes again.
-        tokio::spawn(async move {
-            if checked.is_current().await.unwrap_or(false) {
-                checked.ack.nak(&checked.link, after);
-            }
-        });
-    }
-
     /// One timer keeps all that is `held` from being redelivered. Returns when it is next due.
     pub fn progress<'a>(
         &mut self,
@@ -193,13 +180,8 @@ struct CheckedAck {
 }
 
 impl CheckedAck {
-    /// Whether its sequence still holds the same message.
-    async fn is_current(&self) -> Result<bool, Error> {
-        self.queue.store.js.still_holds(&self.stream, self.id.sequence, Time::from_nanos(self.id.time)).await
-    }
-
     async fn confirm(&self) -> Result<(), Error> {
-        if !self.is_current().await? {
+        if !self.queue.store.js.still_holds(&self.stream, self.id.sequence, Time::from_nanos(self.id.time)).await? {
             return Ok(());
         }
         match self.ack.confirm(&self.link).await {

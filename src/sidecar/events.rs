@@ -29,6 +29,7 @@ pub enum Event {
     /// A copy to the retry queue has ended. If it is confirmed, this has its due time.
     Moved(MessageId, Result<Time, Box<nats::Error>>),
     AckConfirmed(MessageId),
+    NakChecked(MessageId, Found),
     AppChecked {
         started: Instant,
         result: Result<(), String>,
@@ -44,6 +45,16 @@ pub enum Event {
     RetryQueueChecked(Result<(), String>),
     /// With the subject for an answer.
     Heard(Notice, Bytes),
+}
+
+/// Where a message is that was about to get a nak.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Found {
+    InItsStream,
+    /// Another worker has had it, or somebody has deleted it.
+    Settled,
+    /// The stream's limits have removed it, and no other sidecar has had it.
+    Nowhere,
 }
 
 #[derive(Clone)]

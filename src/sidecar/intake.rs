@@ -12,7 +12,6 @@ use super::periodic::Periodic;
 use super::task_limit::TaskLimit;
 use crate::app;
 use crate::config::Config;
-use crate::message::Time;
 use crate::nats::info::{ConsumerConfig, ConsumerInfo, Retention};
 use crate::nats::{Ack, BRIEFLY, PullEvent, PullFrame, PulledMessage, Puller, RawLink, Retrier, Stored, retry};
 use crate::policy::{Source, Wanted};
@@ -208,7 +207,9 @@ impl Intake {
     pub fn look_up(&mut self, delivery: &Delivery, binding: &Binding) -> Option<impl Future<Output = Event> + use<>> {
         let head = delivery.head.as_deref().filter(|head| head.parts.is_some() || head.record.wait.is_some())?.clone();
         let (id, queue, retrier) = (delivery.info.id, self.queue.clone(), self.retrier.clone());
-        let (retention, max_age) = (binding.stream_config().retention, binding.stream_config().max_age);
+        let stream = binding.stream_config();
+        let has_expired = head.record.origin.published.is_some_and(|published| stream.has_expired(published));
+        let retention = stream.retention;
         self.looking_up += 1;
         Some(self.look_ups.run(move || async move {
             let (store, origin) = (&queue.store, &head.record.origin);
@@ -218,7 +219,7 @@ impl Intake {
                     matches!(holds.await, Ok(false))
                 }
                 // The ack after the move has removed it, so only its age can tell.
-                Some(published) => !max_age.is_zero() && Time::now().since(published) >= max_age,
+                Some(_) => has_expired,
                 None => false,
             };
             let assemble = || async {

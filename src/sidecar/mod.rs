@@ -5,7 +5,7 @@
 //! of events the loop does what the policy's dispatcher says.
 //!
 //! A message goes from the [`Intake`] to the [`Dispatcher`], by the [`Forwarder`] to the app and back,
-//! through the [`Copier`] or the [`RetryQueue`] if it must be stored, and last to the [`Acknowledger`].
+//! through the [`Copier`] or the [`RetryQueue`] if it must be stored, and last to the [`Acknowledger`] or [`Naks`].
 
 mod acknowledger;
 mod awaiting_io;
@@ -18,6 +18,7 @@ mod events;
 mod forwarder;
 mod intake;
 mod mover;
+mod naks;
 mod periodic;
 mod promoter;
 mod redeliveries;
@@ -50,6 +51,7 @@ use delivery::Delivery;
 use events::{Event, Events};
 use forwarder::Forwarder;
 use intake::{Demand, Intake};
+use naks::{Nak, Naks};
 use redeliveries::Redeliveries;
 use reporter::Reporter;
 use retry_queue::RetryQueue;
@@ -72,6 +74,7 @@ pub struct Sidecar {
     copier: Copier,
     retry_queue: RetryQueue,
     acknowledger: Acknowledger,
+    naks: Naks,
     awaiting_io: AwaitingIo,
     shutdown: Shutdown,
     reporter: Reporter,
@@ -130,6 +133,7 @@ impl Sidecar {
             forwarder: Forwarder::new(now, app, &events),
             copier: Copier::new(writer, queue.store.clone(), retrier.clone()),
             retry_queue,
+            naks: Naks::new(link, &queue.store, &notices, &events, &retrier),
             acknowledger: Acknowledger::new(link, queue, retrier, final_deliveries),
             awaiting_io: AwaitingIo::new(&events),
             shutdown: Shutdown::new(settings.shutdown_grace),
@@ -211,6 +215,11 @@ impl Sidecar {
                     self.acknowledger.confirmed(now, delivery, &self.binding);
                 }
             }
+            Event::NakChecked(id, found) => {
+                if let Some(Nak { delivery, attempts, .. }) = self.naks.checked(now, id, found) {
+                    self.copier.dead_letter_removed(delivery, attempts, &mut self.awaiting_io);
+                }
+            }
             Event::AppChecked { started, result } => {
                 self.forwarder.checked(now, started, result, &mut self.dispatcher);
                 self.reporter.app_was_checked();
@@ -259,6 +268,7 @@ impl Sidecar {
 
     fn pulled(&mut self, now: Instant, mut delivery: Delivery) {
         self.redeliveries.arrived(&mut delivery.info, self.binding.info().created);
+        self.naks.redelivered(delivery.info.id);
         self.acknowledger.note_final_delivery(&delivery);
         let is_new = delivery.head.is_some() && self.held(&delivery).is_none();
         match is_new.then(|| self.intake.look_up(&delivery, &self.binding)).flatten() {
@@ -322,7 +332,7 @@ impl Sidecar {
         let (cause, awaiting_io) = (self.forwarder.cause(), self.awaiting_io.len());
         self.reporter.log_state(&self.dispatcher, cause);
         self.reporter.update_status(&self.dispatcher, &self.binding, cause, awaiting_io, self.shutdown.has_begun());
-        if self.shutdown.is_over(now, awaiting_io + self.dispatcher.held()) {
+        if self.shutdown.is_over(now, awaiting_io + self.dispatcher.held() + self.naks.unchecked()) {
             return None;
         }
         let pulse = (self.dispatcher.in_flight() > 0).then(|| now + PULSE);
@@ -356,10 +366,13 @@ impl Sidecar {
                     false => self.acknowledger.ack(delivery, &self.binding, awaiting),
                 }
             }
-            Action::Nak { message, after } if self.shutdown.has_begun() && self.intake.is_pulling() => {
-                self.shutdown.defer_nak(message, after);
+            Action::Nak { message, after, attempts } => {
+                let nak = Nak { delivery: message, due: now + after, attempts };
+                match self.shutdown.has_begun() && self.intake.is_pulling() {
+                    true => self.shutdown.defer_nak(nak),
+                    false => self.naks.send(now, nak, &self.binding),
+                }
             }
-            Action::Nak { message, after } => self.nak(message, after),
             Action::Move(order) => {
                 if let Some((delivery, _)) = self.dispatcher.get(order.id) {
                     self.retry_queue.mover.start(order, delivery, &self.binding);
@@ -376,14 +389,6 @@ impl Sidecar {
                 self.copier.requeue_on_shutdown(message, attempts, awaiting)
             }
         }
-    }
-
-    /// The notice goes first, so that it is there before the message.
-    fn nak(&self, delivery: Delivery, after: Duration) {
-        if delivery.info.id.source == Source::Consumer {
-            self.notices.tell(&Notice::Naked { sequence: delivery.info.id.sequence });
-        }
-        self.acknowledger.nak(delivery, after, &self.binding);
     }
 
     fn pull(&mut self, now: Instant) {
@@ -407,8 +412,8 @@ impl Sidecar {
         if self.shutdown.is_releasing() {
             self.dispatcher.release_all(now, self.shutdown.is_time_to_requeue(now));
         }
-        for (delivery, after) in self.shutdown.take_deferred_naks() {
-            self.nak(delivery, after);
+        for nak in self.shutdown.take_deferred_naks() {
+            self.naks.send(now, nak, &self.binding);
         }
         if self.shutdown.is_time_to_requeue(now) {
             self.copier.requeue_unwritten_dead_letters(&mut self.awaiting_io);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use super::delivery::Delivery;
+use super::naks::Nak;
 
 /// Messages that were already pulled may still start for this long, since a nak costs each a delivery.
 const SEND_TIME: Duration = Duration::from_millis(1200);
@@ -30,7 +30,7 @@ pub struct Shutdown {
     grace: Duration,
     stage: Stage,
     /// Kept until no pull is open, which would bring the messages straight back.
-    deferred_naks: Vec<(Delivery, Duration)>,
+    deferred_naks: Vec<Nak>,
 }
 
 impl Shutdown {
@@ -64,11 +64,11 @@ impl Shutdown {
         matches!(self.stage, Stage::Releasing { requeue_at, .. } if requeue_at <= now)
     }
 
-    pub fn defer_nak(&mut self, delivery: Delivery, after: Duration) {
-        self.deferred_naks.push((delivery, after));
+    pub fn defer_nak(&mut self, nak: Nak) {
+        self.deferred_naks.push(nak);
     }
 
-    pub fn take_deferred_naks(&mut self) -> Vec<(Delivery, Duration)> {
+    pub fn take_deferred_naks(&mut self) -> Vec<Nak> {
         std::mem::take(&mut self.deferred_naks)
     }
 

@@ -268,7 +268,7 @@ impl World {
         let at = self.seconds();
         while let Some(action) = dispatcher.next_action() {
             let acknowledged = match action {
-                Action::Nak { message, after } => {
+                Action::Nak { message, after, .. } => {
                     self.server.nak(message, self.now + after);
                     continue;
                 }

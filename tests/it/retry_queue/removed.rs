@@ -19,6 +19,26 @@ async fn one_that_expires_between_attempts_dies_whole_and_is_not_sent_again() {
 }
 
 #[tokio::test]
+async fn one_that_expires_while_the_server_is_away_dies_whole_instead_of_getting_a_nak() {
+    let mut rig = Rig::with(json!({"max_age": nanos(2000)}), json!({})).await;
+    let gate = Gate::default();
+    let held = gate.clone();
+    rig.app.answer(move |_| Reply::status(500).body("no rate").when(&held));
+    let mut sidecar = rig.sidecar().env("REDRIVE_RETRY_QUEUE", "off").start().await;
+    rig.publish("bad").await;
+    let expiry = tokio::time::sleep(Duration::from_millis(2000));
+    rig.app.wait_for_requests(1).await;
+    // A server that finds it expired at its start sends no advisory.
+    rig.server.stop().await;
+    sidecar.wait_for_log("WARN").await;
+    expiry.await;
+    rig.start_server().await;
+    gate.open();
+    let dead = rig.wait_for_dead_letters(1).await.remove(0);
+    assert_fields(&rig.show(&dead).await, json!({"data": "bad", "error": "no rate", "attempts": 1}));
+}
+
+#[tokio::test]
 async fn a_retry_does_not_overwrite_a_newer_value() {
     let rig = Rig::with(json!({"max_msgs_per_subject": 1}), json!({})).await;
     fail_the_bad(&rig);
