@@ -215,7 +215,7 @@ impl<T> Dispatcher<T> {
     pub fn described(&mut self, now: Instant, consumer: ConsumerState) {
         let ConsumerState { asked, nothing_new, has_peers, .. } = consumer;
         let is_full = consumer.memory_full || self.scheduler.holds_too_many(&self.queues, &self.evidence);
-        self.evidence.peers.are_present = has_peers;
+        (self.evidence.peers.are_present, self.evidence.has_backlog) = (has_peers, !nothing_new);
         self.queues.placement.described(&consumer, self.queues.holding());
         self.hand_over.consider(now, self.evidence.peers.company(), self.state(), &self.queues);
         // The usual streak is out of reach when few messages fit, or when each takes a whole timeout.

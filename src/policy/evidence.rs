@@ -27,6 +27,8 @@ pub struct Evidence {
     send_after: Instant,
     /// When the sidecar last found that it had not been running.
     pub woke: Option<Instant>,
+    /// The consumer had messages to deliver when it was last described.
+    pub has_backlog: bool,
 }
 
 impl Evidence {
@@ -39,6 +41,7 @@ impl Evidence {
             losses: Losses::default(),
             send_after: now,
             woke: None,
+            has_backlog: false,
         }
     }
 

@@ -188,7 +188,7 @@ impl Judge {
             return Verdict::Retry(Retry { due: now + wait, spent: false });
         }
         // The cause of its dead letter may be that of an outage too, so its neighbours decide if it has any.
-        let is_expected = held.fails_as_before && !app.health.has_recent_evidence(now);
+        let is_expected = held.fails_as_before && !app.has_backlog && !app.health.has_recent_evidence(now);
         let is_certain = tried.amid_success || is_expected || app.health.grace_is_spent();
         match is_certain || self.outage_grace.is_zero() {
             true => self.uphold(failure),

@@ -40,6 +40,20 @@ fn a_replay_amid_traffic_outlasts_an_outage_that_looks_like_its_death() {
 }
 
 #[test]
+fn a_replay_that_a_new_sidecar_sends_first_outlasts_such_an_outage_too() {
+    each(|seed, rules| {
+        let handler = |call: Call<'_>| match call.at < 5.0 {
+            true => (if call.messages[0] >= FIRST_REPLAY { 0.001 } else { 0.02 }, ERROR),
+            false => (0.01, OK),
+        };
+        let mut world = World::new(seed, 1000, rules, handler);
+        world.server.replay_queue.end += 1;
+        world.run_until(20.0);
+        assert_eq!((world.dead(), world.acked.len()), (vec![], 1001));
+    });
+}
+
+#[test]
 fn a_cancelled_replay_is_never_sent_but_one_in_flight_finishes() {
     // The first is told to wait, the second is in flight, and the rate holds the third back.
     let rules = Rules { rate: Some(Duration::from_secs(1)), ..rules() };
