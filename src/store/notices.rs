@@ -13,11 +13,14 @@ use crate::config::{Namespace, Scope};
 use crate::message::{Headers, Time};
 use crate::nats::{Error, RawLink, Subscription};
 use crate::policy::News;
+use crate::util::RetryPolicy;
 
 /// Sidecars that do not have a message keep silent, so it takes this long to learn that none has: from the removal,
 /// which leaves time for a slow link or a pause, and at least from the question, which lets a backlog of them pass.
 const AFTER_REMOVAL: Duration = Duration::from_secs(3);
 const AFTER_QUESTION: Duration = Duration::from_millis(600);
+/// A question is lost if a server on its way restarts.
+const ASK_AGAIN: RetryPolicy = RetryPolicy::every(AFTER_QUESTION).restarting_after(AFTER_QUESTION);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -89,9 +92,9 @@ impl Notices {
     pub async fn ask_custody(&self, sequence: u64, at: Time) -> Result<Option<Custody>, Error> {
         let (body, none) =
             (serde_json::to_vec(&Notice::Removed { sequence, at }).unwrap_or_default(), Headers::default());
-        let answer = self.link.request(self.subject.as_bytes(), &none, &body, |answer| answer.body.starts_with(b"\""));
+        let ask = || self.link.request(self.subject.as_bytes(), &none, &body, |answer| answer.body.starts_with(b"\""));
         let patience = AFTER_REMOVAL.saturating_sub(Time::now().since(at)).max(AFTER_QUESTION);
-        match tokio::time::timeout(patience, answer).await {
+        match tokio::time::timeout(patience, ASK_AGAIN.run(ask, |_| false)).await {
             Ok(Ok(answer)) => Ok(serde_json::from_slice(&answer.body).ok()),
             Ok(Err(error @ (Error::Denied { .. } | Error::Disconnected))) => Err(error),
             _ => Ok(None),
