@@ -11,6 +11,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::api::Api;
+use crate::http;
 use crate::message::MAX_PAYLOAD;
 use crate::port::Port;
 use crate::process::Process;
@@ -23,7 +24,8 @@ pub struct Cluster {
     pub nodes: Vec<Arc<Process>>,
     pub addresses: Vec<SocketAddr>,
     pub apis: Vec<Api>,
-    _ports: [[Port; 3]; 2],
+    monitors: [SocketAddr; 3],
+    _ports: [[Port; 3]; 3],
 }
 
 /// Tries until there is something, or `seconds` are over.
@@ -42,16 +44,17 @@ impl Cluster {
     pub async fn start(binary: &Path, home: &Path) -> Self {
         let version = Command::new(binary).arg("--version").output().unwrap().stdout;
         let version = String::from_utf8_lossy(&version).trim().trim_start_matches("nats-server: v").to_owned();
-        let ports = [(); 2].map(|()| [(); 3].map(|()| Port::reserve()));
-        let [addresses, routes] = ports.each_ref().map(|ports| ports.each_ref().map(|port| port.address));
+        let ports = [(); 3].map(|()| [(); 3].map(|()| Port::reserve()));
+        let [addresses, routes, monitors] = ports.each_ref().map(|ports| ports.each_ref().map(|port| port.address));
         let urls = json!(routes.map(|route| format!("nats://{route}")));
         let (mut nodes, mut apis) = (Vec::new(), Vec::new());
         for (index, (address, route)) in addresses.iter().zip(routes).enumerate() {
-            let name = format!("node{index}");
+            let (name, monitor) = (format!("node{index}"), monitors[index]);
             // Without advertising, clients stay behind the proxy. Only the system account may step the meta leader down.
             let config = format!(
                 r#"server_name: {name}
 listen: "{address}"
+http: "{monitor}"
 max_payload: {MAX_PAYLOAD}
 lame_duck_grace_period: "200ms"
 lame_duck_duration: "30s"
@@ -71,7 +74,14 @@ no_auth_user: app
             nodes.push(Process::spawn(home, &name, command, Signal::SIGKILL));
             apis.push(Api::connect(*address).await);
         }
-        Self { version, nodes, addresses: addresses.into(), apis, _ports: ports }
+        Self { version, nodes, addresses: addresses.into(), apis, monitors, _ports: ports }
+    }
+
+    /// As a rolling restart does before it goes on. The wait has an end, since other faults may keep a node unhealthy.
+    pub async fn wait_until_healthy(&self, node: usize) {
+        let is_healthy =
+            || async { http::get(self.monitors[node], "/healthz").await?.contains("\"ok\"").then_some(()) };
+        within(3, is_healthy).await;
     }
 
     pub fn minor_version(&self) -> u32 {

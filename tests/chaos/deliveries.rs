@@ -60,6 +60,13 @@ impl Deliveries {
         Some(self.last.get(&number)?.count)
     }
 
+    /// For a report.
+    pub fn describe(&self, number: u64) -> String {
+        self.last.get(&number).map_or("never delivered".into(), |Delivery { link, at, count, .. }| {
+            format!("delivery {count} to {link} at {at:.3}")
+        })
+    }
+
     fn after<'a>(&'a self, last: &'a Delivery) -> impl Iterator<Item = (Interruption, Timestamp)> + 'a {
         let own = self.interruptions.iter().filter(|(link, _, at)| *link == last.link && *at >= last.at);
         own.map(|(_, how, at)| (*how, *at))

@@ -162,13 +162,17 @@ async fn kill_leader(world: &World, stream: &str, length: Duration) -> Option<()
 
 async fn signal_and_restore(world: &World, process: &Process, signal: Signal, length: Duration) -> Option<()> {
     let _turn = process.turn.lock().await;
+    let node = world.cluster.nodes.iter().position(|node| node.name == process.name);
+    if let Some(node) = node.filter(|_| signal == Signal::SIGUSR2) {
+        world.cluster.wait_until_healthy(node).await;
+    }
     process.is_up().then_some(())?;
     world.log(&format!("{signal} to {}", process.name));
     process.signal(signal);
     let interrupted = |name: &str, how| lock(&world.tap).deliveries.interrupted(name, how);
     if signal == Signal::SIGSTOP {
         let mut silent = vec![process];
-        if process.name.starts_with("node") {
+        if node.is_some() {
             // To its clients, a frozen server is a silent link.
             lock(&world.silenced).fill(Some(Instant::now()));
             silent.extend(world.sidecars.iter().map(Arc::as_ref));

@@ -11,6 +11,7 @@ mod deliveries;
 mod dlq;
 mod faults;
 mod format;
+mod http;
 mod limit;
 mod matrix;
 mod message;

@@ -3,11 +3,10 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::cluster::within;
+use crate::http;
 use crate::port::Port;
 use crate::process::Process;
 use crate::world::{CONCURRENCY, MEMORY_MIB, World};
@@ -20,16 +19,10 @@ const MEASURES: [(&str, u64); 4] =
 /// Of the sidecar, and of the watcher.
 type Usage = [[u64; MEASURES.len()]; 2];
 
-async fn tasks(admin: &Port) -> Option<u64> {
-    let (mut socket, mut page) = (TcpStream::connect(admin.address).await.ok()?, String::new());
-    socket.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").await.ok()?;
-    socket.read_to_string(&mut page).await.ok()?;
-    page.lines().find_map(|line| line.strip_prefix("redrive_tasks ")?.parse().ok())
-}
-
 /// Nothing while it is frozen.
 async fn measure(process: &Process, admin: &Port) -> Option<[u64; MEASURES.len()]> {
-    let tasks = timeout(Duration::from_secs(2), tasks(admin)).await.ok()??;
+    let metrics = http::get(admin.address, "/metrics").await?;
+    let tasks = metrics.lines().find_map(|line| line.strip_prefix("redrive_tasks ")?.parse().ok())?;
     let folder = format!("/proc/{}", process.id()?);
     let status = fs::read_to_string(format!("{folder}/status")).ok()?;
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());

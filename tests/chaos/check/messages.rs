@@ -98,7 +98,7 @@ fn missing(world: &World, number: u64, sequence: u64, has_entry: bool, is_remova
     let tap = lock(&world.tap);
     let (kind, deliveries) = (message::kind(world.settings.seed, number), tap.deliveries.count(number));
     let text =
-        format!("message {number} ({kind:?}, {ORDERS} sequence {sequence}, {} deliveries)", deliveries.unwrap_or(0));
+        format!("message {number} ({kind:?}, {ORDERS} sequence {sequence}, {})", tap.deliveries.describe(number));
     let limit = u64::try_from(world.settings.max_deliver).ok();
     let is_acknowledged = tap.acknowledged.contains(&number);
     let is_removed = is_removable && !is_acknowledged && (has_entry || !tap.copies.has(ORDERS, sequence));
