@@ -327,14 +327,15 @@ impl<T> Dispatcher<T> {
                 |failure: Failure| state == State::Down && failure.reason == Reason::Crashed && failure.isolated;
             queues.decide_failures(now, |failure| !caused_it(failure), |failure, _| Some(judge.refund(failure)));
         }
-        let stands = |failure: Failure| evidence.health.succeeded_since(failure.at);
+        let health = &evidence.health;
+        let stands = |failure: Failure| health.succeeded_since(failure.at);
         if queues.undecided().next().is_some_and(stands) {
             // Retries are no evidence, so an outage that met only those shows only now.
             let met_an_outage = |failure: Failure| failure.all_without_success && stands(failure);
             if queues.undecided().filter(|failure| met_an_outage(*failure)).count() >= EXHAUSTED_TOGETHER {
                 queues.decide_failures(now, met_an_outage, |failure, _| Some(judge.refund(failure)));
             }
-            queues.decide_failures(now, stands, |failure, _| Some(judge.uphold(failure)));
+            queues.decide_failures(now, stands, |failure, held| Some(judge.after_success(failure, held, health)));
         }
     }
 }

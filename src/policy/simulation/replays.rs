@@ -54,6 +54,18 @@ fn a_replay_that_a_new_sidecar_sends_first_outlasts_such_an_outage_too() {
 }
 
 #[test]
+fn replays_outlast_an_outage_whose_other_messages_could_not_be_pulled() {
+    let mut world = World::new(0, 100_000, rules(), |call| match call.messages {
+        [first] if *first >= FIRST_REPLAY && call.at < 3.0 => (0.5, ERROR),
+        _ => (0.01, OK),
+    });
+    world.run_until(1.0).server.replay_queue.end += 4;
+    (world.cut_off, world.replays_fail_as_before) = (1.1..8.0, false);
+    world.run_until(10.0);
+    assert_eq!((world.dead(), world.acked.range(FIRST_REPLAY..).count()), (vec![], 4));
+}
+
+#[test]
 fn a_cancelled_replay_is_never_sent_but_one_in_flight_finishes() {
     // The first is told to wait, the second is in flight, and the rate holds the third back.
     let rules = Rules { rate: Some(Duration::from_secs(1)), ..rules() };

@@ -76,6 +76,8 @@ pub struct World {
     pub sidecars: Vec<Sidecar>,
     pub server: Server,
     pub loss: Loss,
+    /// When no sidecar reaches the server.
+    pub cut_off: Range<f64>,
     /// Replays fail, if they do, with the cause of their dead letter.
     pub replays_fail_as_before: bool,
     news: Vec<News>,
@@ -115,6 +117,7 @@ impl World {
             sidecars: Vec::new(),
             server: Server::new(messages, seed.is_multiple_of(2)),
             loss: Loss::Crash(1.0),
+            cut_off: 0.0..0.0,
             replays_fail_as_before: true,
             news: Vec::new(),
             acked: BTreeMap::new(),
@@ -259,6 +262,9 @@ impl World {
 
     /// Tells whether anything came.
     fn deliver(&mut self, sidecar: &mut Sidecar) -> bool {
+        if self.cut_off.contains(&self.seconds()) {
+            return false;
+        }
         let pulled = self.server.pull(self.now, sidecar.dispatcher.wanted(self.now, Duration::ZERO));
         pulled.iter().for_each(|delivery| sidecar.dispatcher.arrived(self.now, *delivery, delivery.id.sequence));
         !pulled.is_empty()
