@@ -56,6 +56,11 @@ impl StreamConfig {
         (self.discard != "new" && self.max_msgs.max(self.max_bytes) > 0) || self.max_msgs_per_subject > 0
     }
 
+    /// Whether its limits may remove a message of any age.
+    pub fn may_remove_early(&self) -> bool {
+        self.discards_for_room() || self.allow_msg_ttl || self.allow_rollup_hdrs
+    }
+
     pub fn takes(&self, subject: &[u8]) -> bool {
         self.subjects.iter().any(|pattern| subject::covers(pattern, subject))
     }

@@ -102,8 +102,13 @@ pub struct AttemptHistory {
 
 impl AttemptHistory {
     pub fn attempt(&self, delivery: &DeliveryInfo) -> u32 {
-        let max = delivery.max_attempts.unwrap_or(u32::MAX).max(1);
-        (i64::from(delivery.deliveries) + self.correction).clamp(1, max.into()) as u32
+        self.counted(delivery).max(1)
+    }
+
+    /// The deliveries that count as attempts.
+    pub fn counted(&self, delivery: &DeliveryInfo) -> u32 {
+        (i64::from(delivery.deliveries) + self.correction).clamp(0, delivery.max_attempts.unwrap_or(u32::MAX).into())
+            as u32
     }
 }
 

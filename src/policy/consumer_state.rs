@@ -5,7 +5,7 @@ use std::time::Instant;
 #[derive(Clone, Copy, Debug)]
 pub struct ConsumerState {
     pub asked: Instant,
-    /// It is empty, or at `max_ack_pending`.
+    /// It is empty, paused, or at `max_ack_pending`.
     pub nothing_new: bool,
     /// There are new messages, but no memory to take one.
     pub memory_full: bool,

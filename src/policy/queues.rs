@@ -320,8 +320,8 @@ impl<T> Queues<T> {
             }
             Place::Consumer => {
                 self.counts.remember(held.delivery.origin, held.history);
-                let unspent = u32::from(!retry.spent);
-                self.remove_for(id, |message, attempt| Action::Nak { message, after, attempts: attempt - unspent });
+                let attempts = held.history.counted(&held.delivery);
+                self.remove_for(id, |message, _| Action::Nak { message, after, attempts });
             }
             Place::RetryQueue => {
                 let attempts = held.attempt() - u32::from(!retry.spent);

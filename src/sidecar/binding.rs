@@ -96,7 +96,7 @@ impl Binding {
     /// From when on the stream's limits may remove a message that was `published` then.
     pub fn safe_until(&self, now: Instant, published: Time) -> Option<Instant> {
         let config = &self.stream_config;
-        if config.discards_for_room() || config.allow_msg_ttl || config.allow_rollup_hdrs {
+        if config.may_remove_early() {
             return Some(now);
         }
         let max_age = Some(config.max_age).filter(|max_age| !max_age.is_zero())?;

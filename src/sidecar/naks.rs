@@ -12,7 +12,6 @@ use super::delivery::Delivery;
 use super::events::{Event, Events, Found};
 use super::task_limit::TaskLimit;
 use crate::message::Time;
-use crate::nats::info::Retention;
 use crate::nats::{RawLink, Retrier};
 use crate::policy::{MessageId, Source};
 use crate::store::{Notice, Notices, ReplayStream};
@@ -53,14 +52,14 @@ impl Naks {
     }
 
     pub fn send(&mut self, now: Instant, nak: Nak, binding: &Binding) {
-        let (info, config) = (nak.delivery.info, binding.stream_config());
-        let (id, published, is_live) = (info.id, Time::from_nanos(info.id.time), info.id.source == Source::Consumer);
+        let (id, config) = (nak.delivery.info.id, binding.stream_config());
+        let (published, is_live) = (Time::from_nanos(id.time), id.source == Source::Consumer);
         let has_expired = is_live && config.has_expired(published);
         if nak.delivery.epoch == binding.epoch() && !has_expired {
             return self.give_back(now, &nak);
         }
-        // Under other retentions, another worker's ack removes it too.
-        let is_at_risk = config.retention == Retention::Limits && info.safe_until.is_some_and(|until| until <= now);
+        // Another worker's ack may have removed it instead. But to keep it twice is better than to lose it.
+        let is_at_risk = is_live && config.may_remove_early();
         let stream = if is_live { &binding.info().stream_name } else { &self.replays.stream }.clone();
         let (js, notices, retrier) = (self.replays.js.clone(), self.notices.clone(), self.retrier.clone());
         self.unchecked.insert(id, nak);
