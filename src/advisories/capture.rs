@@ -12,7 +12,7 @@ use crate::config::Scope;
 use crate::message::{Message, Origin, Time};
 use crate::nats::info::{Retention, StreamConfig, StreamInfo};
 use crate::nats::{Error, JetStream, Lookup, Retrier, Stored, code, exact_subject, found};
-use crate::store::{Cause, Custody, DlqWriter, Record, replay_queue};
+use crate::store::{Cause, Custody, DlqWriter, Notices, Record, replay_queue};
 use crate::util::LogThrottle;
 
 const PAUSE: Duration = Duration::from_millis(250);
@@ -193,9 +193,11 @@ impl Capture {
 
     /// With a retry queue, sidecars leave no message to the stream's limits, unless they are killed.
     async fn sidecars_keep_all(&self, advisory: &Advisory) -> Result<bool, Error> {
-        match self.writer.dlq.retry_stream().exists().await {
-            Ok(false) | Err(Error::Denied { .. }) => Ok(false),
-            exists => Ok(exists? && self.has_had_a_sidecar(advisory).await?),
+        let scope = Scope::one(&advisory.stream, &advisory.consumer);
+        let notices = Notices::new(self.js.raw_link().await?, self.writer.dlq.namespace(), &scope);
+        match notices.ask_whether_any_moves().await {
+            Err(Error::Denied { .. }) => Ok(false),
+            moves => moves,
         }
     }
 

@@ -248,6 +248,11 @@ impl Sidecar {
                     self.notices.answer(reply, custody);
                 }
             }
+            Notice::WhoMoves => {
+                if self.retry_queue.mover.has_queue() && self.binding.info().config.max_ack_pending != 1 {
+                    self.notices.answer(reply, Custody::Held);
+                }
+            }
             Notice::Cancelled { sequence, time } => {
                 self.dispatcher.withdraw(MessageId { source: Source::ReplayQueue, sequence, time: time.nanos() });
             }
@@ -295,7 +300,7 @@ impl Sidecar {
     fn described(&mut self, now: Instant, asked: Instant) {
         let info = self.binding.info();
         // The answer follows the deliveries that it counts, so none of those is still on its way.
-        let nothing_new = info.num_pending == 0 || info.at_ack_cap();
+        let nothing_new = info.num_pending == 0 || info.at_ack_cap() || info.paused;
         let full = self.intake.is_full() && self.awaiting_io.len() == 0;
         let state = ConsumerState {
             asked,

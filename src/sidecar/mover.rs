@@ -75,6 +75,11 @@ impl Mover {
         }
     }
 
+    /// Whether there is a retry queue to move to, although it may be full or away just now.
+    pub fn has_queue(&self) -> bool {
+        !self.is_off && self.checked.as_ref().is_none_or(|trouble| trouble.state != RetryQueueState::Unusable)
+    }
+
     pub fn checked(&mut self, result: Result<(), String>) {
         self.checked = result.err().map(|why| Trouble { state: RetryQueueState::Unusable, why });
     }

@@ -4,8 +4,8 @@ use std::ops::Deref;
 
 use serde_json::Value;
 
+use super::EntryKind;
 use super::entry_store::{EntryStore, StoreSpec, Subjects};
-use super::{EntryKind, RetryStream};
 use crate::config::{self, Namespace};
 use crate::nats::JetStream;
 
@@ -28,11 +28,6 @@ pub struct Dlq(EntryStore);
 impl Dlq {
     pub fn new(js: &JetStream, settings: &config::Streams) -> Self {
         Self(EntryStore::new(js, settings, &SPEC))
-    }
-
-    /// The retry queue of the same namespace.
-    pub fn retry_stream(&self) -> RetryStream {
-        RetryStream::new(&self.js, &self.settings)
     }
 
     pub fn stream_config(settings: &config::Streams) -> Value {

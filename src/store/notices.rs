@@ -3,9 +3,12 @@
 //! It shares the subject of [`ReplayOutcome`], which every release's permissions grant, and each reader
 //! passes over what it does not know.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 
 use super::replay_queue::{ReplayOutcome, outcome_subject};
@@ -13,14 +16,12 @@ use crate::config::{Namespace, Scope};
 use crate::message::{Headers, Time};
 use crate::nats::{Error, RawLink, Subscription};
 use crate::policy::News;
-use crate::util::RetryPolicy;
 
 /// Sidecars that do not have a message keep silent, so it takes this long to learn that none has: from the removal,
 /// which leaves time for a slow link or a pause, and at least from the question, which lets a backlog of them pass.
 const AFTER_REMOVAL: Duration = Duration::from_secs(3);
 const AFTER_QUESTION: Duration = Duration::from_millis(600);
-/// A question is lost if a server on its way restarts.
-const ASK_AGAIN: RetryPolicy = RetryPolicy::every(AFTER_QUESTION).restarting_after(AFTER_QUESTION);
+const QUESTIONS: u32 = 3;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -39,6 +40,8 @@ pub enum Notice {
         sequence: u64,
         at: Time,
     },
+    /// A sidecar that has a retry queue to move messages to answers this with [`Custody::Held`].
+    WhoMoves,
     /// A replay went back to the DLQ, from this sequence and time in its queue.
     #[serde(skip)]
     Cancelled {
@@ -90,15 +93,38 @@ impl Notices {
 
     /// `None` if no sidecar has the message, or has had it lately.
     pub async fn ask_custody(&self, sequence: u64, at: Time) -> Result<Option<Custody>, Error> {
-        let (body, none) =
-            (serde_json::to_vec(&Notice::Removed { sequence, at }).unwrap_or_default(), Headers::default());
-        let ask = || self.link.request(self.subject.as_bytes(), &none, &body, |answer| answer.body.starts_with(b"\""));
         let patience = AFTER_REMOVAL.saturating_sub(Time::now().since(at)).max(AFTER_QUESTION);
-        match tokio::time::timeout(patience, ASK_AGAIN.run(ask, |_| false)).await {
-            Ok(Ok(answer)) => Ok(serde_json::from_slice(&answer.body).ok()),
-            Ok(Err(error @ (Error::Denied { .. } | Error::Disconnected))) => Err(error),
-            _ => Ok(None),
+        self.ask(&Notice::Removed { sequence, at }, patience).await
+    }
+
+    /// Whether a sidecar is running that moves messages to the retry queue before their stream's limits reach them.
+    pub async fn ask_whether_any_moves(&self) -> Result<bool, Error> {
+        Ok(self.ask(&Notice::WhoMoves, AFTER_REMOVAL).await?.is_some())
+    }
+
+    /// The question is put several times, since one is lost if a server on its way restarts.
+    async fn ask(&self, question: &Notice, patience: Duration) -> Result<Option<Custody>, Error> {
+        let (body, none) = (&serde_json::to_vec(question).unwrap_or_default(), &Headers::default());
+        let ask = |turn| async move {
+            tokio::time::sleep(patience * turn / QUESTIONS).await;
+            self.link.request(self.subject.as_bytes(), none, body, |answer| answer.body.starts_with(b"\"")).await
+        };
+        let silence = async {
+            tokio::time::sleep(patience).await;
+            // A question and its answer take two round trips, which on a slow link is longer.
+            self.link.flush().await;
+            self.link.flush().await;
+        };
+        let mut answers = pin!((0..QUESTIONS).map(ask).collect::<FuturesUnordered<_>>().take_until(silence));
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(answer) => return Ok(serde_json::from_slice(&answer.body).ok()),
+                Err(error @ (Error::Denied { .. } | Error::Disconnected)) => return Err(error),
+                Err(Error::NoResponders(_)) => break,
+                Err(_) => {}
+            }
         }
+        Ok(None)
     }
 
     fn publish(&self, subject: &[u8], body: &impl Serialize) {

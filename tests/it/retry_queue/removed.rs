@@ -73,27 +73,36 @@ async fn of_those_removed_in_mid_request_only_one_that_fails_dies() {
 }
 
 #[tokio::test]
-async fn a_replicas_report_of_an_ack_makes_no_entry_even_when_its_sidecar_is_gone() {
+async fn a_replicas_report_of_a_removal_makes_an_entry_unless_a_running_sidecar_would_have_kept_it() {
     let cluster = Cluster::new().await;
     let js = cluster.connect(0).await;
-    let stream = json!({"num_replicas": 3, "retention": "workqueue", "max_age": nanos(3_600_000)});
-    js.add_stream(STREAM, "orders.>", stream).await;
+    js.add_stream(STREAM, "orders.>", json!({"num_replicas": 3, "retention": "workqueue", "max_msgs": 1000})).await;
     js.add_consumer(STREAM, CONSUMER, json!({})).await;
     let redrive = |args: &[&str]| Redrive::new(args).env("NATS_URL", cluster.nodes[0].url());
     let mut watcher = redrive(&["watch"]).start().await;
     let app = App::unix().await;
-    let run = redrive(&["run", "--stream", STREAM, "--consumer", CONSUMER]).env("REDRIVE_APP", app.url());
-    let mut sidecar = run.start().await;
+    let run = || redrive(&["run", "--stream", STREAM, "--consumer", CONSUMER]).env("REDRIVE_APP", app.url());
+    let mut sidecar = run().start().await;
     js.publish(SUBJECT, &[], "good").await;
-    eventually("the ack", async || js.message_count(STREAM).await == 0).await;
-    sidecar.kill().await;
+    js.publish(SUBJECT, &[], "good").await;
+    eventually("the acks", async || js.message_count(STREAM).await == 0).await;
+    let report = async |sequence: u64| {
+        let advisory = json!({
+            "type": "io.nats.jetstream.advisory.v1.terminated", "timestamp": jiff::Timestamp::now().to_string(),
+            "stream": STREAM, "consumer": CONSUMER, "stream_seq": sequence, "deliveries": 1,
+            "reason": "Message deleted by stream limits",
+        });
+        js.publish("$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED.ORDERS.billing", &[], advisory.to_string()).await;
+    };
 
-    let advisory = json!({
-        "type": "io.nats.jetstream.advisory.v1.terminated", "timestamp": jiff::Timestamp::now().to_string(),
-        "stream": STREAM, "consumer": CONSUMER, "stream_seq": 1, "deliveries": 1,
-        "reason": "Message deleted by stream limits",
-    });
-    js.publish("$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED.ORDERS.billing", &[], advisory.to_string()).await;
+    let mut successor = run().start().await;
+    sidecar.kill().await;
+    report(1).await;
     watcher.wait_for_log("no sidecar answers for it").await;
     assert_eq!(js.message_count("REDRIVE_DLQ").await, 0);
+
+    let _without_a_queue = run().env("REDRIVE_RETRY_QUEUE", "off").start().await;
+    successor.kill().await;
+    report(2).await;
+    eventually("an entry", async || js.message_count("REDRIVE_DLQ").await > 0).await;
 }
