@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::evidence::Evidence;
 use super::hand_over::HandOver;
 use super::held::Held;
-use super::judge::Judge;
+use super::judge::{Judge, TOO_LATE_TO_TELL};
 use super::peers::Company;
 use super::placement::{Placement, RetryQueueState};
 use super::queues::Queues;
@@ -29,6 +29,7 @@ pub struct Dispatcher<T> {
     evidence: Evidence,
     judge: Judge,
     judge_at: Instant,
+    last_described: Instant,
     hand_over: HandOver,
 }
 
@@ -40,6 +41,7 @@ impl<T> Dispatcher<T> {
             evidence: Evidence::new(now, rules, random.u32(..)),
             judge: Judge::new(rules, random),
             judge_at: now,
+            last_described: now,
             hand_over: HandOver::new(now),
         }
     }
@@ -214,6 +216,10 @@ impl<T> Dispatcher<T> {
 
     pub fn described(&mut self, now: Instant, consumer: ConsumerState) {
         let ConsumerState { asked, nothing_new, has_peers, .. } = consumer;
+        // An undecided failure has the consumer described often, so a gap shows that NATS was away.
+        let before = std::mem::replace(&mut self.last_described, now);
+        let was_cut_off = |failure: Failure| now >= before.max(failure.at) + TOO_LATE_TO_TELL;
+        self.queues.decide_failures(now, was_cut_off, |failure, held| self.judge.refund_once(failure, held));
         let is_full = consumer.memory_full || self.scheduler.holds_too_many(&self.queues, &self.evidence);
         (self.evidence.peers.are_present, self.evidence.has_backlog) = (has_peers, !nothing_new);
         self.queues.placement.described(&consumer, self.queues.holding());

@@ -20,7 +20,8 @@ const MAX_REFUNDS: u32 = 5;
 const MAX_REFUNDS_OF_LAST: u32 = 8;
 /// How long after a failure the next first try may still show that it was an outage.
 const NEIGHBOURS: Duration = Duration::from_millis(500);
-const TOO_LATE_TO_TELL: Duration = Duration::from_secs(2);
+/// What is learned this long after a failure says nothing of the app as it was then.
+pub const TOO_LATE_TO_TELL: Duration = Duration::from_secs(2);
 /// The wait after a first refusal. It doubles for [`SHORT_STEPS`], and then follows the backoff.
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 
@@ -93,11 +94,16 @@ impl Judge {
 
     /// A later request has succeeded. If it was sent much later, as when NATS was away, an outage may have ended unseen.
     pub fn after_success(&self, failure: Failure, held: &mut Held, health: &Health) -> Verdict {
-        if held.history.refunds > 0 || !health.succeeded_since(failure.at + TOO_LATE_TO_TELL) {
-            return self.uphold(failure);
-        }
-        held.history.refunds += 1;
-        self.refund(failure)
+        let is_late = health.succeeded_since(failure.at + TOO_LATE_TO_TELL);
+        is_late.then(|| self.refund_once(failure, held)).flatten().unwrap_or(self.uphold(failure))
+    }
+
+    /// For a failure whose neighbours could not be tried.
+    pub fn refund_once(&self, failure: Failure, held: &mut Held) -> Option<Verdict> {
+        (held.history.refunds == 0).then(|| {
+            held.history.refunds += 1;
+            self.refund(failure)
+        })
     }
 
     /// It was the app's trouble after all.

@@ -55,14 +55,16 @@ fn a_replay_that_a_new_sidecar_sends_first_outlasts_such_an_outage_too() {
 
 #[test]
 fn replays_outlast_an_outage_whose_other_messages_could_not_be_pulled() {
-    let mut world = World::new(0, 100_000, rules(), |call| match call.messages {
-        [first] if *first >= FIRST_REPLAY && call.at < 3.0 => (0.5, ERROR),
-        _ => (0.01, OK),
-    });
-    world.run_until(1.0).server.replay_queue.end += 4;
-    (world.cut_off, world.replays_fail_as_before) = (1.1..8.0, false);
-    world.run_until(10.0);
-    assert_eq!((world.dead(), world.acked.range(FIRST_REPLAY..).count()), (vec![], 4));
+    for backlog in [0, 100_000] {
+        let mut world = World::new(0, backlog, rules(), |call| match call.messages {
+            [first] if *first >= FIRST_REPLAY && call.at < 3.0 => (0.5, ERROR),
+            _ => (0.01, OK),
+        });
+        world.run_until(1.0).server.replay_queue.end += 4;
+        (world.cut_off, world.replays_fail_as_before) = (1.1..8.0, false);
+        world.run_until(10.0);
+        assert_eq!((world.dead(), world.acked.range(FIRST_REPLAY..).count()), (vec![], 4));
+    }
 }
 
 #[test]

@@ -209,7 +209,9 @@ impl World {
                 unacknowledged: self.server.unacknowledged.len() as u64,
                 max_ack_pending: self.server.max_ack_pending,
             };
-            sidecar.dispatcher.described(now, state);
+            if !self.cut_off.contains(&self.seconds()) {
+                sidecar.dispatcher.described(now, state);
+            }
         }
         sidecar.dispatcher.tick(now, false);
         self.act(&mut sidecar.dispatcher);
