@@ -42,13 +42,17 @@ pub fn encode(envelopes: &[Envelope]) -> std::io::Result<Bytes> {
     let (mut out, mut digits) = (Vec::with_capacity(size), itoa::Buffer::new());
     out.push(b'[');
     for (index, Envelope { received, attempt, replays, .. }) in envelopes.iter().enumerate() {
-        let Received { origin, message } = &**received;
+        let Received { origin, message, key } = &**received;
         out.extend_from_slice(if index == 0 { br#"{"id":""# } else { br#",{"id":""# });
         origin.write_id(&mut out);
         out.extend_from_slice(br#"","subject":"#);
         match std::str::from_utf8(&message.subject) {
             Ok(subject) => serde_json::to_writer(&mut out, subject)?,
             Err(_) => serde_json::to_writer(&mut out, &json::text(&message.subject))?,
+        }
+        if let Some(key) = key {
+            out.extend_from_slice(br#","key":"#);
+            serde_json::to_writer(&mut out, &key.to_string())?;
         }
         write!(out, r#","published":"{}""#, origin.published.unwrap_or_default())?;
         for (name, number) in [

@@ -27,7 +27,12 @@ fn envelope(subject: &[u8], block: &[u8], body: &[u8]) -> Envelope {
     let origin = Origin { stream: "S".into(), consumer: "C".into(), sequence: 1, published: None };
     let headers = Headers::from_block(block.to_vec().into());
     let message = Message { subject: subject.to_vec().into(), headers, body: body.to_vec().into() };
-    Envelope { received: Arc::new(Received { origin, message }), attempt: 1, max_attempts: None, replays: 0 }
+    Envelope {
+        received: Arc::new(Received { origin, key: crate::message::Key::new(&message.body), message }),
+        attempt: 1,
+        max_attempts: None,
+        replays: 0,
+    }
 }
 
 #[test]

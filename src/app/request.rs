@@ -97,7 +97,7 @@ impl Template {
     }
 
     pub fn post(&self, envelope: &Envelope) -> Result<Request, String> {
-        let Received { origin, message } = &*envelope.received;
+        let Received { origin, message, key } = &*envelope.received;
         let mut request = self.request(Method::POST, self.uri(&message.subject)?, message.body.clone());
         let headers = request.headers_mut();
         headers.insert(const { HeaderName::from_static("redrive-id") }, owned(origin.id()));
@@ -115,6 +115,9 @@ impl Template {
             envelope.max_attempts.unwrap_or(0).into(),
         );
         headers.insert(const { HeaderName::from_static("redrive-replays") }, envelope.replays.into());
+        if let Some(key) = key {
+            headers.insert(const { HeaderName::from_static("redrive-key") }, value(key.as_bytes()));
+        }
         self.add_publishers(headers, message)?;
         if !headers.contains_key(CONTENT_TYPE) {
             let kind = self.content_type.clone().unwrap_or_else(|| guess_type(&message.body));
@@ -131,7 +134,7 @@ impl Template {
     }
 
     pub fn post_batch(&self, first: &Envelope, body: Bytes) -> Result<Request, String> {
-        let Received { origin, message } = &*first.received;
+        let Received { origin, message, .. } = &*first.received;
         let mut request = self.request(Method::POST, self.uri(&message.subject)?, body);
         let headers = request.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

@@ -1,12 +1,14 @@
 //! The commands that run until they are told to stop.
 
+use std::time::Instant;
+
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::exit::Exit;
 use crate::config::Config;
 use crate::dlq::backlog::BacklogCounter;
 use crate::nats::JetStream;
-use crate::sidecar::Sidecar;
+use crate::sidecar::{Ending, Sidecar};
 use crate::telemetry::{Role, Telemetry};
 
 /// Completes on SIGTERM or Ctrl-C.
@@ -40,15 +42,22 @@ async fn connect(config: &Config, role: Role) -> anyhow::Result<(JetStream, Tele
 
 pub async fn run(config: &Config) -> anyhow::Result<Exit> {
     let mut stop = stop_signal()?;
-    let start = async {
-        let (js, telemetry) = connect(config, Role::Run).await?;
-        Sidecar::start(&js, config, &telemetry).await
+    let (js, telemetry) = tokio::select! {
+        connected = connect(config, Role::Run) => connected?,
+        () = &mut stop => return Ok(Exit::Fine),
     };
-    tokio::select! {
-        sidecar = start => sidecar?.run(stop).await,
-        () = &mut stop => {}
+    let mut stepped_down = None;
+    loop {
+        let sidecar = tokio::select! {
+            sidecar = Sidecar::start(&js, config, &telemetry, stepped_down) => sidecar?,
+            () = &mut stop => return Ok(Exit::Fine),
+        };
+        match sidecar.run(&mut stop).await {
+            Ending::Stopped => return Ok(Exit::Fine),
+            Ending::LostLease => {}
+            Ending::SteppedDown => stepped_down = Some(Instant::now()),
+        }
     }
-    Ok(Exit::Fine)
 }
 
 /// It needs no shutdown: an advisory that is not finished stays in its stream.

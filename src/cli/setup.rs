@@ -57,9 +57,11 @@ impl From<Role> for setup::Role {
 }
 
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
+    let keeps_order = config.sidecar.order.is_kept();
     match (args.print, args.role) {
         (None, _) => {
-            let streams = setup::create_streams(&connect(config).await?, &config.streams, &config.scope).await?;
+            let streams =
+                setup::create_streams(&connect(config).await?, &config.streams, &config.scope, keeps_order).await?;
             let text = describe(&streams, &config.streams.namespace.advisory_stream());
             Output::report(args.format, &json!({ "streams": streams }), text)?;
             let retries = config.streams.namespace.retry_stream();
@@ -72,7 +74,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
             }
         }
         (Some(Printable::Nack), None) => {
-            print(&nack::Resources::new(&config.streams, args.max_bytes_required), args.format)?
+            print(&nack::Resources::new(&config.streams, keeps_order, args.max_bytes_required), args.format)?
         }
         (Some(Printable::Nack), Some(_)) => Err(Invalid::one("--role goes with --print permissions; leave it out"))?,
         (Some(Printable::Permissions), Some(role)) => print(&Permissions::of(role.into(), config), args.format)?,

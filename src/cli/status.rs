@@ -9,7 +9,7 @@ use super::table::{Column, Table};
 use crate::config::{Config, Scope};
 use crate::nats::Client;
 use crate::policy::State;
-use crate::telemetry::{Role, Status, service};
+use crate::telemetry::{Blocked, Role, Status, StuckKey, service};
 use crate::util::text;
 
 pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
@@ -49,7 +49,7 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
             continue;
         }
         let (stream, consumer) = names(status);
-        let cells = [
+        let cells: [&str; 11] = [
             &format!("{stream}/{consumer}"),
             &status.host,
             &age(status.started),
@@ -59,7 +59,7 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
             &time(status.handler.map(|times| times.p99)),
             &HumanCount(status.processed).to_string(),
             &HumanCount(status.dead_letters).to_string(),
-            status.state.name(),
+            if status.blocked == Some(Blocked::Standby) { "standby" } else { status.state.name() },
             &status.retries_waiting.map_or("-".into(), |count| HumanCount(count).to_string()),
         ];
         table.row(&mut out, &cells[..shown])?;
@@ -72,8 +72,28 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
         let state = if status.state == State::Healthy { "up, but needs attention" } else { status.state.name() };
         output::note(format!("The app of {} on {} is {state}: {cause}", names(status).1, status.host));
     }
+    sidecars.iter().flat_map(notes_on_keys).for_each(output::note);
     for Status { stream, consumer, host, .. } in watchers.unwrap_or_default() {
         output::note(format!("A watcher on {host} covers {}.", Scope { stream, consumer }));
     }
     Ok(Exit::Fine)
+}
+
+fn notes_on_keys(status: &Status) -> Vec<String> {
+    let of = format!("of {} on {}", status.consumer.as_deref().unwrap_or_default(), status.host);
+    let stuck = |StuckKey { key, reason, cause, since }: &StuckKey| {
+        format!("The key {key} {of} has been stuck for {}: {} ({cause}).", age(*since), reason.explanation())
+    };
+    let unnamed = status.stuck_key_count.saturating_sub(status.stuck_keys.len() as u64);
+    let others = [
+        (unnamed > 0).then(|| format!("{} {of} stuck.", text::count(unnamed, "more key", "more keys"))),
+        (status.without_key > 0).then(|| {
+            format!(
+                "{} {of} had no key; check REDRIVE_KEY_FROM.",
+                text::count(status.without_key, "message", "messages")
+            )
+        }),
+        status.order_warning.as_ref().map(|warning| format!("The order {of} is at risk: {warning}.")),
+    ];
+    status.stuck_keys.iter().map(stuck).chain(others.into_iter().flatten()).collect()
 }

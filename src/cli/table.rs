@@ -20,6 +20,8 @@ pub enum Column {
     Fixed(&'static str),
     /// Cut to fit.
     Text(&'static str),
+    /// As `Text`, but left out if the first rows have nothing in it.
+    Optional(&'static str),
 }
 
 pub struct Table {
@@ -48,10 +50,11 @@ impl Table {
 
     fn print(&mut self, out: &mut Output) -> anyhow::Result<()> {
         if self.widths.is_none() && !self.waiting.is_empty() {
-            let titles = self
-                .columns
-                .iter()
-                .map(|(Column::Number(title) | Column::Fixed(title) | Column::Text(title))| (*title).to_owned());
+            let titles = self.columns.iter().map(
+                |(Column::Number(title) | Column::Fixed(title) | Column::Text(title) | Column::Optional(title))| {
+                    (*title).to_owned()
+                },
+            );
             let titles: Vec<String> = titles.collect();
             self.widths = Some(self.fit(&titles));
             out.line(style(self.render(&titles)).bold())?;
@@ -63,16 +66,20 @@ impl Table {
         let rows = || self.waiting.iter().map(Vec::as_slice).chain([titles]);
         let widest =
             |column: usize| rows().filter_map(|row| row.get(column)).map(|cell| measure_text_width(cell)).max();
-        let mut widths: Vec<usize> = (0..titles.len()).map(|column| widest(column).unwrap_or(0).min(1000)).collect();
+        let is_unused = |column: usize| {
+            matches!(self.columns[column], Column::Optional(_)) && self.waiting.iter().all(|row| row[column].is_empty())
+        };
+        let width = |column| widest(column).filter(|_| !is_unused(column)).unwrap_or(0).min(1000);
+        let mut widths: Vec<usize> = (0..titles.len()).map(width).collect();
+        let gaps = GAP * widths.iter().filter(|width| **width > 0).count().saturating_sub(1);
         let Some(terminal) = self.terminal else {
             return widths.into_iter().map(|width| width.min(WIDEST_PADDING)).collect();
         };
-        while widths.iter().sum::<usize>() + GAP * (widths.len() - 1) > terminal {
+        while widths.iter().sum::<usize>() + gaps > terminal {
             let last = widths.len() - 1;
-            let cuttable = widths
-                .iter_mut()
-                .enumerate()
-                .filter(|(index, width)| matches!(self.columns[*index], Column::Text(_)) && **width > 4);
+            let cuttable = widths.iter_mut().enumerate().filter(|(index, width)| {
+                matches!(self.columns[*index], Column::Text(_) | Column::Optional(_)) && **width > 4
+            });
             // The last column is the one that explains, so it gives way last.
             match cuttable
                 .max_by_key(|(index, width)| (**width > NARROWEST, if *index == last { **width / 2 } else { **width }))
@@ -86,9 +93,10 @@ impl Table {
 
     fn render(&self, row: &[String]) -> String {
         let widths = self.widths.iter().flatten();
-        let cells = row.iter().zip(&self.columns).zip(widths).map(|((cell, column), &width)| match column {
+        let shown = row.iter().zip(&self.columns).zip(widths).filter(|(_, width)| **width > 0);
+        let cells = shown.map(|((cell, column), &width)| match column {
             Column::Number(_) => pad_str(cell, width, Alignment::Right, None),
-            Column::Text(_) if self.terminal.is_some() && measure_text_width(cell) > width => {
+            Column::Text(_) | Column::Optional(_) if self.terminal.is_some() && measure_text_width(cell) > width => {
                 pad_str(cell, width, Alignment::Left, Some("…"))
             }
             _ => pad_str(cell, width, Alignment::Left, None),

@@ -150,6 +150,10 @@ settings! {
     BusyStatus("busy_status", Sidecar, Text, "429,503", "429,502,503,504", "Answers that mean \"not now\", or `none`"),
     OutageGrace("outage_grace", Sidecar, Text, "10m", "10m", "How long \"everything fails\" is taken for an outage; 0s turns that off"),
     ShutdownGrace("shutdown_grace", Sidecar, Text, "25s", "25s", "How long running requests may finish after SIGTERM"),
+    KeyFrom("key_from", Sidecar, Text, "", "subject:2, header:Tenant or json:/order/id", "Where a message's key is; keys take turns, and fail by themselves"),
+    Order("order", Sidecar, Text, "none", "key", "none; key, for order within each key; or strict, where a dead letter also holds its key"),
+    KeyConcurrency("key_concurrency", Sidecar, Text, "", "4", "Most requests in flight for one key; by default a fair share"),
+    KeyRate("key_rate", Sidecar, Text, "", "10/s", "Most messages per time for one key, at this sidecar"),
 
     AdminAddr("admin_addr", Admin, Text, "", "127.0.0.1:9464", "Serves /healthz, /readyz, /metrics and /status"),
 

@@ -30,7 +30,7 @@ pub use invalid::Invalid;
 pub use leftovers::refuse_leftover;
 pub use namespace::Namespace;
 pub use nats::Nats;
-pub use parsed::{App, Config, Console, Log, RetryQueueMode, Sidecar, Storage, Streams};
+pub use parsed::{App, Config, Console, Log, Order, RetryQueueMode, Sidecar, Storage, Streams};
 pub use redact::{HIDDEN, redacted, shown, shown_path};
 pub use scope::Scope;
 pub use server::{Server, server};

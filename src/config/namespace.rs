@@ -29,12 +29,17 @@ impl Namespace {
         self.stream("RETRY")
     }
 
+    pub fn order_stream(&self) -> String {
+        self.stream("ORDER")
+    }
+
     pub fn advisory_stream(&self) -> String {
         self.stream("ADVISORIES")
     }
 
     pub fn owns(&self, stream: &str) -> bool {
-        let own = [self.dlq_stream(), self.replay_stream(), self.retry_stream(), self.advisory_stream()];
+        let own =
+            [self.dlq_stream(), self.replay_stream(), self.retry_stream(), self.order_stream(), self.advisory_stream()];
         own.iter().any(|own| own == stream)
     }
 

@@ -13,6 +13,7 @@ use super::reader::Reader;
 use super::scope::Scope;
 use super::sources::Sources;
 use super::values::{self, AppAddress, Secret};
+use crate::message::KeyFrom;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -111,6 +112,34 @@ pub struct Sidecar {
     pub busy_status: Vec<u16>,
     pub outage_grace: Duration,
     pub shutdown_grace: Duration,
+    pub key_from: Option<KeyFrom>,
+    pub order: Order,
+    pub key_concurrency: Option<u32>,
+    /// The time between two messages of a key at `REDRIVE_KEY_RATE`.
+    pub key_rate: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    #[default]
+    None,
+    Key,
+    /// A dead letter holds its key.
+    Strict,
+}
+
+impl Order {
+    pub fn is_kept(self) -> bool {
+        self != Self::None
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Key => "key",
+            Self::Strict => "strict",
+        }
+    }
 }
 
 impl Config {
@@ -119,7 +148,8 @@ impl Config {
         use values::{duration, list, number, one_of, positive_duration, secret};
         let mut read = Reader::new(sources, required);
         let (address, url_path) = read.optional(Setting::App, values::app).unzip();
-        let config = Self {
+        let orders = [Order::None, Order::Key, Order::Strict].map(|order| (order.name(), order));
+        let mut config = Self {
             scope: Scope {
                 stream: read.optional(Setting::Stream, values::name),
                 consumer: read.optional(Setting::Consumer, values::name),
@@ -165,6 +195,10 @@ impl Config {
                 busy_status: read.value(Setting::BusyStatus, values::statuses),
                 outage_grace: read.value(Setting::OutageGrace, duration),
                 shutdown_grace: read.value(Setting::ShutdownGrace, duration),
+                key_from: read.optional(Setting::KeyFrom, str::parse),
+                order: read.value(Setting::Order, one_of(&orders)),
+                key_concurrency: read.optional(Setting::KeyConcurrency, number(1..=10_000)),
+                key_rate: read.optional(Setting::KeyRate, values::rate),
             },
             admin_addr: read
                 .optional(Setting::AdminAddr, |text| {
@@ -178,7 +212,17 @@ impl Config {
             clear_source: read.value(Setting::ClearSource, values::switch),
         };
         config.contradictions().for_each(|problem| read.report(problem));
-        let Sidecar { reject_status, busy_status, .. } = &config.sidecar;
+        let Sidecar { reject_status, busy_status, order, key_concurrency, key_rate, .. } = &config.sidecar;
+        if read.found(Setting::KeyFrom).is_some() {
+            if config.streams.retry_queue == RetryQueueMode::Auto {
+                config.streams.retry_queue = RetryQueueMode::On;
+            }
+        } else if order.is_kept() || key_concurrency.is_some() || key_rate.is_some() {
+            read.report(
+                "REDRIVE_ORDER, REDRIVE_KEY_CONCURRENCY and REDRIVE_KEY_RATE go by a message's key; say where that is \
+                 with REDRIVE_KEY_FROM, for example subject:2",
+            );
+        }
         if let Some(status) = reject_status.iter().find(|status| busy_status.contains(status)) {
             read.report(format!(
                 "{status} means \"not now\", so it cannot reject a message; take it out of REDRIVE_REJECT_STATUS or of \
@@ -202,6 +246,14 @@ impl Config {
             (
                 health_path.as_ref().is_some_and(|path| path.contains("{subject}")),
                 "a health check has no subject; take {subject} out of REDRIVE_HEALTH_PATH",
+            ),
+            (
+                self.sidecar.order.is_kept() && self.streams.retry_queue == RetryQueueMode::Off,
+                "REDRIVE_ORDER parks a stuck key in the retry queue, which is off; unset REDRIVE_RETRY_QUEUE",
+            ),
+            (
+                self.sidecar.order.is_kept() && self.sidecar.key_concurrency > Some(1),
+                "with REDRIVE_ORDER a key has one request in flight; unset REDRIVE_KEY_CONCURRENCY",
             ),
             (
                 self.posts_to_itself(),

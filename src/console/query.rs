@@ -14,6 +14,7 @@ enum Param {
     Stream,
     Consumer,
     Subject,
+    Key,
     Reason,
     Group,
     Error,
@@ -28,10 +29,11 @@ enum Param {
 
 impl Param {
     /// Those that are flags of a `dlq` command.
-    const FLAGS: [Self; 9] = [
+    const FLAGS: [Self; 10] = [
         Self::Stream,
         Self::Consumer,
         Self::Subject,
+        Self::Key,
         Self::Reason,
         Self::Group,
         Self::Error,
@@ -47,6 +49,7 @@ impl Param {
             Self::Stream => "stream",
             Self::Consumer => "consumer",
             Self::Subject => "subject",
+            Self::Key => "key",
             Self::Reason => "reason",
             Self::Group => "group",
             Self::Error => "error",
@@ -132,6 +135,7 @@ impl Query {
             entries: self.get(Param::Entries, numbers)?.unwrap_or_default(),
             scope,
             subject: self.get(Param::Subject, values::pattern)?,
+            key: self.get(Param::Key, |key| Ok(key.to_owned()))?,
             reason: self.get(Param::Reason, str::parse)?,
             group: self.get(Param::Group, values::text)?,
             error: self.get(Param::Error, values::text)?,

@@ -8,7 +8,7 @@ use tracing::warn;
 use crate::config::{self, Scope};
 use crate::nats::info::ConsumerInfo;
 use crate::nats::{Error, JetStream, code, found};
-use crate::store::{RetryStream, WaitingClass, replay_queue};
+use crate::store::{ParkedKeys, RetryStream, WaitingClass, replay_queue};
 use crate::telemetry::{Backlog, Backlogs};
 
 const MAX_CONCURRENT_CALLS: usize = 16;
@@ -20,7 +20,8 @@ pub type WaitingRetries = BTreeMap<Scope, Vec<WaitingClass>>;
 pub async fn waiting_retries(retries: &RetryStream, scope: &Scope) -> Result<WaitingRetries, Error> {
     let mut waiting = WaitingRetries::new();
     if retries.exists().await? {
-        for class in retries.classes(scope).await?.unwrap_or_default() {
+        let parked = ParkedKeys::beside(retries, scope).classes().await?;
+        for class in retries.classes(scope).await?.into_iter().flatten().chain(parked) {
             waiting.entry(class.scope.clone()).or_default().push(class);
         }
     }

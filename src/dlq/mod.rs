@@ -5,6 +5,7 @@ mod creation;
 mod entries;
 mod export;
 pub mod groups;
+pub mod held_keys;
 mod import;
 mod plan;
 pub mod retries;

@@ -5,9 +5,10 @@
 use serde::Serialize;
 
 use super::plan::PlannedEntry;
+use crate::config::Scope;
 use crate::message::Time;
 use crate::nats::{BRIEFLY, retry};
-use crate::store::{Dlq, Entry, EntryKind, Promotion, Put, Record, ReplayStream, RetryStream};
+use crate::store::{Dlq, Entry, EntryKind, Notices, Parked, Promotion, Put, Record, ReplayStream, RetryStream};
 
 /// What became of one entry.
 #[derive(Clone, Copy)]
@@ -17,6 +18,8 @@ pub enum Move {
     AlsoRetried,
     /// A sidecar or another command had taken it.
     Skipped,
+    /// It is parked in order, and no sidecar that keeps the order is running to send it.
+    LeftInOrder,
 }
 
 #[derive(Default, Serialize)]
@@ -26,6 +29,7 @@ pub struct Totals {
     pub skipped: u64,
     /// A part of `moved`.
     pub also_retried: u64,
+    pub left_in_order: u64,
 }
 
 impl Totals {
@@ -34,6 +38,7 @@ impl Totals {
             Move::Done => self.moved += 1,
             Move::AlsoRetried => (self.moved, self.also_retried) = (self.moved + 1, self.also_retried + 1),
             Move::Skipped => self.skipped += 1,
+            Move::LeftInOrder => self.left_in_order += 1,
         }
     }
 }
@@ -47,6 +52,9 @@ pub struct Mover {
 impl Mover {
     pub async fn promote(&self, planned: PlannedEntry) -> anyhow::Result<Move> {
         let Some((entry, message)) = planned.load(&self.retries).await? else { return Ok(Move::Skipped) };
+        if entry.head.record.parked.is_some() {
+            return Ok(if self.wake(&entry, true).await? { Move::Done } else { Move::LeftInOrder });
+        }
         Ok(match retry(BRIEFLY, || self.retries.promote(&entry, &message, &self.replays)).await? {
             Promotion::Done => Move::Done,
             Promotion::DoneByAnother => Move::Skipped,
@@ -57,15 +65,28 @@ impl Mover {
     /// would have found this entry and written none, so deleting it could lose the message.
     pub async fn give_up(&self, planned: PlannedEntry) -> anyhow::Result<Move> {
         let Some((entry, message)) = planned.load(&self.retries).await? else { return Ok(Move::Skipped) };
-        let record = Record { kind: EntryKind::Dead, died: Time::now(), wait: None, ..entry.head.record.clone() };
+        let record =
+            Record { kind: EntryKind::Dead, died: Time::now(), wait: None, parked: None, ..entry.head.record.clone() };
         let put = retry(BRIEFLY, || self.dlq.put(&record, &message)).await?;
         let removed = retry(BRIEFLY, || self.retries.remove(&entry)).await?;
+        if entry.head.record.parked == Some(Parked::Head) {
+            self.wake(&entry, false).await?;
+        }
         Ok(match (removed, put) {
             (true, _) if self.is_being_promoted(&entry).await? => Move::AlsoRetried,
             (true, _) => Move::Done,
             (false, Put::Stored(_)) => Move::AlsoRetried,
             (false, _) => Move::Skipped,
         })
+    }
+
+    /// A parked message must not pass through the replay queue, which keeps no order. So its sidecar is told instead.
+    async fn wake(&self, entry: &Entry, now: bool) -> anyhow::Result<bool> {
+        let Record { origin, key: Some(key), parked, .. } = &entry.head.record else { return Ok(false) };
+        let (link, scope) = (self.retries.js.raw_link().await?, Scope::one(&origin.stream, &origin.consumer));
+        Ok(Notices::new(link, self.retries.namespace(), &scope)
+            .wake(key.id(), now && *parked == Some(Parked::Head))
+            .await?)
     }
 
     /// Whether a sidecar or a command has copied it to the replay queue, and had yet to delete it here.

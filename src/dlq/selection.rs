@@ -13,6 +13,7 @@ pub struct Selection {
     pub entries: BTreeSet<u64>,
     pub scope: Scope,
     pub subject: Option<String>,
+    pub key: Option<String>,
     pub reason: Option<Reason>,
     pub group: Option<String>,
     /// Text that the error holds, in any case.
@@ -27,9 +28,9 @@ pub struct Selection {
 impl Selection {
     /// Whether it says more than a stream and a consumer, which may have come from the environment.
     pub fn is_narrowed(&self) -> bool {
-        let Self { entries, scope: _, subject, reason, group, error, since, until, limit, after: _ } = self;
+        let Self { entries, scope: _, subject, key, reason, group, error, since, until, limit, after: _ } = self;
         !entries.is_empty()
-            || [subject, group, error].iter().any(|text| text.is_some())
+            || [subject, key, group, error].iter().any(|text| text.is_some())
             || reason.is_some()
             || since.or(*until).is_some()
             || limit.is_some()
@@ -40,6 +41,7 @@ impl Selection {
         let record = &entry.head.record;
         entry.number > self.after
             && self.scope.includes(&record.origin.stream, &record.origin.consumer)
+            && self.key.as_ref().is_none_or(|name| record.key.as_ref().is_some_and(|key| key.is_named(name)))
             && self.reason.is_none_or(|reason| reason == record.reason)
             && self.group.as_ref().is_none_or(|group| group.eq_ignore_ascii_case(&entry.head.group))
             && self.since.is_none_or(|since| record.died >= since)
@@ -54,6 +56,7 @@ impl std::fmt::Display for Selection {
         let conditions = [
             (!numbers.is_empty()).then(|| format!("entry {numbers}")),
             self.subject.as_ref().map(|subject| format!("subject {subject}")),
+            self.key.as_ref().map(|key| format!("key {key:?}")),
             self.reason.map(|reason| format!("reason {}", reason.name())),
             self.group.as_ref().map(|group| format!("group {group}")),
             self.error.as_ref().map(|text| format!("error containing {text:?}")),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::message::json::{self, Data};
-use crate::message::{Headers, Message, Time};
+use crate::message::{Headers, Key, Message, Time};
 use crate::policy::Reason;
 use crate::store::{Cause, Entry};
 
@@ -20,6 +20,10 @@ pub struct EntrySummary<'a> {
     stream: &'a str,
     consumer: &'a str,
     subject: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    holds_key: bool,
     sequence: u64,
     published: Option<Time>,
     died: Time,
@@ -59,6 +63,8 @@ impl<'a> From<&'a Entry> for EntrySummary<'a> {
             stream: &record.origin.stream,
             consumer: &record.origin.consumer,
             subject: json::text(&head.subject),
+            key: record.key.as_ref().map(Key::to_string),
+            holds_key: record.holds_key,
             sequence: record.origin.sequence,
             published: record.origin.published,
             died: record.died,
@@ -83,6 +89,8 @@ pub struct FullEntry<'a> {
     listed: EntrySummary<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     subject_base64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key_base64: Option<String>,
     headers: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     headers_base64: Option<String>,
@@ -96,14 +104,17 @@ impl<'a> FullEntry<'a> {
         let exact = block_of(&headers) == message.headers;
         Self {
             listed: entry.into(),
-            subject_base64: std::str::from_utf8(&message.subject)
-                .is_err()
-                .then(|| BASE64_STANDARD.encode(&message.subject)),
+            subject_base64: unless_text(&message.subject),
+            key_base64: entry.head.record.key.as_ref().and_then(|key| unless_text(key.as_bytes())),
             headers_base64: (!exact).then(|| BASE64_STANDARD.encode(message.headers.as_bytes())),
             headers,
             data: entry.head.record.missing.is_none().then(|| data(&message.body)),
         }
     }
+}
+
+fn unless_text(bytes: &[u8]) -> Option<String> {
+    std::str::from_utf8(bytes).is_err().then(|| BASE64_STANDARD.encode(bytes))
 }
 
 /// Escaped, a text can be six times as long, and so too long for an import.

@@ -1,4 +1,4 @@
-//! A message, its identity and its header bytes.
+//! A message, its identity, its key and its header bytes.
 //!
 //! NATS checks almost nothing about subjects and headers, so all three parts
 //! of a message stay bytes here, and become text only where they are shown.
@@ -8,11 +8,13 @@ mod content;
 mod fuzz;
 mod headers;
 pub mod json;
+mod key;
 mod origin;
 pub mod subject;
 mod time;
 
 pub use content::Message;
 pub use headers::Headers;
+pub use key::{Key, KeyFrom, KeyId};
 pub use origin::{Origin, Received};
 pub use time::Time;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Message, Time};
+use super::{Key, Message, Time};
 
 const UNSAFE_IN_ID: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
@@ -47,4 +47,5 @@ impl Origin {
 pub struct Received {
     pub origin: Origin,
     pub message: Message,
+    pub key: Option<Key>,
 }

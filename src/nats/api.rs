@@ -61,9 +61,17 @@ impl JetStream {
 
     /// How many messages a stream has on each subject that `filter` takes. Up to 100,000 subjects are told.
     pub async fn subjects(&self, stream: &str, filter: &str) -> Result<BTreeMap<String, u64>, Error> {
-        let info: StreamInfo =
-            self.call(&format!("STREAM.INFO.{stream}"), &json!({ "subjects_filter": filter })).await?;
-        Ok(info.state.subjects)
+        const PAGE: usize = 100_000;
+        let mut subjects = BTreeMap::new();
+        loop {
+            let request = json!({ "subjects_filter": filter, "offset": subjects.len() });
+            let mut page = self.call::<StreamInfo>(&format!("STREAM.INFO.{stream}"), &request).await?.state.subjects;
+            let (is_full, before) = (page.len() >= PAGE, subjects.len());
+            subjects.append(&mut page);
+            if !is_full || subjects.len() == before {
+                return Ok(subjects);
+            }
+        }
     }
 
     pub async fn consumer_names(&self, stream: &str) -> Result<Vec<String>, Error> {

@@ -95,6 +95,7 @@ impl std::fmt::Display for Retention {
 pub struct StreamState {
     pub messages: u64,
     pub bytes: u64,
+    pub num_subjects: u64,
     pub first_seq: u64,
     pub first_ts: Time,
     pub last_seq: u64,

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use crate::message::KeyId;
+
 /// Above the `max_ack_pending` of most consumers, which bounds how many messages are out for a retry.
 const REMEMBERED: usize = 20_000;
 /// With the width of a delay class, a retry is at most a fifth later than its step.
@@ -22,6 +24,8 @@ pub const SHORT_STEPS: u32 = 4;
 pub enum Source {
     Consumer,
     ReplayQueue,
+    /// The retry queue, where it was parked in the order of its key.
+    Parked,
 }
 
 /// Names a message across its deliveries.
@@ -38,6 +42,7 @@ pub struct DeliveryInfo {
     pub id: MessageId,
     /// Its name in its own stream, which it keeps through the retry queue.
     pub origin: MessageId,
+    pub key: Option<KeyId>,
     pub moved: Option<Moved>,
     /// From then on, its stream's limits may remove it.
     pub safe_until: Option<Instant>,

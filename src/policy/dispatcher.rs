@@ -2,17 +2,21 @@
 
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashSet;
+
 use super::evidence::Evidence;
 use super::hand_over::HandOver;
 use super::held::Held;
 use super::judge::{Judge, TOO_LATE_TO_TELL};
+use super::key_health::Stuck;
 use super::peers::Company;
-use super::placement::{Placement, RetryQueueState};
+use super::placement::RetryQueueState;
 use super::queues::Queues;
 use super::request::Try;
 use super::scheduler::{Scheduler, Wanted};
 use super::verdict::{Failure, Verdict};
 use super::{Action, ConsumerState, DeliveryInfo, MessageId, News, Outcome, Reason, Reply, Request, Rules, State};
+use crate::message::KeyId;
 
 /// A consumer that keeps up is always empty for a moment. Only a longer gap shows that no more is coming.
 const QUIET_TIME: Duration = Duration::from_secs(1);
@@ -36,7 +40,7 @@ pub struct Dispatcher<T> {
 impl<T> Dispatcher<T> {
     pub fn new(now: Instant, rules: &Rules, mut random: fastrand::Rng) -> Self {
         Self {
-            queues: Queues::new(Placement::new(rules.memory)),
+            queues: Queues::new(now, rules),
             scheduler: Scheduler::new(now, rules, random.fork()),
             evidence: Evidence::new(now, rules, random.u32(..)),
             judge: Judge::new(rules, random),
@@ -77,6 +81,14 @@ impl<T> Dispatcher<T> {
 
     pub fn bytes(&self) -> usize {
         self.queues.bytes()
+    }
+
+    pub fn stuck_keys(&self, now: Instant) -> impl Iterator<Item = (KeyId, Stuck)> {
+        self.evidence.keys.stuck(now)
+    }
+
+    pub fn has_healthy_peer(&self) -> bool {
+        self.evidence.peers.company() == Company::Healthy
     }
 
     /// How often a [`ConsumerState`] is needed, while a decision waits on one.
@@ -141,7 +153,7 @@ impl<T> Dispatcher<T> {
         let deadlines = [
             self.queues.next_wait_ends(),
             self.hand_over.head_start_ends(now),
-            self.scheduler.deadline(),
+            self.scheduler.deadline(&self.queues),
             self.evidence.peers.deadline(),
             self.evidence.health.grace_ends(),
             self.has_undecided().then_some(self.judge_at),
@@ -159,6 +171,13 @@ impl<T> Dispatcher<T> {
         }
     }
 
+    /// Later messages of its key wait for this one.
+    pub fn note_followers(&mut self, id: MessageId) {
+        if let Some((_, held)) = self.queues.get_mut(id) {
+            held.has_followers = true;
+        }
+    }
+
     /// Comes before [`Self::answered`], for a replay: whether its answer has the cause of its dead letter.
     pub fn compare_with_death(&mut self, id: MessageId, same: bool) {
         if let Some((_, held)) = self.queues.get_mut(id) {
@@ -170,6 +189,11 @@ impl<T> Dispatcher<T> {
         let (was, outcome) = (self.state(), reply.overall());
         let Self { queues, judge, evidence, scheduler, .. } = self;
         scheduler.answered(now, &request, outcome);
+        let overtaken =
+            request.turns.first().is_some_and(|turn| queues.keys.succeeded_since(turn.key, request.sent_at()));
+        for turn in &request.turns {
+            queues.keys.answered(now, *turn, request.sent_at(), outcome == Outcome::Accepted);
+        }
         if evidence.is_own_fault(&request, outcome) {
             return request.ids.iter().for_each(|id| queues.decide(now, *id, |_| Verdict::Resend));
         }
@@ -179,12 +203,19 @@ impl<T> Dispatcher<T> {
         if matches!(reply, Reply::Whole(_)) && request.ids.len() > 1 && outcome != Outcome::Accepted {
             // Backwards, because each goes to the front of its queue.
             for id in request.ids.iter().rev() {
-                queues.decide(now, *id, |held| judge.split(whole, held, evidence));
+                queues.decide(now, *id, |held| {
+                    let verdict = judge.split(whole, held, evidence);
+                    if request.turns.len() == 1 {
+                        evidence.learn_of_key(whole, held, false, overtaken);
+                    }
+                    verdict
+                });
             }
         } else {
             for (id, outcome) in request.ids.iter().zip(reply.each()) {
                 queues.decide(now, *id, |held| {
                     evidence.learn_of_message(Try { outcome, ..whole }, held);
+                    evidence.learn_of_key(Try { outcome, ..whole }, held, true, overtaken);
                     judge.verdict(Try { outcome, ..whole }, held, evidence)
                 });
             }
@@ -223,7 +254,9 @@ impl<T> Dispatcher<T> {
         let is_full = consumer.memory_full || self.scheduler.holds_too_many(&self.queues, &self.evidence);
         (self.evidence.peers.are_present, self.evidence.has_backlog) = (has_peers, !nothing_new);
         self.queues.placement.described(&consumer, self.queues.holding());
-        self.hand_over.consider(now, self.evidence.peers.company(), self.state(), &self.queues);
+        if !self.queues.keys.rules().ordered {
+            self.hand_over.consider(now, self.evidence.peers.company(), self.state(), &self.queues);
+        }
         // The usual streak is out of reach when few messages fit, or when each takes a whole timeout.
         let stuck = is_full && self.has_undecided() && self.in_flight() == 0;
         if !nothing_new && (stuck || self.evidence.health.is_hanging()) {
@@ -237,11 +270,13 @@ impl<T> Dispatcher<T> {
         if (nothing_new || is_full)
             && is_quiet_since(self.scheduler.last_new().max(health.last_first_failure().filter(|_| has_peers)))
             && self.has_undecided()
-            && !self.queues.all().any(Held::is_untried)
+            && !self.queues.all().any(|held| held.is_untried() && !self.is_of_stuck_key(now, held))
         {
             // With peers, the new messages may be going to them, and their failures take a moment to be heard.
+            let open = self.keys_yet_to_tell(now);
             let stands = |failure: Failure| {
                 is_quiet_since(has_peers.then_some(failure.at))
+                    && failure.key.is_none_or(|key| !open.contains(&key))
                     && judge.stands_with_nothing_to_try(asked, failure, health)
             };
             self.queues.decide_failures(now, stands, |failure, _| Some(judge.uphold(failure)));
@@ -252,13 +287,13 @@ impl<T> Dispatcher<T> {
     pub fn tick(&mut self, now: Instant, pulling: bool) {
         self.evidence.tick(now);
         self.queues.end_waits(now);
+        self.queues.keys.tick(now);
         if now >= self.judge_at {
-            let (judge, health) = (&self.judge, &self.evidence.health);
-            let stands = |failure| judge.stands_at(failure, health) <= now;
-            self.queues.decide_failures(now, stands, |failure, _| Some(judge.uphold(failure)));
+            self.judge_failures(now);
             self.judge_at = now + JUDGE_EVERY;
         }
         self.scheduler.look_ahead(now, &mut self.queues, &self.evidence);
+        self.scheduler.move_overflow(now, &mut self.queues, &self.evidence);
         if !pulling {
             self.hand_over.carry_out(now, self.state(), &mut self.queues);
         }
@@ -283,8 +318,8 @@ impl<T> Dispatcher<T> {
     }
 
     /// Forgets a message that is no longer wanted, unless the app has it.
-    pub fn withdraw(&mut self, id: MessageId) {
-        self.queues.withdraw(id);
+    pub fn withdraw(&mut self, now: Instant, id: MessageId) {
+        self.queues.withdraw(now, id);
     }
 
     /// Tells the other sidecars, whose answers show who will take the messages.
@@ -299,11 +334,43 @@ impl<T> Dispatcher<T> {
         }
         let mut ids: Vec<MessageId> = self.queues.all().map(|held| held.delivery.id).collect();
         ids.sort();
-        self.queues.release(now, &ids, !too_late && self.evidence.peers.company() != Company::Unknown);
+        let only_sidecars = self.queues.keys.rules().ordered || self.evidence.peers.company() != Company::Unknown;
+        self.queues.release(now, &ids, !too_late && only_sidecars);
     }
 
     fn has_undecided(&self) -> bool {
         self.queues.undecided().next().is_some()
+    }
+
+    fn is_of_stuck_key(&self, now: Instant, held: &Held) -> bool {
+        held.delivery.key.is_some_and(|key| self.evidence.keys.is_troubled(now, key))
+    }
+
+    /// The keys of undecided failures that are, or may yet turn out to be, an outage of that key.
+    fn keys_yet_to_tell(&self, now: Instant) -> FxHashSet<KeyId> {
+        let (health, queues) = (&self.evidence.keys, &self.queues.keys);
+        let is_open =
+            |key: &KeyId| health.outage(now, *key).is_some() || health.is_undecided(now, *key, queues.has_work(*key));
+        self.queues
+            .undecided()
+            .filter_map(|failure| failure.key)
+            .filter(|key| !queues.rules().ordered && is_open(key))
+            .collect()
+    }
+
+    /// Decides the failures whose time is up, and those that their key has settled.
+    fn judge_failures(&mut self, now: Instant) {
+        let (open, judge, Evidence { health, keys, .. }) = (self.keys_yet_to_tell(now), &self.judge, &self.evidence);
+        let verdict = |failure: Failure, held: &mut Held| match failure.key {
+            Some(key) if keys.outage(now, key).is_some() => Some(judge.refund(failure)),
+            Some(key) if open.contains(&key) => (judge.stands_anyway_at(failure) <= now).then(|| judge.uphold(failure)),
+            _ if health.succeeded_since(failure.at) => Some(judge.after_success(failure, held, health)),
+            _ => (judge.stands_at(failure, health) <= now).then(|| judge.uphold(failure)),
+        };
+        let applies = |failure: Failure| {
+            failure.key.is_some() || health.succeeded_since(failure.at) || judge.stands_at(failure, health) <= now
+        };
+        self.queues.decide_failures(now, applies, verdict);
     }
 
     fn refund_short_outage(&mut self, now: Instant, failures: u32) {
@@ -333,8 +400,9 @@ impl<T> Dispatcher<T> {
                 |failure: Failure| state == State::Down && failure.reason == Reason::Crashed && failure.isolated;
             queues.decide_failures(now, |failure| !caused_it(failure), |failure, _| Some(judge.refund(failure)));
         }
-        let health = &evidence.health;
-        let stands = |failure: Failure| health.succeeded_since(failure.at);
+        let (health, ordered) = (&evidence.health, queues.keys.rules().ordered);
+        let waits_for_key = |failure: Failure| failure.key.is_some() && !ordered;
+        let stands = |failure: Failure| health.succeeded_since(failure.at) && !waits_for_key(failure);
         if queues.undecided().next().is_some_and(stands) {
             // Retries are no evidence, so an outage that met only those shows only now.
             let met_an_outage = |failure: Failure| failure.all_without_success && stands(failure);

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::health::Health;
 use super::held::Held;
+use super::key_health::{KeyHealth, Setback};
 use super::limit::{Limit, Sent};
 use super::losses::Losses;
-use super::peers::{News, Peers};
+use super::peers::{MAX_KEYS, News, Peers};
 use super::refusals::{REMEMBERED, Refusals};
 use super::request::Try;
 use super::{MessageId, Outcome, Request, Rules, State};
@@ -17,9 +18,12 @@ pub const AFTER_A_LOSS: Duration = Duration::from_millis(250);
 const ALL_TOLD_TO_WAIT: u32 = 10;
 /// It may also be meant for one tenant, so all messages wait no longer than this before others are tried.
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A key's known trouble says nothing of the app, unless nothing at all has succeeded for this long.
+const ALL_KEYS_FAIL: Duration = Duration::from_secs(10);
 
 pub struct Evidence {
     pub health: Health,
+    pub keys: KeyHealth,
     pub limit: Limit,
     pub refusals: Refusals,
     pub peers: Peers,
@@ -35,6 +39,7 @@ impl Evidence {
     pub fn new(now: Instant, rules: &Rules, sidecar: u32) -> Self {
         Self {
             health: Health::new(rules),
+            keys: KeyHealth::new(now, rules),
             limit: Limit::new(now, rules.concurrency, rules.timeout),
             refusals: Refusals::new(now),
             peers: Peers::new(sidecar),
@@ -52,6 +57,7 @@ impl Evidence {
 
     pub fn tick(&mut self, now: Instant) {
         self.health.tick(now);
+        self.keys.tick(now);
         self.refusals.tick(now);
         self.peers.forget_the_silent(now);
     }
@@ -69,7 +75,10 @@ impl Evidence {
         if outcome != Outcome::Lost {
             self.losses.answered_otherwise();
         }
+        let has_key = !request.turns.is_empty();
         match outcome {
+            Outcome::NotNow { .. } | Outcome::TimedOut
+                if first.is_some_and(|held| self.is_only_its_keys(now, held)) => {}
             Outcome::Accepted => {
                 self.limit.accepted(now, sent);
                 self.refusals.request_accepted(now, sent.at);
@@ -90,7 +99,8 @@ impl Evidence {
                     self.health.served(now);
                 } else if !history.refusals.are_its_own() && (request.ids.len() == 1 || self.refusals.may_concern_all())
                 {
-                    self.overloaded(now, sent, after, history.refusals.step < 2, in_flight);
+                    let cuts = history.refusals.step < 2 && !(has_key && after.is_some());
+                    self.overloaded(now, sent, after, cuts, in_flight);
                 }
             }
             Outcome::Failed { .. } => {
@@ -98,7 +108,10 @@ impl Evidence {
                 self.health.served(now);
             }
             Outcome::TimedOut if !history.has_failed => {
-                self.limit.timed_out(now, sent);
+                // While other requests are quick, it is the key that hangs.
+                if !has_key || self.limit.was_slow_near(now) {
+                    self.limit.timed_out(now, sent);
+                }
                 self.health.timed_out(sent.at);
             }
             Outcome::Lost if request.isolated => self.send_after = self.send_after.max(now + AFTER_A_LOSS),
@@ -114,7 +127,7 @@ impl Evidence {
     /// Takes in a message's own answer, before its verdict.
     pub fn learn_of_message(&mut self, tried: Try<'_>, held: &Held) {
         let (Try { now, outcome, .. }, sent) = (tried, tried.request.sent_at());
-        if outcome == Outcome::Unreachable {
+        if outcome == Outcome::Unreachable || (outcome != Outcome::Accepted && self.is_only_its_keys(now, held)) {
             return;
         }
         let refused = matches!(outcome, Outcome::NotNow { .. });
@@ -143,6 +156,34 @@ impl Evidence {
         }
     }
 
+    /// Takes in what an answer says of a message's key. It comes after [`Self::learn_of_message`], if the answer is the
+    /// message's `own` and not its batch's. `overtaken` is whether a later request of the key has succeeded.
+    pub fn learn_of_key(&mut self, tried: Try<'_>, held: &Held, own: bool, overtaken: bool) {
+        let (Try { now, outcome, .. }, Some(key)) = (tried, held.delivery.key) else { return };
+        let refused = matches!(outcome, Outcome::NotNow { .. });
+        if outcome == Outcome::Accepted && self.keys.succeeded(key, tried.request.sent_at()) {
+            self.peers.key_served(now, key);
+        }
+        if !(refused || tried.failure(held).is_some()) {
+            return;
+        }
+        let is_news = !(overtaken || tried.amid_success || held.fails_as_before || held.history.has_failed);
+        let first_try = own && is_news && held.attempt() == 1 && held.history.refused_at.is_none();
+        if first_try && !refused {
+            self.peers.key_failed(now, key);
+        }
+        let timed_out = outcome == Outcome::TimedOut && !overtaken;
+        let setback = Setback { first_try, refused, timed_out, retry_after: outcome.retry_after() };
+        if self.keys.failed(now, key, setback) && refused && self.health.has_recent_evidence(now) {
+            self.limit.undo_cuts();
+        }
+    }
+
+    fn is_only_its_keys(&self, now: Instant, held: &Held) -> bool {
+        held.delivery.key.is_some_and(|key| self.keys.is_troubled(now, key))
+            && self.health.succeeded_since(now.checked_sub(ALL_KEYS_FAIL).unwrap_or(held.arrived))
+    }
+
     /// Takes in another sidecar's news. Returns what [`Self::learn_of_request`] does.
     pub fn learn_of_peer(&mut self, now: Instant, news: &News) -> u32 {
         if !self.peers.heard(now, news) {
@@ -151,6 +192,8 @@ impl Evidence {
         for (sequence, seconds) in news.refused.iter().take(REMEMBERED) {
             self.refusals.remember(*sequence, now + Duration::from_secs((*seconds).into()));
         }
+        news.served_keys.iter().take(MAX_KEYS).for_each(|key| self.keys.peer_succeeded(*key));
+        news.failed_keys.iter().take(MAX_KEYS).for_each(|key| self.keys.peer_failed(now, *key));
         let short_outage = if news.succeeded { self.health.peer_succeeded() } else { 0 };
         self.health.peer_failed(now, news.failures, news.rejections);
         short_outage

@@ -22,6 +22,8 @@ pub struct Held {
     pub fails_as_before: bool,
     /// Its stream no longer has it.
     pub removed: bool,
+    /// Later messages of its key wait for it.
+    pub has_followers: bool,
 }
 
 impl Held {
@@ -37,6 +39,7 @@ impl Held {
             set_aside: in_outage || delivery.moved.is_some_and(|moved| moved.attempts == 0),
             fails_as_before: false,
             removed: false,
+            has_followers: false,
         };
         if !held.is_untried() || history.crash_suspect {
             held.max_batch = 1;

@@ -126,13 +126,18 @@ impl Judge {
         failure.at <= asked && (!self.has_health_check || health.passed_since(failure.at))
     }
 
-    /// When a failure stands, whatever the app does.
+    /// When a failure stands, whatever its neighbours have yet to tell.
+    pub fn stands_anyway_at(&self, failure: Failure) -> Instant {
+        failure.next.unwrap_or(failure.at + self.outage_grace)
+    }
+
+    /// When a failure stands, unless more first tries fail.
     pub fn stands_at(&self, failure: Failure, health: &Health) -> Instant {
         match failure.next {
             Some(due) => {
                 due.min(health.last_first_failure().map_or(failure.at, |last| last.max(failure.at)) + NEIGHBOURS)
             }
-            None => failure.at + self.outage_grace,
+            None => self.stands_anyway_at(failure),
         }
     }
 
@@ -141,7 +146,7 @@ impl Judge {
         // A crash takes the app down, which cannot then be its excuse.
         let excused = match reason == Reason::Crashed && tried.request.isolated {
             true => app.health.grace_ends().is_some(),
-            false => app.health.excuses(tried.request.sent_at()),
+            false => app.health.excuses(tried.request.sent_at()) || is_in_outage_of_key(tried.now, held, app),
         };
         match tried.outcome.retry_after() {
             _ if !excused => self.charge(tried, reason, held, app),
@@ -156,10 +161,11 @@ impl Judge {
     }
 
     fn refused(&mut self, tried: Try<'_>, held: &mut Held, app: &mut Evidence) -> Verdict {
+        let is_not_alone = held.has_followers || is_in_outage_of_key(tried.now, held, app);
         let (now, sequence, history) = (tried.now, held.delivery.origin.sequence, &mut held.history);
         let amid_success = history.refused_at.replace(now).is_some_and(|last| app.health.succeeded_since(last));
         app.refusals.remember(sequence, now);
-        let (many, counts) = (app.refusals.are_many(), &mut history.refusals);
+        let (many, counts) = (app.refusals.are_many() || is_not_alone, &mut history.refusals);
         counts.lone = if many { 0 } else { counts.lone.saturating_add(amid_success.into()) };
         counts.step = match counts.step.saturating_add(1) {
             step if many && app.refusals.are_selective() => step.max(SHORT_STEPS + 1),
@@ -196,7 +202,8 @@ impl Judge {
         let next = held.delivery.max_attempts.is_none_or(|max| attempt < max).then(|| now + wait);
         let all_without_success = next.is_none() && first_charged < now && !app.health.succeeded_since(first_charged);
         let (isolated, asked_to_wait) = (tried.request.isolated, asked.is_some());
-        let failure = Failure { at: now, reason, isolated, next, asked_to_wait, all_without_success };
+        let failure =
+            Failure { at: now, key: held.delivery.key, reason, isolated, next, asked_to_wait, all_without_success };
         let was_slow = reason == Reason::Timeout && app.limit.was_slow_near(first_charged);
         if next.is_none() && was_slow && held.history.refunds < MAX_REFUNDS {
             held.history.refunds += 1;
@@ -211,4 +218,8 @@ impl Judge {
             false => Verdict::Undecided(failure),
         }
     }
+}
+
+fn is_in_outage_of_key(now: Instant, held: &Held, app: &Evidence) -> bool {
+    held.delivery.key.is_some_and(|key| app.keys.outage(now, key).is_some())
 }

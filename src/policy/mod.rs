@@ -5,6 +5,8 @@
 //! tested in a moment. A message's fate is decided in `judge`.
 
 mod attempts;
+mod barrier;
+mod batch;
 mod consumer_state;
 mod dispatcher;
 mod evidence;
@@ -12,6 +14,9 @@ mod hand_over;
 mod health;
 mod held;
 mod judge;
+mod key_health;
+mod key_overflow;
+mod key_queues;
 mod learned_rate;
 mod limit;
 mod lookahead;
@@ -27,20 +32,24 @@ mod refusals;
 mod request;
 mod rules;
 mod scheduler;
+mod sequencer;
 #[cfg(test)]
 mod simulation;
 mod streaks;
 mod verdict;
 
 pub use attempts::{DeliveryInfo, MessageId, Moved, RefusalCounts, Source};
+pub use barrier::{Barrier, Opening};
 pub use consumer_state::ConsumerState;
 pub use dispatcher::Dispatcher;
 pub use health::State;
+pub use key_health::Stuck;
 pub use outcome::{Outcome, Reason, Statuses, retry_after};
 pub use peers::News;
 pub use placement::RetryQueueState;
 pub use rate::Rate;
 pub use request::{Reply, Request};
-pub use rules::Rules;
+pub use rules::{KeyRules, Rules};
 pub use scheduler::Wanted;
+pub use sequencer::{First, Place, Sequencer, Step, Waiting};
 pub use verdict::{Action, Move};

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::State;
 use super::refusals::REMEMBERED;
+use crate::message::KeyId;
 
 /// A failure that a success follows within this time is no news.
 const GATHER: Duration = Duration::from_millis(50);
@@ -16,6 +17,7 @@ const GATHER: Duration = Duration::from_millis(50);
 const REPEAT: Duration = Duration::from_secs(2);
 const FORGET: Duration = Duration::from_secs(6);
 const MAX_KNOWN: usize = 4096;
+pub const MAX_KEYS: usize = 16;
 
 /// What has happened at one sidecar since its last news.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +32,9 @@ pub struct News {
     pub rejections: u32,
     /// Each message's sequence, and the seconds until its retry.
     pub refused: Vec<(u64, u32)>,
+    /// Keys whose trouble has ended, and then a key for each first try that has failed.
+    pub served_keys: Vec<KeyId>,
+    pub failed_keys: Vec<KeyId>,
 }
 
 struct Peer {
@@ -117,6 +122,21 @@ impl Peers {
             self.next.refused.push((sequence, wait.as_secs().try_into().unwrap_or(u32::MAX)));
         }
         self.gathering_since.get_or_insert(now);
+    }
+
+    pub fn key_failed(&mut self, now: Instant, key: KeyId) {
+        if self.next.failed_keys.len() < MAX_KEYS {
+            self.next.failed_keys.push(key);
+        }
+        self.speak_soon(now);
+    }
+
+    pub fn key_served(&mut self, now: Instant, key: KeyId) {
+        self.next.failed_keys.retain(|failed| *failed != key);
+        if self.next.served_keys.len() < MAX_KEYS && !self.next.served_keys.contains(&key) {
+            self.next.served_keys.push(key);
+        }
+        self.speak_soon(now);
     }
 
     pub fn set_state(&mut self, now: Instant, state: State) {

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use super::held::Held;
 use super::verdict::Retry;
-use super::{ConsumerState, Source};
+use super::{ConsumerState, Rules, Source};
 
 /// A wait this long would hold a place in `max_ack_pending`, and a timer in the server, for too long.
 /// It is what is left of a minute once the failure has been judged.
 const LONG_WAIT: Duration = Duration::from_secs(55);
 /// A wait that costs no attempt can only be held in memory, where a kill would cut it short.
-const LONG_FREE_WAIT: Duration = Duration::from_secs(2);
+pub const LONG_FREE_WAIT: Duration = Duration::from_secs(2);
 /// A shorter wait frees its place as soon as a move would.
-const WORTH_MOVING: Duration = Duration::from_millis(500);
+pub const WORTH_MOVING: Duration = Duration::from_millis(500);
 /// The server's timers get costly beyond this many, whatever `max_ack_pending` allows.
 const MAX_UNACKNOWLEDGED: i64 = 10_000;
 /// Other workers fill the same window between two descriptions, so one takes only this part of what is left.
@@ -48,6 +48,8 @@ pub struct Holding {
 
 pub struct Placement {
     memory: usize,
+    /// A sidecar that takes over must find every unacknowledged message at once, so none waits out a nak.
+    pub never_delays_naks: bool,
     pub retry_queue: RetryQueueState,
     /// `max_ack_pending` is 1, so nothing may pass a message that waits.
     keeps_order: bool,
@@ -61,9 +63,10 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn new(memory: usize) -> Self {
+    pub fn new(rules: &Rules) -> Self {
         Self {
-            memory,
+            memory: rules.memory,
+            never_delays_naks: rules.keys.ordered,
             retry_queue: RetryQueueState::Unusable,
             keeps_order: false,
             room: MAX_UNACKNOWLEDGED,
@@ -105,7 +108,7 @@ impl Placement {
             delivery.id.source == Source::ReplayQueue
                 || delivery.last_delivery
                 || risks_its_body(held, retry)
-                || wait >= LONG_WAIT
+                || wait >= if self.never_delays_naks { LONG_FREE_WAIT } else { LONG_WAIT }
                 || self.is_crowded(holding)
         } else {
             wait > LONG_FREE_WAIT || (wait >= WORTH_MOVING && self.is_crowded(holding))
@@ -125,7 +128,8 @@ impl Placement {
 
     pub fn without_retry_queue(&mut self, held: &Held, retry: Retry) -> Place {
         let can_move_soon = self.retry_queue == RetryQueueState::Away && !self.keeps_order;
-        if !retry.spent || held.delivery.last_delivery || (can_move_soon && risks_its_body(held, retry)) {
+        let cannot_nak = held.delivery.last_delivery || self.never_delays_naks;
+        if !retry.spent || cannot_nak || (can_move_soon && risks_its_body(held, retry)) {
             Place::Sidecar
         } else if held.delivery.wait_here {
             Place::SidecarThenNak

@@ -1,17 +1,19 @@
 //! Every message that the sidecar holds, and where each waits. It carries verdicts out, and makes none.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
 use super::attempts::{AttemptCounts, AttemptHistory};
 use super::held::Held;
+use super::key_queues::{KeyQueues, Turn};
 use super::placement::{Holding, Place, Placement};
 use super::verdict::{Action, Failure, Move, Retry, Verdict};
-use super::{DeliveryInfo, MessageId};
+use super::{DeliveryInfo, MessageId, Rules};
+use crate::message::KeyId;
 
-/// The queues of messages that are ready to be sent.
+/// The queues of messages that are ready to be sent. One with a key is in [`KeyQueues`] instead, unless it is a suspect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queue {
     /// Never sent.
@@ -40,6 +42,7 @@ struct Slot<T> {
 
 pub struct Queues<T> {
     pub placement: Placement,
+    pub keys: KeyQueues,
     slots: FxHashMap<MessageId, Box<Slot<T>>>,
     bytes: usize,
     moving: usize,
@@ -53,9 +56,10 @@ pub struct Queues<T> {
 }
 
 impl<T> Queues<T> {
-    pub fn new(placement: Placement) -> Self {
+    pub fn new(now: Instant, rules: &Rules) -> Self {
         Self {
-            placement,
+            placement: Placement::new(rules),
+            keys: KeyQueues::new(now, rules.keys, rules.concurrency),
             slots: FxHashMap::default(),
             bytes: 0,
             moving: 0,
@@ -87,6 +91,12 @@ impl<T> Queues<T> {
         self.ready[queue as usize].len()
     }
 
+    /// The new messages and the retries that could be sent, with a key or without.
+    pub fn ready(&self) -> (usize, usize) {
+        let (new, retries) = self.keys.ready();
+        (new + self.queued(Queue::New), retries + self.queued(Queue::Retries))
+    }
+
     pub fn get(&self, id: MessageId) -> Option<(&T, &Held)> {
         self.slots.get(&id).map(|slot| (&slot.message, &slot.held))
     }
@@ -112,7 +122,7 @@ impl<T> Queues<T> {
     /// Those that are ready: the retries, and then the new ones, oldest first.
     pub fn in_line(&self) -> impl Iterator<Item = &Held> {
         let ids = [Queue::Retries, Queue::New].into_iter().flat_map(|queue| &self.ready[queue as usize]);
-        ids.filter_map(|id| Some(&self.slots.get(id)?.held))
+        ids.chain(self.keys.in_line()).filter_map(|id| Some(&self.slots.get(id)?.held))
     }
 
     /// Oldest first.
@@ -138,7 +148,16 @@ impl<T> Queues<T> {
         let queue = if is_new { Queue::New } else { queue_of_retry(&held) };
         self.bytes += delivery.bytes;
         self.slots.insert(delivery.id, Box::new(Slot { message, held, phase: Phase::Queued }));
-        self.ready[queue as usize].push_back(delivery.id);
+        self.enqueue(now, delivery.id, delivery.key, queue, false);
+    }
+
+    fn enqueue(&mut self, now: Instant, id: MessageId, key: Option<KeyId>, queue: Queue, first: bool) {
+        match (key, queue) {
+            (Some(key), Queue::New) => self.keys.push_new(now, key, id),
+            (Some(key), Queue::Retries) => self.keys.push_retry(now, key, id, first),
+            _ if first => self.ready[queue as usize].push_front(id),
+            _ => self.ready[queue as usize].push_back(id),
+        }
     }
 
     /// Lets the message at this place in a queue go first.
@@ -156,6 +175,19 @@ impl<T> Queues<T> {
         queue.pop_front()
     }
 
+    /// Puts a key's next message in flight, if `take` agrees. That is also told whether the message is new.
+    pub fn send_of_key(
+        &mut self,
+        now: Instant,
+        turn: Turn,
+        take: impl FnOnce(&Held, bool) -> bool,
+    ) -> Option<MessageId> {
+        let id =
+            self.keys.take(now, turn, |id, is_new| self.slots.get(&id).is_some_and(|slot| take(&slot.held, is_new)))?;
+        self.slots.get_mut(&id)?.phase = Phase::InFlight;
+        Some(id)
+    }
+
     /// Carries out the verdict on a message that is in no queue, as one in flight is. It may have left meanwhile.
     pub fn decide(&mut self, now: Instant, id: MessageId, judge: impl FnOnce(&mut Held) -> Verdict) {
         let holding = self.holding();
@@ -170,13 +202,10 @@ impl<T> Queues<T> {
                     u32::from(matches!(slot.phase, Phase::Queued | Phase::Waiting(Retry { spent: false, .. })));
                 self.remove_for(id, |message, attempt| Action::Removed { message, attempts: attempt - unmade });
             }
-            Verdict::Resend => {
+            verdict @ (Verdict::Resend | Verdict::ResendFirst) => {
                 slot.phase = Phase::Queued;
-                self.ready[queue_of_retry(&slot.held) as usize].push_back(id);
-            }
-            Verdict::ResendFirst => {
-                slot.phase = Phase::Queued;
-                self.ready[queue_of_retry(&slot.held) as usize].push_front(id);
+                let (key, queue) = (slot.held.delivery.key, queue_of_retry(&slot.held));
+                self.enqueue(now, id, key, queue, verdict == Verdict::ResendFirst);
             }
             Verdict::ResendAt(due) => self.wait(now, id, Retry { due, spent: false }, Place::Sidecar),
             Verdict::Retry(retry) => {
@@ -267,13 +296,17 @@ impl<T> Queues<T> {
                 self.wait(now, *id, retry, Place::Consumer);
             }
         }
-        self.forget_departed();
+        self.forget_departed(now);
     }
 
-    /// Moves messages that are ready to the retry queue, due at once and at no cost.
-    pub fn set_aside(&mut self, now: Instant, ids: &[MessageId]) {
-        ids.iter().for_each(|id| self.wait(now, *id, Retry { due: now, spent: false }, Place::RetryQueue));
-        self.forget_departed();
+    /// Moves messages that are ready to the retry queue, at no cost, each until its due time.
+    pub fn set_aside(&mut self, now: Instant, moves: Vec<(MessageId, Instant)>) {
+        for (id, due) in moves {
+            if self.get(id).is_some_and(|(_, held)| self.placement.can_move(held)) {
+                self.wait(now, id, Retry { due, spent: false }, Place::RetryQueue);
+            }
+        }
+        self.forget_departed(now);
     }
 
     /// These will be sent one at a time, and a crash that is held against one of them is refunded.
@@ -283,10 +316,11 @@ impl<T> Queues<T> {
             let was_suspect = std::mem::replace(&mut slot.held.history.crash_suspect, true);
             if !was_suspect && matches!(slot.phase, Phase::Queued | Phase::Waiting(_) | Phase::Undecided(_)) {
                 self.ready[Queue::Retries as usize].retain(|queued| queued != id);
+                self.keys.retain(now, |queued| queued != id);
                 self.decide(now, *id, |_| Verdict::Resend);
             }
         }
-        self.forget_departed();
+        self.forget_departed(now);
     }
 
     /// Its stream has dropped a message. It is sent if its first turn is yet to come, and never again.
@@ -296,15 +330,15 @@ impl<T> Queues<T> {
         let is_next = slot.phase == Phase::Queued && slot.held.is_untried() && !slot.held.set_aside;
         if !is_next && slot.phase != Phase::InFlight {
             self.decide(now, id, |_| Verdict::Resend);
-            self.forget_departed();
+            self.forget_departed(now);
         }
     }
 
     /// Forgets a message that is no longer wanted, unless the app has it.
-    pub fn withdraw(&mut self, id: MessageId) {
+    pub fn withdraw(&mut self, now: Instant, id: MessageId) {
         if self.phase(id).is_some_and(|phase| !matches!(phase, Phase::InFlight | Phase::Moving(_))) {
             self.remove(id);
-            self.forget_departed();
+            self.forget_departed(now);
         }
     }
 
@@ -320,6 +354,7 @@ impl<T> Queues<T> {
             }
             Place::Consumer => {
                 self.counts.remember(held.delivery.origin, held.history);
+                let after = if self.placement.never_delays_naks { Duration::ZERO } else { after };
                 let attempts = held.history.counted(&held.delivery);
                 self.remove_for(id, |message, _| Action::Nak { message, after, attempts });
             }
@@ -349,9 +384,10 @@ impl<T> Queues<T> {
     }
 
     /// Takes messages out of the queues in which they no longer are.
-    fn forget_departed(&mut self) {
+    fn forget_departed(&mut self, now: Instant) {
         let phase = |id: &MessageId| self.slots.get(id).map(|slot| slot.phase);
         self.ready.iter_mut().for_each(|queue| queue.retain(|id| phase(id) == Some(Phase::Queued)));
+        self.keys.retain(now, |id| phase(id) == Some(Phase::Queued));
         self.waiting.retain(|(_, id)| matches!(phase(id), Some(Phase::Waiting(_))));
         self.undecided.retain(|(id, _)| matches!(phase(id), Some(Phase::Undecided(_))));
     }

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::held::Held;
+use super::key_queues::Turn;
 use super::limit::Sent;
 use super::{MessageId, Outcome, Reason};
 
@@ -13,6 +14,8 @@ pub struct Request {
     /// Nothing else is in flight, and nothing will be, so a crash is its doing.
     pub isolated: bool,
     pub(super) probe: bool,
+    /// One for each key that it has messages of.
+    pub(super) turns: Vec<Turn>,
     pub(super) sent: Sent,
 }
 

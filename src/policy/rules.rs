@@ -15,4 +15,14 @@ pub struct Rules {
     pub reject_limit: u32,
     pub memory: usize,
     pub has_health_check: bool,
+    pub keys: KeyRules,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct KeyRules {
+    /// Each key's messages come one at a time, from a [`Sequencer`](super::Sequencer).
+    pub ordered: bool,
+    pub concurrency: Option<usize>,
+    /// The time between two messages of a key.
+    pub rate: Option<Duration>,
 }

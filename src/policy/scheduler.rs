@@ -2,14 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use super::batch::Batch;
 use super::evidence::Evidence;
-use super::held::Held;
+use super::key_overflow::{Pressure, overflow};
+use super::key_queues::{Slots, Turn};
 use super::limit::Sent;
 use super::lookahead::Lookahead;
 use super::peers::Company;
 use super::prefetch::Prefetch;
 use super::queues::{Queue, Queues};
-use super::{DeliveryInfo, MessageId, Outcome, Rate, Request, Rules, Source, State};
+use super::{DeliveryInfo, Outcome, Rate, Request, Rules, Source, State};
 
 /// At most ten requests a second reach an app that is in trouble, from all sidecars together.
 const PROBE_GAP: Duration = Duration::from_millis(100);
@@ -17,13 +19,15 @@ const PROBE_GAP: Duration = Duration::from_millis(100);
 const NEW_PROBE_GAP: Duration = Duration::from_secs(1);
 /// Bounds the bookkeeping of small messages, which `REDRIVE_MEMORY` alone would not.
 const MAX_WAITING: usize = 10_000;
-/// A batch grows no further than this, which is what many HTTP servers accept by default.
-const BATCH_BYTES: usize = 1 << 20;
 /// While looking ahead, so many messages stay here to choose probes from, and never fewer than the least.
 const PROBE_CHOICE: usize = 256;
 const LEAST_PROBE_CHOICE: usize = 8;
 /// Due retries that may be ready ahead of the app: enough to keep it busy between two rounds of fetching them.
 const RETRIES_AHEAD: std::ops::RangeInclusive<usize> = 256..=1024;
+
+/// While few keys have messages here, so many more are pulled at a time, to find other keys.
+const KEY_SEARCH: usize = 64;
+const OVERFLOW_EVERY: Duration = Duration::from_millis(20);
 
 /// How many messages to pull from each place.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,6 +47,9 @@ pub struct Scheduler {
     /// The last request, and whether it was the turn of the new messages or of the retries.
     last_sent: Option<(Instant, Queue)>,
     last_new: Option<Instant>,
+    /// Messages with a key and those without take turns.
+    last_had_key: bool,
+    overflow_at: Instant,
     /// When a request that had to wait can go.
     wake: Option<Instant>,
 }
@@ -66,6 +73,8 @@ impl Scheduler {
             in_flight: InFlight::default(),
             last_sent: None,
             last_new: None,
+            last_had_key: false,
+            overflow_at: now + OVERFLOW_EVERY,
             wake: None,
         }
     }
@@ -84,8 +93,10 @@ impl Scheduler {
         self.last_new
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        self.wake
+    pub fn deadline<T>(&self, queues: &Queues<T>) -> Option<Instant> {
+        let overflow =
+            (queues.keys.len() > 0 && queues.keys.all_wait()).then_some(self.overflow_at + 4 * OVERFLOW_EVERY);
+        [self.wake, queues.keys.deadline(), overflow].into_iter().flatten().min()
     }
 
     pub fn arrived(&mut self, delivery: &DeliveryInfo) {
@@ -120,14 +131,37 @@ impl Scheduler {
         if !looks_ahead(queues, app) {
             return;
         }
-        let ready = queues.queued(Queue::New) + queues.queued(Queue::Retries);
+        let ready = queues.ready().0 + queues.ready().1;
         let is_crowded = queues.placement.is_crowded(queues.holding());
         if ready > LEAST_PROBE_CHOICE && (is_crowded || ready > PROBE_CHOICE + self.concurrency * self.batch) {
             let older = queues.in_line().take(ready - (ready / 2).max(LEAST_PROBE_CHOICE));
-            let movable = older.filter(|held| queues.placement.can_move(held));
-            let ids: Vec<MessageId> = movable.map(|held| held.delivery.id).collect();
-            queues.set_aside(now, &ids);
+            let moves = older.map(|held| (held.delivery.id, now)).collect();
+            queues.set_aside(now, moves);
         }
+    }
+
+    /// Makes room for other keys, by moving what one key cannot send soon to the retry queue.
+    pub fn move_overflow<T>(&mut self, now: Instant, queues: &mut Queues<T>, app: &Evidence) {
+        if now < self.overflow_at {
+            return;
+        }
+        let since = std::mem::replace(&mut self.overflow_at, now + OVERFLOW_EVERY) - OVERFLOW_EVERY;
+        if queues.keys.len() == 0 || queues.keys.rules().ordered || !queues.placement.can_move_any() {
+            return;
+        }
+        let is_crowded = queues.placement.is_crowded(queues.holding()) || queues.keys.len() > MAX_WAITING / 2;
+        let has_idle_slots = queues.keys.left_a_slot_since(since) && app.health.state() == State::Healthy;
+        let pressure = Pressure { is_crowded, has_idle_slots, batch: self.batch };
+        let moves = overflow(now, &mut queues.keys, &app.keys, pressure, &mut self.random);
+        if !moves.is_empty() {
+            queues.set_aside(now, moves);
+        }
+    }
+
+    fn slots<T>(&self, queues: &Queues<T>, app: &Evidence) -> Slots {
+        let probes = queues.keys.probes_in_flight();
+        let limit = app.limit.current().min(self.concurrency.saturating_sub(probes));
+        Slots { limit, taken: self.in_flight.requests.saturating_sub(probes) }
     }
 
     pub fn wanted_retries<T>(&self, queues: &Queues<T>, app: &Evidence) -> usize {
@@ -141,7 +175,7 @@ impl Scheduler {
     /// The free slots, and what the app clears in the `round_trip` of a pull.
     pub fn wanted<T>(&mut self, now: Instant, round_trip: Duration, queues: &Queues<T>, app: &Evidence) -> Wanted {
         let (state, slots) = (app.health.state(), app.limit.current() * self.batch);
-        let (new, retries) = (queues.queued(Queue::New), queues.queued(Queue::Retries));
+        let (new, retries) = queues.ready();
         if state == State::Down || self.holds_too_many(queues, app) {
             return Wanted::default();
         }
@@ -155,12 +189,18 @@ impl Scheduler {
         if self.in_flight.isolated || queues.queued(Queue::CrashSuspects) > 0 {
             return Wanted::default();
         }
-        let mut free = app.limit.current().saturating_sub(self.in_flight.requests) * self.batch;
+        let Slots { limit, taken } = self.slots(queues, app);
+        let mut free = limit.saturating_sub(taken) * self.batch;
         free += self.prefetch.messages(now, round_trip).min(slots);
         let max = self.rate.as_ref().map_or(usize::MAX, |rate| rate.burst() + 1);
         // Retries take turns with new messages, so that a pile of bad ones starves nobody.
         let for_new = if retries > 0 { free.saturating_sub(retries).max(self.batch) } else { free };
         let consumer = for_new.min(max).saturating_sub(new);
+        // With other workers, what is pulled ahead here is kept from them.
+        let has_few_keys = (1..limit).contains(&queues.keys.keys()) && !queues.keys.rules().ordered;
+        if has_few_keys && !app.peers.are_present && !queues.placement.is_crowded(queues.holding()) {
+            return Wanted { consumer: consumer.max(KEY_SEARCH), replay_queue: consumer.max(KEY_SEARCH) };
+        }
         Wanted { consumer, replay_queue: if retries > slots { 0 } else { consumer } }
     }
 
@@ -174,47 +214,70 @@ impl Scheduler {
         if probe && looks_ahead(queues, app) {
             self.wake = Some(now + PROBE_GAP);
         }
-        if let Some((last, _)) = self.last_sent.filter(|_| !probe && requests >= app.limit.current()) {
+        let Slots { limit, taken } = self.slots(queues, app);
+        if let Some((last, _)) = self.last_sent.filter(|_| !probe && taken >= limit) {
             self.wake = app.limit.double_after_silence(now, last);
         }
-        if requests >= if probe { self.concurrency } else { app.limit.current() } || (probe && probing) {
+        let slots = self.slots(queues, app);
+        if if probe { probing || requests >= self.concurrency } else { slots.taken >= slots.limit } {
             return None;
         }
         let [new, retries, suspects] =
             [Queue::New, Queue::Retries, Queue::CrashSuspects].map(|queue| queues.queued(queue) > 0);
-        if !(new || retries || suspects) {
+        let earliest = self.earliest_send(probe, app);
+        if probe && now >= earliest {
+            queues.keys.bring_forward(|count| self.pick_probe(count));
+        }
+        let has_keys_turn = queues.keys.len() > 0 && !(self.last_had_key && (new || retries));
+        let keyed = has_keys_turn.then(|| queues.keys.next_turn(now, slots, &app.keys)).flatten();
+        if !(new || retries || suspects || keyed.is_some()) {
             let new_due = self.last_new.map(|last| app.send_after().max(last + NEW_PROBE_GAP));
             self.wake = self.wake.or(new_due.filter(|due| probe && *due > now));
             return None;
         }
         let new_has_turn = self.last_sent.is_some_and(|(_, turn)| turn != Queue::New);
-        let turn = if new && (probe || new_has_turn || !retries) { Queue::New } else { Queue::Retries };
-        let isolated = suspects && !(probe && (new || retries));
+        let mut turn = if new && (probe || new_has_turn || !retries) { Queue::New } else { Queue::Retries };
+        let isolated = suspects && !(probe && (new || retries || keyed.is_some()));
         if isolated && requests > 0 {
             return None;
         }
-        let earliest = self.earliest_send(probe, app);
         if now < earliest {
             self.wake = Some(self.wake.map_or(earliest, |wake| wake.min(earliest)));
             return None;
         }
         if probe && turn == Queue::New {
-            // The newest is the likeliest to lie past a run of bad messages, unless the good ones lie within it.
-            let newest = queues.queued(Queue::New) - 1;
-            queues.bring_forward(Queue::New, if self.random.bool() { newest } else { self.random.usize(..=newest) });
+            queues.bring_forward(Queue::New, self.pick_probe(queues.queued(Queue::New)));
         }
 
-        let ids = self.gather(now, if isolated { Queue::CrashSuspects } else { turn }, probe, queues);
+        let mut batch = Batch::new(now, probe, self.rate.as_mut());
+        let (mut ids, mut turns) = (Vec::new(), Vec::new());
+        match keyed.filter(|_| !isolated) {
+            Some(first) => (ids, turns, turn) = batch.of_keys(first, slots, queues, app),
+            None => {
+                let queue = if isolated { Queue::CrashSuspects } else { turn };
+                ids.reserve(queues.queued(queue).min(self.batch));
+                ids.extend(std::iter::from_fn(|| queues.send_first(queue, |held| batch.admits(held))));
+            }
+        }
+        self.wake = batch.rate_allows_at().or(self.wake.filter(|_| ids.is_empty()));
         if ids.is_empty() {
             return None;
         }
+        self.last_had_key = !turns.is_empty();
+        // A key's probe may hang for that key's own reasons, so it keeps no other from probing the app.
+        let probe = probe && !turns.iter().any(|turn: &Turn| turn.is_probe);
         self.in_flight = InFlight { requests: requests + 1, probe: probe || probing, isolated };
         self.last_sent = Some((now, turn));
         if turn == Queue::New {
             self.last_new = Some(now);
         }
         app.limit.learned_rate.sent(now);
-        Some(Request { ids, isolated, probe, sent: Sent { at: now, level: requests + 1 } })
+        Some(Request { ids, isolated, probe, turns, sent: Sent { at: now, level: slots.taken + 1 } })
+    }
+
+    /// The newest is the likeliest to lie past a run of bad messages, unless the good ones lie within it.
+    fn pick_probe(&mut self, count: usize) -> usize {
+        if self.random.bool() { count - 1 } else { self.random.usize(..=count - 1) }
     }
 
     fn earliest_send(&self, probe: bool, app: &Evidence) -> Instant {
@@ -225,26 +288,6 @@ impl Scheduler {
         let is_paced = !(probe || (is_refusing && app.refusals.has_asked_to_wait()));
         let paced = app.limit.learned_rate.next_send().filter(|_| is_paced);
         spaced.into_iter().chain(paced).fold(app.send_after(), Instant::max)
-    }
-
-    /// Takes from the front of a queue what is there now. A batch never waits to fill.
-    fn gather<T>(&mut self, now: Instant, queue: Queue, probe: bool, queues: &mut Queues<T>) -> Vec<MessageId> {
-        let mut ids = Vec::with_capacity(queues.queued(queue).min(self.batch));
-        let (mut max_batch, mut bytes) = (None, 0);
-        let mut joins = |held: &Held, taken: usize| {
-            bytes += held.delivery.batch_bytes;
-            // The halves of a split batch stay apart from other messages.
-            let max = *max_batch.get_or_insert(held.max_batch);
-            if taken > 0 && (probe || held.max_batch != max || taken >= max || bytes > BATCH_BYTES) {
-                return false;
-            }
-            self.wake = self.rate.as_mut().and_then(|rate| rate.take(now).err());
-            self.wake.is_none()
-        };
-        while let Some(id) = queues.send_first(queue, |held| joins(held, ids.len())) {
-            ids.push(id);
-        }
-        ids
     }
 }
 
@@ -258,5 +301,5 @@ fn looks_ahead<T>(queues: &Queues<T>, app: &Evidence) -> bool {
 
 /// Whether to take a retry or a replay during an outage. It is not to take back what was handed over.
 fn needs_a_probe<T>(queues: &Queues<T>, app: &Evidence) -> bool {
-    queues.queued(Queue::New) == 0 && (queues.len() == 0 || app.peers.company() != Company::Healthy)
+    queues.ready().0 == 0 && (queues.len() == 0 || app.peers.company() != Company::Healthy)
 }

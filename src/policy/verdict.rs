@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{MessageId, Reason, RefusalCounts};
+use crate::message::KeyId;
 
 /// What the judge decides, and the queues carry out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +32,7 @@ pub struct Retry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub at: Instant,
+    pub key: Option<KeyId>,
     pub reason: Reason,
     /// Nothing else was in flight, so if the app crashed, that was its doing.
     pub isolated: bool,

@@ -74,6 +74,10 @@ impl Publisher {
 
     pub(super) async fn publish(&self, entry: &Entry, message: &Message) -> anyhow::Result<ReplayResult> {
         let subject = self.to.as_ref().unwrap_or(&message.subject);
+        if entry.head.record.holds_key {
+            let why = "it holds its key, and republished it would come after those behind it; replay it without --republish or --to, or remove it";
+            return Ok(ReplayResult::Failed(why.into()));
+        }
         if let Err(why) = self.check(subject) {
             return Ok(ReplayResult::Failed(why.to_string()));
         }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::advisories::{self, AdvisoryKind};
 use crate::config::{self, RetryQueueMode, Scope};
-use crate::store::{Contents, Dlq, ReplayStream, RetryStream};
+use crate::store::{Contents, Dlq, OrderStream, ReplayStream, RetryStream};
 
 const API_VERSION: &str = "jetstream.nats.io/v1beta2";
 const DEFAULT_MAX_PAYLOAD: u64 = 1 << 20;
@@ -22,7 +22,7 @@ struct StreamResource {
 
 impl Resources {
     /// With `all_sized`, every stream gets a size, as on an account with `max_bytes_required`.
-    pub fn new(settings: &config::Streams, all_sized: bool) -> Self {
+    pub fn new(settings: &config::Streams, with_order: bool, all_sized: bool) -> Self {
         let advisories =
             advisories::stream_config(settings, &AdvisoryKind::ALL.map(|kind| kind.subject(&Scope::default())));
         let mut entries = vec![Dlq::stream_config(settings), ReplayStream::stream_config(settings)];
@@ -32,7 +32,8 @@ impl Resources {
             entries.push(RetryStream::stream_config(&config::Streams { max_bytes, ..settings.clone() }));
         }
         let entries = entries.into_iter().map(|stream| (stream, Contents::Entries));
-        let mut streams: Vec<_> = entries.chain([(advisories, Contents::Advisories)]).collect();
+        let order = with_order.then(|| (OrderStream::stream_config(settings), Contents::Markers));
+        let mut streams: Vec<_> = entries.chain(order).chain([(advisories, Contents::Advisories)]).collect();
         for (stream, contents) in &mut streams {
             if all_sized && stream["max_bytes"].as_u64().is_none() {
                 // All that is known of the account is that the DLQ fits, so none is larger.
@@ -54,6 +55,9 @@ impl StreamResource {
         spec.insert("replicas".into(), settings.replicas.unwrap_or(3).into());
         if let Some(bytes) = stream["max_bytes"].as_u64() {
             spec.insert("maxBytes".into(), bytes.into());
+        }
+        if let Some(count) = stream["max_msgs_per_subject"].as_u64() {
+            spec.insert("maxMsgsPerSubject".into(), count.into());
         }
         for (field, name) in [("max_age", "maxAge"), ("duplicate_window", "duplicateWindow")] {
             if let Some(nanos) = stream[field].as_u64().filter(|nanos| *nanos > 0) {
@@ -84,6 +88,7 @@ impl fmt::Display for Resources {
         writeln!(f, "# On a single server, print this with --dlq-replicas 1.")?;
         writeln!(f, "# For an account with max_bytes_required, print this with --max-bytes-required.")?;
         writeln!(f, "# The retry stream turns the retry queue on. To do without, print this with --retry-queue off.")?;
+        writeln!(f, "# For order by key, print this with --order and --key-from.")?;
         writeln!(f, "# Leave out the last one if another stream captures those advisories.")?;
         for StreamResource { name, spec } in &self.0 {
             writeln!(f, "---\napiVersion: {API_VERSION}\nkind: Stream\nmetadata:\n  name: {name}\nspec:")?;

@@ -68,6 +68,8 @@ fn template(role: Role, config: &Config) -> Template {
                     "{NS}.outcome.{S}.{C}",
                 ],
                 CAPTURE_PUBLISH.into(),
+                only_if(config.sidecar.order.is_kept(), "{API}.STREAM.{INFO,MSG.GET,MSG.DELETE}.{ORDER}"),
+                only_if(config.sidecar.order.is_kept(), "{NS}.order.{S}.{C}.>"),
                 only_if(config.sidecar.create_consumer, "{API}.CONSUMER.CREATE.{S}.{C}"),
             ]
             .concat(),
@@ -77,7 +79,7 @@ fn template(role: Role, config: &Config) -> Template {
                 "{NS}.{sidecar,outcome}.{S}.{C}",
                 "$SRV.*{,.redrive,.redrive.*}",
             ],
-            note: "If the sidecar is to create its consumer, print this with --create-consumer.\n\
+            note: "If the sidecar is to create its consumer, print this with --create-consumer; if it keeps order, with --order and --key-from.\n\
                    # allow_responses slows server 2.9 down; there, allow publishing to the operators' inboxes instead.",
         },
         Role::Watch => Template {
@@ -137,6 +139,7 @@ impl Permissions {
             ("{DLQ}", namespace.dlq_stream()),
             ("{REPLAY}", namespace.replay_stream()),
             ("{RETRY}", namespace.retry_stream()),
+            ("{ORDER}", namespace.order_stream()),
             ("{ADVISORIES}", namespace.advisory_stream()),
             (
                 "{QUEUE}",

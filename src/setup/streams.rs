@@ -7,7 +7,7 @@ use crate::advisories::{self, AdvisoryKind};
 use crate::config::{self, Scope};
 use crate::nats::info::Retention;
 use crate::nats::{BRIEFLY, JetStream, retry};
-use crate::store::{Dlq, ReplayStream, RetryStream, replay_queue};
+use crate::store::{Dlq, OrderStream, ReplayStream, RetryStream, replay_queue};
 
 /// A stream that redrive will use, or that takes advisories which it needs.
 pub struct StreamReport {
@@ -35,11 +35,13 @@ impl Serialize for StreamReport {
     }
 }
 
-/// The DLQ comes first, then the replay stream, those that capture the scope's advisories, and any retry queue.
+/// The DLQ comes first, then the replay stream, those that capture the scope's advisories, any retry queue,
+/// and the stream that order needs, if it is wanted or is there.
 pub async fn create_streams(
     js: &JetStream,
     settings: &config::Streams,
     scope: &Scope,
+    wants_order: bool,
 ) -> anyhow::Result<Vec<StreamReport>> {
     let before = retry(BRIEFLY, || js.stream_names(None)).await?;
     let (dlq, replays) = (Dlq::new(js, settings), ReplayStream::new(js, settings));
@@ -51,6 +53,10 @@ pub async fn create_streams(
     if wants_retries {
         retries.create().await?;
     }
+    let order = OrderStream::new(js, settings, scope);
+    if wants_order {
+        retry(BRIEFLY, || order.ensure()).await?;
+    }
     replay_queue::warn_of_neighbours(js, &settings.namespace, scope).await;
     let mut names: Vec<String> = vec![dlq.stream.clone(), replays.stream.clone()];
     for kind in AdvisoryKind::ALL {
@@ -59,6 +65,9 @@ pub async fn create_streams(
     }
     if retry(BRIEFLY, || retries.exists()).await? {
         names.push(retries.stream.clone());
+    }
+    if wants_order || before.contains(&order.stream) {
+        names.push(order.stream);
     }
     let mut reports = Vec::new();
     for name in names {

@@ -7,8 +7,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tracing::{info, warn};
-
 use super::awaiting_io::AwaitingIo;
 use super::binding::{Binding, Epoch};
 use super::delivery::Delivery;
@@ -67,17 +65,19 @@ impl Acknowledger {
     /// A lost ack only brings the message again, so most are sent and forgotten. One is confirmed
     /// where its loss would make a dead letter, a second retry or a second replay, or where it might be stale.
     pub fn ack(&mut self, mut delivery: Delivery, binding: &Binding, awaiting: &mut AwaitingIo) {
+        let Some(ack) = delivery.ack.clone() else { return };
         (delivery.dead_lettering, delivery.is_acked) = (None, true);
         let (id, stale) = (delivery.info.id, delivery.epoch != binding.epoch());
         if id.source == Source::Consumer {
             self.finished.insert(id.sequence, binding.info().created);
         }
-        if !(stale || id.source == Source::ReplayQueue || delivery.info.last_delivery || delivery.has_moved) {
-            delivery.ack.ack(&self.link);
-            self.last_ack = Some((delivery.ack, delivery.epoch));
+        if !(stale || id.source == Source::ReplayQueue || delivery.info.last_delivery || delivery.moved_until.is_some())
+        {
+            ack.ack(&self.link);
+            self.last_ack = Some((ack, delivery.epoch));
             return;
         }
-        let (checked, head) = (self.checked_ack(&delivery, binding), delivery.head.clone());
+        let (checked, head) = (self.checked_ack(id, ack, binding), delivery.head.clone());
         let retrier = self.retrier.clone();
         let confirm = move || async move {
             if stale || checked.ack.confirm(&checked.link).await.is_err() {
@@ -121,11 +121,11 @@ impl Acknowledger {
         self.next_progress = None;
         for delivery in held {
             let period = if delivery.info.id.source == Source::Consumer { of_consumer } else { of_queue };
-            if now - delivery.renewed_at >= period {
+            if let Some(ack) = delivery.ack.as_ref().filter(|_| now - delivery.renewed_at >= period) {
                 // An ack that met an election is lost, and to wait for its timeout could cost deliveries.
                 match delivery.is_acked && delivery.epoch == binding.epoch() {
-                    true => delivery.ack.ack(&self.link),
-                    false => delivery.ack.progress(&self.link),
+                    true => ack.ack(&self.link),
+                    false => ack.progress(&self.link),
                 }
                 delivery.renewed_at = now;
             }
@@ -135,7 +135,7 @@ impl Acknowledger {
     }
 
     /// A consumer takes its acks in order, so confirming the newest confirms them all.
-    pub async fn confirm_all(&self, binding: &Binding) {
+    pub async fn confirm_all(&self, binding: &Binding) -> bool {
         let confirm = async {
             match &self.last_ack {
                 Some((ack, epoch)) if *epoch == binding.epoch() => ack.confirm(&self.link).await,
@@ -146,26 +146,15 @@ impl Acknowledger {
                 }
             }
         };
-        match tokio::time::timeout(LAST_ACK_TIMEOUT, confirm).await {
-            Ok(Ok(())) => info!("stopped"),
-            _ => warn!("stopped without the server confirming the last acks; those messages may be delivered again"),
-        }
+        matches!(tokio::time::timeout(LAST_ACK_TIMEOUT, confirm).await, Ok(Ok(())))
     }
 
-    fn checked_ack(&self, delivery: &Delivery, binding: &Binding) -> CheckedAck {
-        let id = delivery.info.id;
+    fn checked_ack(&self, id: MessageId, ack: Ack, binding: &Binding) -> CheckedAck {
         let (stream, consumer) = match id.source {
             Source::Consumer => (binding.info().stream_name.clone(), binding.info().name.clone()),
-            Source::ReplayQueue => (self.queue.store.stream.clone(), self.queue.consumer_name()),
+            _ => (self.queue.store.stream.clone(), self.queue.consumer_name()),
         };
-        CheckedAck {
-            queue: self.queue.clone(),
-            link: self.link.clone(),
-            ack: delivery.ack.clone(),
-            stream,
-            consumer,
-            id,
-        }
+        CheckedAck { queue: self.queue.clone(), link: self.link.clone(), ack, stream, consumer, id }
     }
 }
 

@@ -8,8 +8,8 @@ use tracing::{error, info, warn};
 use super::consumer_checks;
 use super::events::{Event, Events};
 use super::periodic::Periodic;
-use crate::config::Scope;
-use crate::message::{Origin, Time};
+use crate::config::{self, Scope};
+use crate::message::{KeyFrom, Origin, Time};
 use crate::nats::info::{ConsumerInfo, StreamConfig};
 use crate::nats::{Ack, ConsumerEvent, Error, JetStream, PulledMessage, RawLink, Subscription};
 
@@ -33,7 +33,7 @@ pub struct Binding {
     /// As last described while it could be served.
     info: ConsumerInfo,
     stream_config: StreamConfig,
-    configured_attempts: u32,
+    settings: config::Sidecar,
     epoch: Epoch,
     /// Why the consumer cannot be served, while that is so.
     unbound: Option<String>,
@@ -61,7 +61,7 @@ impl Binding {
         events: &Events,
         info: ConsumerInfo,
         stream_config: StreamConfig,
-        configured_attempts: u32,
+        settings: &config::Sidecar,
     ) -> Self {
         let (deleted, sink) =
             (ConsumerEvent::Deleted.subject(&Scope::one(&info.stream_name, &info.name)), events.clone());
@@ -74,7 +74,7 @@ impl Binding {
             name: info.name.as_str().into(),
             info,
             stream_config,
-            configured_attempts,
+            settings: settings.clone(),
             epoch: Epoch::default(),
             unbound: None,
             deliveries: DeliveryCounts { received: 0, last: 0, elsewhere, elsewhere_before: elsewhere },
@@ -108,7 +108,15 @@ impl Binding {
     }
 
     pub fn max_attempts(&self) -> Option<u32> {
-        consumer_checks::max_attempts(self.configured_attempts, &self.info.config)
+        consumer_checks::max_attempts(self.settings.max_attempts, &self.info.config)
+    }
+
+    pub fn key_from(&self) -> Option<&KeyFrom> {
+        self.settings.key_from.as_ref()
+    }
+
+    pub fn keeps_order(&self) -> bool {
+        self.settings.order.is_kept()
     }
 
     pub fn is_bound(&self) -> bool {
@@ -189,7 +197,7 @@ impl Binding {
         let Ok(info) = result else { return false };
         self.set_unbound(match &info {
             None => Some("no longer exists; redrive waits for it, and does not re-create it".to_owned()),
-            Some(info) => consumer_checks::unfit(&info.config),
+            Some(info) => consumer_checks::unfit(info, &self.settings),
         });
         let Some(info) = info.filter(|_| self.is_bound()) else { return false };
         if info.created != self.info.created {

@@ -65,7 +65,7 @@ pub async fn find_or_create(
             )
         }
     };
-    if let Some(why) = unfit(&consumer.config) {
+    if let Some(why) = unfit(&consumer, settings) {
         bail!("the consumer {name} {why}");
     }
     let probe = Ack::of_nothing(stream, name);
@@ -79,8 +79,9 @@ pub async fn find_or_create(
 }
 
 /// Why `run` cannot serve a consumer with these settings, and what to do.
-pub fn unfit(config: &ConsumerConfig) -> Option<String> {
+pub fn unfit(consumer: &ConsumerInfo, settings: &config::Sidecar) -> Option<String> {
     const NEW: &str = "give REDRIVE_CONSUMER a new name and set REDRIVE_CREATE_CONSUMER=true";
+    let (config, edit) = (&consumer.config, || edit_command(consumer));
     if config.deliver_subject.is_some() {
         Some(format!("is a push consumer, and redrive needs a pull consumer to set the pace; {NEW}"))
     } else if config.ack_policy != "explicit" {
@@ -97,6 +98,19 @@ pub fn unfit(config: &ConsumerConfig) -> Option<String> {
         Some(format!(
             "has {wait}, too short for any ack, so messages would be processed twice (the server's API counts \
              nanoseconds); change it with `nats consumer edit {flags}`"
+        ))
+    } else if settings.order.is_kept() && !config.backoff.is_empty() {
+        Some(format!(
+            "has a backoff of its own, which would hide a message from a sidecar that takes over, so REDRIVE_ORDER cannot be \
+             kept; use REDRIVE_BACKOFF, and run `{} --backoff=none --wait=30s --max-deliver=-1`",
+            edit()
+        ))
+    } else if settings.order.is_kept() && config.delivery_limit().is_some() {
+        Some(format!(
+            "has a max_deliver of {}, at which the server would drop a message and let later ones pass, so REDRIVE_ORDER \
+             cannot be kept; use REDRIVE_MAX_ATTEMPTS, and run `{} --max-deliver=-1`",
+            config.max_deliver,
+            edit()
         ))
     } else {
         None
@@ -152,9 +166,12 @@ pub fn max_attempts(configured: u32, consumer: &ConsumerConfig) -> Option<u32> {
     Some(configured).filter(|max| *max > 0).into_iter().chain(consumer.delivery_limit()).min()
 }
 
+fn edit_command(consumer: &ConsumerInfo) -> String {
+    format!("nats consumer edit {} {}", text::shell_word(&consumer.stream_name), text::shell_word(&consumer.name))
+}
+
 pub fn warn_of_risks(stream: &StreamInfo, consumer: &ConsumerInfo, settings: &config::Sidecar) {
-    let edit =
-        format!("nats consumer edit {} {}", text::shell_word(&consumer.stream_name), text::shell_word(&consumer.name));
+    let edit = edit_command(consumer);
     let (config, retention) = (&consumer.config, stream.config.retention);
     if let Some(limit) = config.delivery_limit().filter(|_| retention != Retention::Limits) {
         warn!(

@@ -8,18 +8,26 @@ use super::events::Event;
 use super::task_limit::TaskLimit;
 use crate::nats::Retrier;
 use crate::policy::{MessageId, Reason};
-use crate::store::{Cause, DlqWriter, EntryKind, Record, ReplayStream};
+use crate::store::{Cause, DlqWriter, EntryKind, Hold, OrderStream, Record, ReplayStream};
 
 pub struct Copier {
     writer: Arc<DlqWriter>,
     replays: ReplayStream,
     retrier: Retrier,
     dead_letters: TaskLimit,
+    /// Under strict order, where a dead letter is marked as holding its key.
+    markers: Option<Arc<OrderStream>>,
 }
 
 impl Copier {
-    pub fn new(writer: DlqWriter, replays: ReplayStream, retrier: Retrier) -> Self {
-        Self { writer: Arc::new(writer), replays, retrier, dead_letters: TaskLimit::new() }
+    pub fn new(writer: DlqWriter, replays: ReplayStream, retrier: Retrier, markers: Option<OrderStream>) -> Self {
+        Self {
+            writer: Arc::new(writer),
+            replays,
+            retrier,
+            dead_letters: TaskLimit::new(),
+            markers: markers.map(Arc::new),
+        }
     }
 
     pub fn dead_letter(&self, delivery: Delivery, reason: Reason, attempts: u32, awaiting: &mut AwaitingIo) {
@@ -38,17 +46,25 @@ impl Copier {
 
     fn write_dead_letter(&self, mut delivery: Delivery, cause: Cause, attempts: u32, awaiting: &mut AwaitingIo) {
         let replayed = delivery.head.as_ref().filter(|_| delivery.info.replay).map(|head| &head.record);
+        let marker = self.markers.clone().zip(delivery.place());
+        delivery.holds_key = marker.is_some();
         let record = Record {
+            holds_key: replayed.map_or(delivery.holds_key, |record| record.holds_key),
             replays: delivery.replays(),
             first_cause: replayed.map(|record| record.first_cause.clone().unwrap_or_else(|| record.last_cause())),
-            ..Record::new(delivery.received.origin.clone(), cause, attempts)
+            ..delivery.record(cause, attempts)
         };
         if delivery.info.replay {
             return self.finish_replay(delivery, Some(record), awaiting);
         }
         delivery.dead_lettering = Some(attempts);
         let (id, received, writer) = (delivery.info.id, delivery.received.clone(), self.writer.clone());
+        let retrier = self.retrier.clone();
         let write = move || async move {
+            if let Some((markers, place)) = marker {
+                let hold = Hold { key: place.key, sequence: place.sequence };
+                Box::pin(retrier.until_done("mark a key as held", || markers.add(hold))).await;
+            }
             writer.dead_letter(&record, &received.message, |stored| record.is_same_death(stored)).await;
             Event::Copied(id)
         };
@@ -81,8 +97,7 @@ impl Copier {
     pub fn requeue_on_shutdown(&self, delivery: Delivery, attempts: u32, awaiting: &mut AwaitingIo) {
         let error = "its sidecar stopped during its last delivery".into();
         let cause = Cause { reason: Reason::Undeliverable, status: None, error };
-        let record =
-            Record { kind: EntryKind::Requeued, ..Record::new(delivery.received.origin.clone(), cause, attempts) };
+        let record = Record { kind: EntryKind::Requeued, ..delivery.record(cause, attempts) };
         let (id, received) = (delivery.info.id, delivery.received.clone());
         let (replays, retrier) = (self.replays.clone(), self.retrier.clone());
         awaiting.hold(delivery, async move {

@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use super::binding::{Binding, Epoch};
 use crate::app::Answer;
-use crate::message::{Message, Received, Time};
+use crate::message::{Key, Message, Received, Time};
 use crate::nats::{Ack, PulledMessage};
-use crate::policy::{DeliveryInfo, MessageId, Moved, Reason, Source};
-use crate::store::{Cause, EntryKind, Head};
+use crate::policy::{DeliveryInfo, MessageId, Moved, Place, Reason, Source};
+use crate::store::{Cause, Entry, EntryKind, Front, Head, Record};
 
 /// The error of a message that has had no failure here.
 const NOT_SENT: &str = "it was waiting to be sent";
@@ -16,7 +16,12 @@ const NOT_SENT: &str = "it was waiting to be sent";
 pub struct Delivery {
     pub received: Arc<Received>,
     pub info: DeliveryInfo,
-    pub ack: Ack,
+    /// One that was parked has none: its entry is deleted instead.
+    pub ack: Option<Ack>,
+    /// Among all of the consumer's deliveries.
+    pub number: u64,
+    /// The server has delivered it before, from where it now came.
+    pub is_redelivery: bool,
     /// The binding's, when `ack` came.
     pub epoch: Epoch,
     pub pulled_at: Instant,
@@ -25,8 +30,13 @@ pub struct Delivery {
     pub last_failure: Option<Box<Answer>>,
     /// While its dead letter is being written: the attempts that it had.
     pub dead_lettering: Option<u32>,
-    /// Its copy is in the retry queue.
-    pub has_moved: bool,
+    /// Its copy is in the retry queue, and is due then.
+    pub moved_until: Option<Time>,
+    /// Its dead letter holds its key.
+    pub holds_key: bool,
+    pub has_parked_followers: bool,
+    /// Its stream has dropped it.
+    pub is_removed: bool,
     /// All that it still needs is the confirmation of its ack.
     pub is_acked: bool,
     /// Why its replay failed.
@@ -42,9 +52,11 @@ impl Delivery {
         let info = DeliveryInfo {
             id,
             origin: id,
+            key: None,
             moved: None,
             safe_until: binding.safe_until(now, pulled.time),
-            deliveries: pulled.deliveries,
+            // A takeover is no attempt, so in order only the sidecar counts those, and writes them into a parked head.
+            deliveries: if binding.keeps_order() { 1 } else { pulled.deliveries },
             was_lost: false,
             last_delivery: config.delivery_limit().is_some_and(|limit| pulled.deliveries >= limit),
             max_attempts: binding.max_attempts(),
@@ -53,14 +65,34 @@ impl Delivery {
             bytes: pulled.message.size(),
             batch_bytes: 0,
         };
-        let received = Received { origin: binding.origin_of(&pulled), message: pulled.message };
-        Self::new(now, received, info, pulled.ack, binding.epoch())
+        let received = Received { origin: binding.origin_of(&pulled), message: pulled.message, key: None };
+        let delivery = Self::new(now, received, info, Some(pulled.ack), binding);
+        Self { number: pulled.consumer_sequence, is_redelivery: pulled.deliveries > 1, ..delivery }
     }
 
     /// A replay gets one attempt. A retry, or a message that was requeued at a shutdown, goes on with those that it had left.
     pub fn from_replay_queue(now: Instant, pulled: PulledMessage, head: Head, binding: &Binding) -> Self {
-        let replay = head.record.kind != EntryKind::Requeued;
         let id = MessageId { source: Source::ReplayQueue, sequence: pulled.sequence, time: pulled.time.nanos() };
+        let message =
+            Message { subject: head.subject.clone(), headers: head.headers.clone(), body: pulled.message.body };
+        let delivery = Self::from_entry(now, id, pulled.deliveries, head, message, binding);
+        Self { ack: Some(pulled.ack), is_redelivery: pulled.deliveries > 1, ..delivery }
+    }
+
+    pub fn from_parked(now: Instant, Front { entry, message, has_more, .. }: Front, binding: &Binding) -> Self {
+        let id = MessageId { source: Source::Parked, sequence: entry.number, time: entry.stored.nanos() };
+        Self { has_parked_followers: has_more, ..Self::from_entry(now, id, 1, entry.head, message, binding) }
+    }
+
+    fn from_entry(
+        now: Instant,
+        id: MessageId,
+        deliveries: u32,
+        head: Head,
+        message: Message,
+        binding: &Binding,
+    ) -> Self {
+        let replay = head.record.kind != EntryKind::Requeued;
         let (record, time) = (&head.record, head.record.origin.published.unwrap_or_default().nanos());
         let moved = record.wait.filter(|_| !replay).map(|wait| Moved {
             at: now.checked_sub(Time::now().since(record.died)).unwrap_or(now),
@@ -74,9 +106,10 @@ impl Delivery {
             } else {
                 MessageId { source: Source::Consumer, sequence: record.origin.sequence, time }
             },
+            key: None,
             moved,
             safe_until: None,
-            deliveries: pulled.deliveries.saturating_add(if replay { 0 } else { head.record.attempts }),
+            deliveries: deliveries.saturating_add(if replay { 0 } else { head.record.attempts }),
             was_lost: false,
             last_delivery: false,
             max_attempts: if replay { Some(1) } else { binding.max_attempts() },
@@ -85,23 +118,29 @@ impl Delivery {
             bytes: head.size.min(u32::MAX as usize) + head.subject.len() + head.headers.as_bytes().len(),
             batch_bytes: 0,
         };
-        let message =
-            Message { subject: head.subject.clone(), headers: head.headers.clone(), body: pulled.message.body };
-        let received = Received { origin: head.record.origin.clone(), message };
-        Self { head: Some(Box::new(head)), ..Self::new(now, received, info, pulled.ack, binding.epoch()) }
+        let received = Received { origin: head.record.origin.clone(), message, key: head.record.key.clone() };
+        Self { head: Some(Box::new(head)), ..Self::new(now, received, info, None, binding) }
     }
 
-    fn new(now: Instant, received: Received, info: DeliveryInfo, ack: Ack, epoch: Epoch) -> Self {
+    /// One that was stored with a key keeps it, whatever the settings are now.
+    fn new(now: Instant, mut received: Received, info: DeliveryInfo, ack: Option<Ack>, binding: &Binding) -> Self {
+        let from = binding.key_from();
+        received.key = received.key.or_else(|| from?.key_of(&received.message));
         Self {
+            info: DeliveryInfo { key: from.and(received.key.as_ref()).map(Key::id), ..info },
             received: Arc::new(received),
-            info,
             ack,
-            epoch,
+            number: 0,
+            is_redelivery: false,
+            epoch: binding.epoch(),
             pulled_at: now,
             renewed_at: now,
             last_failure: None,
             dead_lettering: None,
-            has_moved: false,
+            moved_until: None,
+            holds_key: false,
+            has_parked_followers: false,
+            is_removed: false,
             is_acked: false,
             replay_failure: None,
             head: None,
@@ -110,7 +149,8 @@ impl Delivery {
 
     /// With the message that its parts gave.
     pub fn assembled(self, head: Head, message: Message) -> Self {
-        let received = Arc::new(Received { origin: head.record.origin.clone(), message });
+        let received =
+            Arc::new(Received { origin: head.record.origin.clone(), message, key: self.received.key.clone() });
         Self { received, head: Some(Box::new(head)), ..self }
     }
 
@@ -118,11 +158,32 @@ impl Delivery {
     pub fn redelivered(&mut self, now: Instant, again: &Self) {
         (self.ack, self.epoch, self.renewed_at) = (again.ack.clone(), again.epoch, now);
         (self.info.deliveries, self.info.last_delivery) = (again.info.deliveries, again.info.last_delivery);
+        (self.number, self.is_redelivery) = (again.number, true);
     }
 
-    /// Whether the server has delivered it before, from where it now came.
-    pub fn is_redelivery(&self) -> bool {
-        self.info.deliveries > self.head.as_ref().map_or(0, |head| head.record.attempts).saturating_add(1)
+    /// Its place in its key's order, where order is kept. What comes from the replay queue has none.
+    pub fn place(&self) -> Option<Place> {
+        let key = self.info.key.filter(|_| self.info.id.source != Source::ReplayQueue)?;
+        Some(Place { key, sequence: self.received.origin.sequence, id: self.info.id })
+    }
+
+    /// Whether it is among the unacknowledged messages that the consumer counted when it was last described.
+    pub fn is_counted_in(&self, binding: &Binding) -> bool {
+        let is_gone = self.is_acked
+            || self.is_removed
+            || binding.stream_config().has_expired(Time::from_nanos(self.info.id.time));
+        self.info.id.source == Source::Consumer && !is_gone && self.number <= binding.info().delivered.consumer_seq
+    }
+
+    /// As it is stored, if it is.
+    pub fn entry(&self) -> Option<Entry> {
+        let (id, head) = (self.info.id, self.head.as_deref()?.clone());
+        Some(Entry { number: id.sequence, stored: Time::from_nanos(id.time), read: self.pulled_at, head })
+    }
+
+    /// For a copy of it.
+    pub fn record(&self, cause: Cause, attempts: u32) -> Record {
+        Record { key: self.received.key.clone(), ..Record::new(self.received.origin.clone(), cause, attempts) }
     }
 
     /// Its latest failure, here or before it moved.

@@ -7,11 +7,11 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc;
 
 use crate::app::Answer;
-use crate::message::{Message, Time};
+use crate::message::{Key, KeyId, Message, Time};
 use crate::nats::info::{ConsumerInfo, StreamConfig};
 use crate::nats::{self, PullFrame};
 use crate::policy::{MessageId, Request, Source};
-use crate::store::{Head, Notice};
+use crate::store::{Front, Head, Hold, Notice};
 
 pub enum Event {
     Pulled(Source, PullFrame),
@@ -45,6 +45,23 @@ pub enum Event {
     RetryQueueChecked(Result<(), String>),
     /// With the subject for an answer.
     Heard(Notice, Bytes),
+    Order(OrderEvent),
+}
+
+pub enum OrderEvent {
+    /// The keys that have parked messages, and the dead letters that hold theirs.
+    Listed {
+        keys: Vec<KeyId>,
+        holds: Vec<Hold>,
+    },
+    Read(KeyId, Option<Box<Front>>),
+    /// How many entries the DLQ has ever lost.
+    DlqDescribed(Option<u64>),
+    /// The same, as of the start of a sweep that got every answer.
+    HoldsSwept(Option<u64>),
+    /// A key is still held, by a dead letter with this cause.
+    StillHeld(Key, String),
+    Released(Hold),
 }
 
 /// Where a message is that was about to get a nak.

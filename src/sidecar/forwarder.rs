@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::delivery::Delivery;
 use super::events::{Event, Events};
+use super::key_report::KeyReport;
 use super::periodic::Periodic;
 use crate::app::{Answer, App, Envelope};
 use crate::policy::{Dispatcher, Outcome, Reply, Request, State};
@@ -48,7 +49,14 @@ impl Forwarder {
         }
     }
 
-    pub fn answered(&mut self, now: Instant, request: Request, answer: &Answer, dispatcher: &mut Dispatcher<Delivery>) {
+    pub fn answered(
+        &mut self,
+        now: Instant,
+        request: Request,
+        answer: &Answer,
+        dispatcher: &mut Dispatcher<Delivery>,
+        mut keys: Option<&mut KeyReport>,
+    ) {
         let (reply, answers) = match answer.each.is_empty() {
             true => (Reply::Whole(answer.outcome), std::slice::from_ref(answer)),
             false => (Reply::Each(answer.each.iter().map(|one| one.outcome).collect()), &answer.each[..]),
@@ -57,6 +65,9 @@ impl Forwarder {
         for (id, answer) in request.ids.iter().zip(answers).filter(|(_, answer)| answer.outcome != Outcome::Accepted) {
             self.cause = answer.cause();
             let Some(delivery) = dispatcher.get_mut(*id) else { continue };
+            if let Some((keys, key)) = keys.as_mut().zip(delivery.received.key.clone()) {
+                keys.name(key, self.cause.clone());
+            }
             // That the app is away says less than what it last answered.
             if answer.outcome != Outcome::Unreachable {
                 delivery.last_failure = Some(Box::new(answer.clone()));

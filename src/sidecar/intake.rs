@@ -170,7 +170,7 @@ impl Intake {
                 PullEvent::Refused(status) => self.pull_refused(&status, binding),
                 PullEvent::Nothing => {}
             },
-            Source::ReplayQueue => match self.replays.accept(now, frame) {
+            _ => match self.replays.accept(now, frame) {
                 PullEvent::Message(pulled) => return self.read_replay(now, pulled, binding),
                 PullEvent::Refused(_) => self.reopen_queue(now),
                 PullEvent::Nothing => {}
@@ -239,16 +239,21 @@ impl Intake {
     }
 
     /// Makes a delivery ready for the dispatcher. A message that is missing must not reach the app as an empty one.
-    pub fn prepare(&self, mut delivery: Delivery) -> Option<Delivery> {
+    pub fn prepare(&self, delivery: Delivery) -> Option<Delivery> {
         if let Some(why) = delivery.head.as_ref().and_then(|head| head.record.missing.as_ref()) {
-            self.leave_alone(delivery.info.id.sequence, &delivery.ack, why);
+            delivery.ack.iter().for_each(|ack| self.leave_alone(delivery.info.id.sequence, ack, why));
             return None;
         }
+        Some(self.sized(delivery))
+    }
+
+    /// Adds what it takes in a batch to what it costs.
+    pub fn sized(&self, mut delivery: Delivery) -> Delivery {
         if self.limits.batch > 1 {
             delivery.info.batch_bytes = app::encoded_size(&delivery.received.message);
             delivery.info.bytes += delivery.info.batch_bytes;
         }
-        Some(delivery)
+        delivery
     }
 
     fn leave_alone(&self, sequence: u64, ack: &Ack, why: &str) {

@@ -13,8 +13,8 @@ use super::task_limit::TaskLimit;
 use crate::config::RetryQueueMode;
 use crate::message::Time;
 use crate::nats::{Error, retry};
-use crate::policy::{Move, RetryQueueState};
-use crate::store::{EntryKind, Notice, Notices, Record, RetryStream, Wait};
+use crate::policy::{Move, RefusalCounts, RetryQueueState};
+use crate::store::{EntryKind, Notice, Notices, Parked, Record, RetryStream, Wait};
 use crate::util::RetryPolicy;
 
 /// A copy that was not answered may have landed, so it is repeated for as long as an election takes.
@@ -84,11 +84,21 @@ impl Mover {
         self.checked = result.err().map(|why| Trouble { state: RetryQueueState::Unusable, why });
     }
 
-    pub fn start(&self, Move { id, attempts, after, refusals }: Move, delivery: &Delivery, binding: &Binding) {
-        let mut record = Record::new(delivery.received.origin.clone(), delivery.last_cause(), attempts);
-        let due = record.died + after;
-        (record.kind, record.wait) = (EntryKind::Requeued, Some(Wait { due, refusals }));
-        let consumer = binding.info();
+    pub fn start(&self, Move { attempts, after, refusals, .. }: Move, delivery: &Delivery, binding: &Binding) {
+        let parked = (binding.keeps_order() && delivery.place().is_some()).then_some(Parked::Head);
+        let record = Record { parked, ..delivery.record(delivery.last_cause(), attempts) };
+        self.copy(Wait { due: record.died + after, refusals }, record, delivery, binding);
+    }
+
+    /// Puts a message that has not been tried behind the parked ones of its key.
+    pub fn park(&self, delivery: &Delivery, binding: &Binding) {
+        let record = Record { parked: Some(Parked::Queue), ..delivery.record(delivery.last_cause(), 0) };
+        self.copy(Wait { due: record.died, refusals: RefusalCounts::default() }, record, delivery, binding);
+    }
+
+    fn copy(&self, wait: Wait, record: Record, delivery: &Delivery, binding: &Binding) {
+        let record = Record { kind: EntryKind::Requeued, wait: Some(wait), ..record };
+        let (id, due, consumer) = (delivery.info.id, wait.due, binding.info());
         let name = format!(
             "{}.{}.{}.{}.{}.{}",
             consumer.stream_name,
@@ -99,7 +109,7 @@ impl Mover {
             id.time
         );
         let (retries, received) = (self.retries.clone(), delivery.received.clone());
-        let redelivery = delivery.is_redelivery();
+        let redelivery = delivery.is_redelivery;
         self.events.spawn(self.copies.run(move || async move {
             // A try that was given up on may have landed, and its copy may even have been sent by now.
             let may_be_stored = AtomicBool::new(redelivery);

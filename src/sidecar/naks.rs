@@ -55,7 +55,7 @@ impl Naks {
         let (id, config) = (nak.delivery.info.id, binding.stream_config());
         let (published, is_live) = (Time::from_nanos(id.time), id.source == Source::Consumer);
         let has_expired = is_live && config.has_expired(published);
-        if nak.delivery.epoch == binding.epoch() && !has_expired {
+        if nak.delivery.ack.is_none() || (nak.delivery.epoch == binding.epoch() && !has_expired) {
             return self.give_back(now, &nak);
         }
         // Another worker's ack may have removed it instead. But to keep it twice is better than to lose it.
@@ -96,6 +96,6 @@ impl Naks {
         if delivery.info.id.source == Source::Consumer {
             self.notices.tell(&Notice::Naked { sequence: delivery.info.id.sequence });
         }
-        delivery.ack.nak(&self.link, due.saturating_duration_since(now));
+        delivery.ack.iter().for_each(|ack| ack.nak(&self.link, due.saturating_duration_since(now)));
     }
 }

@@ -15,13 +15,15 @@ use tracing::{error, warn};
 use super::events::{Event, Events};
 use crate::message::Time;
 use crate::nats::{Error, QueueScan, Stored};
-use crate::store::{Entry, Promotion, ReplayQueue, RetryStream};
+use crate::store::{Entry, ParkedKeys, Promotion, ReplayQueue, RetryStream, WaitingClass};
 use crate::telemetry::Telemetry;
 use crate::util::LogThrottle;
 
 /// Sidecars announce their moves, so this only makes up for an announcement that was lost.
 const LIST_EVERY: Duration = Duration::from_secs(5);
 const LIST_AT_MOST_EVERY: Duration = Duration::from_millis(200);
+/// Listing many parked keys is slow, so it takes no more than this part of the time.
+const LIST_PARKED_PART: u32 = 50;
 const LOOK_FOR_STREAM_EVERY: Duration = Duration::from_secs(30);
 /// The classes are read from their start again this often, in case the stream was re-created.
 const FORGET_EVERY: Duration = Duration::from_secs(300);
@@ -51,12 +53,20 @@ struct Class {
     due: Option<Time>,
 }
 
+/// What the consumer has parked, as last listed.
+struct Parked {
+    classes: Vec<WaitingClass>,
+    list_at: Instant,
+}
+
 pub struct Promoter {
     pub retries: RetryStream,
     pub queue: ReplayQueue,
     pub telemetry: Telemetry,
     pub events: Events,
     pub orders: watch::Sender<Orders>,
+    /// Then the parked messages are not its to take.
+    pub keeps_order: bool,
     pub troubles: LogThrottle,
 }
 
@@ -91,7 +101,8 @@ impl Promoter {
     /// Returns when the stream has gone, or is denied, and also now and then, to start afresh.
     async fn serve(&self) {
         let (mut classes, mut orders, began) = (HashMap::new(), self.orders.subscribe(), Instant::now());
-        let (mut listed, mut count_is_stale) = (None, false);
+        let (mut listed, mut count_is_stale, mut parked) =
+            (None, false, Parked { classes: Vec::new(), list_at: began });
         while began.elapsed() < FORGET_EVERY {
             let Orders { wanted, moved } = *orders.borrow_and_update();
             let list_at = listed.map_or(began, |listed: Instant| {
@@ -102,7 +113,7 @@ impl Promoter {
             let due = classes.values().filter_map(|class: &Class| class.due).min().filter(|_| wanted > 0);
             let step = if list_at <= Instant::now() {
                 (listed, count_is_stale) = (Some(Instant::now()), false);
-                self.list(&mut classes).await
+                self.list(&mut classes, &mut parked).await
             } else if due.is_some_and(Time::has_come) {
                 count_is_stale = true;
                 self.promote_due(&mut classes, wanted).await.map(|()| true)
@@ -141,15 +152,26 @@ impl Promoter {
     }
 
     /// Tells whether the stream is still there.
-    async fn list(&self, classes: &mut HashMap<String, Class>) -> anyhow::Result<bool> {
+    async fn list(&self, classes: &mut HashMap<String, Class>, parked: &mut Parked) -> anyhow::Result<bool> {
         self.take_moved();
         let Some(waiting) = self.retries.classes(&self.queue.scope).await? else {
             error!("{} has been deleted, and with it any message that waited there", self.retries.stream);
             return Ok(false);
         };
-        self.telemetry.lock().status.retries_waiting = Some(waiting.iter().map(|class| class.messages).sum());
-        for class in waiting {
-            let class = classes.entry(class.subject).or_insert(Class { from: 1, due: None });
+        let began = Instant::now();
+        if began >= parked.list_at {
+            parked.classes = ParkedKeys::beside(&self.retries, &self.queue.scope).classes().await?;
+            parked.list_at = began + LIST_PARKED_PART * began.elapsed();
+        }
+        let all = waiting.iter().chain(&parked.classes);
+        self.telemetry.lock().status.retries_waiting = Some(all.map(|class| class.messages).sum());
+        if !self.keeps_order && !parked.classes.is_empty() && self.troubles.is_due() {
+            warn!(
+                "messages were parked under REDRIVE_ORDER, which this sidecar does not have; it sends them in no order"
+            );
+        }
+        for class in waiting.iter().chain(parked.classes.iter().filter(|_| !self.keeps_order)) {
+            let class = classes.entry(class.subject.clone()).or_insert(Class { from: 1, due: None });
             class.due.get_or_insert_default();
         }
         Ok(true)

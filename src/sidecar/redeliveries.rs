@@ -23,7 +23,7 @@ impl Redeliveries {
     pub fn arrived(&mut self, delivery: &mut DeliveryInfo, created: Time) {
         let sequence = delivery.id.sequence;
         match (delivery.id.source, delivery.deliveries) {
-            (Source::ReplayQueue, _) => {}
+            (Source::ReplayQueue | Source::Parked, _) => {}
             (Source::Consumer, 1) => self.first = Some(self.first.map_or(sequence, |first| first.min(sequence))),
             (Source::Consumer, _) => {
                 delivery.was_lost =

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::message::Time;
 use crate::nats::info::ConsumerInfo;
 use crate::policy::{Dispatcher, Outcome, Request, Source, State};
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Blocked, Telemetry};
 use crate::util::{LogThrottle, text};
 
 const REJECTING: &str = "the app rejects every message";
@@ -60,6 +60,8 @@ impl Reporter {
             timeout = text::duration(config.app.timeout),
             memory = %bytesize::ByteSize(settings.memory as u64),
             rate = self.rate.map(|rate| format!("{rate:.4}").trim_end_matches('0').trim_end_matches('.').to_owned() + "/s"),
+            key_from = settings.key_from.as_ref().map(ToString::to_string),
+            order = settings.order.is_kept().then(|| settings.order.name()),
             dlq = config.streams.namespace.dlq_stream(),
             "running"
         );
@@ -153,6 +155,11 @@ impl Reporter {
         status.held = dispatcher.held() + awaiting_io;
         status.max_attempts = binding.max_attempts();
         status.rate = self.rate;
+    }
+
+    pub fn update_order(&self, is_standby: bool, warning: Option<String>) {
+        let status = &mut self.telemetry.lock().status;
+        (status.blocked, status.order_warning) = (is_standby.then_some(Blocked::Standby), warning);
     }
 
     /// Says why a healthy app has nothing to do although messages wait.

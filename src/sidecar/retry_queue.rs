@@ -29,6 +29,7 @@ impl RetryQueue {
     pub async fn start(
         retries: RetryStream,
         mode: RetryQueueMode,
+        keeps_order: bool,
         queue: &ReplayQueue,
         telemetry: &Telemetry,
         events: &Events,
@@ -40,11 +41,12 @@ impl RetryQueue {
             telemetry: telemetry.clone(),
             events: events.clone(),
             orders: orders.clone(),
+            keeps_order,
             troubles: Default::default(),
         };
         let checked = tokio::time::timeout(FIRST_CHECK, promoter.check()).await.ok().and_then(Result::ok);
         if let (RetryQueueMode::On, Some(Err(why))) = (mode, &checked) {
-            anyhow::bail!("REDRIVE_RETRY_QUEUE is on, but redrive {why}");
+            anyhow::bail!("REDRIVE_RETRY_QUEUE is on, or REDRIVE_KEY_FROM is set, but redrive {why}");
         }
         let usable = checked.map(|result| result.is_ok());
         let mut tasks = JoinSet::new();
@@ -66,13 +68,13 @@ impl RetryQueue {
         });
     }
 
-    /// Lets the dispatcher and the promoter know what the other can do.
-    pub fn tick(&mut self, now: Instant, dispatcher: &mut Dispatcher<Delivery>, binding: &Binding, stopping: bool) {
+    /// Lets the dispatcher and the promoter know what the other can do. One that `is_idle` stops, or stands by.
+    pub fn tick(&mut self, now: Instant, dispatcher: &mut Dispatcher<Delivery>, binding: &Binding, is_idle: bool) {
         if dispatcher.take_missed_retry_queue() {
             self.mover.was_missed(now);
         }
         dispatcher.set_retry_queue(self.mover.state(now));
-        let takes_none = stopping || !binding.is_bound() || binding.info().paused;
+        let takes_none = is_idle || !binding.is_bound() || binding.info().paused;
         let wanted = if takes_none { 0 } else { dispatcher.wanted_retries() };
         if self.orders.borrow().wanted != wanted {
             self.orders.send_modify(|orders| orders.wanted = wanted);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tracing::{info, warn};
+use tracing::warn;
 
 use super::naks::Nak;
 
@@ -38,8 +38,7 @@ impl Shutdown {
         Self { grace, stage: Stage::Running, deferred_naks: Vec::new() }
     }
 
-    pub fn begin(&mut self, now: Instant, in_flight: usize) {
-        info!(in_flight, "stopping");
+    pub fn begin(&mut self, now: Instant) {
         self.stage = Stage::Draining { sends_until: now + SEND_TIME.min(self.grace / 2), grace_ends: now + self.grace };
     }
 

@@ -14,7 +14,7 @@ const SPEC: StoreSpec = StoreSpec {
     token: "dlq",
     description: "Dead letters, kept by redrive",
     kinds: &[EntryKind::Dead],
-    subjects: Subjects::ByKey,
+    subjects: Subjects::ByDeath,
     warns_of_drift: true,
     configure: |config, settings| {
         config["max_bytes"] = settings.max_bytes.map_or(Value::from(-1), Value::from);

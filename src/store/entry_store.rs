@@ -11,7 +11,7 @@ use super::capacity::{self, Capacity};
 use super::delay_class::delay_class;
 use super::format::{self, Unreadable};
 use super::parts::Parts;
-use super::{Contents, EntryKind, Head, Record, ensure_stream, neighbours, stream_config};
+use super::{Contents, EntryKind, Head, Record, ensure_stream, key_subjects, neighbours, stream_config};
 use crate::config::{self, Namespace, Scope, Storage};
 use crate::message::{Message, Time};
 use crate::nats::info::limit;
@@ -38,9 +38,10 @@ pub(super) struct StoreSpec {
 /// What the entries on one subject have in common.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Subjects {
-    /// Their [`Record::key`], so each death is found, and is written once.
-    ByKey,
-    /// Their consumer and their [`delay_class`], so they fall due in nearly the order written.
+    /// Their [`Record::subject_end`], so each death is found, and is written once.
+    ByDeath,
+    /// Their consumer and their [`delay_class`], so they fall due in nearly the order written. Or, if they are
+    /// parked, their consumer, their key and their place in its order.
     ByDelay,
 }
 
@@ -142,16 +143,14 @@ impl EntryStore {
 
     pub fn subject(&self, record: &Record) -> String {
         match self.spec.subjects {
-            Subjects::ByKey => format!("{}.{}", self.heads, record.key()),
+            Subjects::ByDeath => format!("{}.{}", self.heads, record.subject_end()),
             Subjects::ByDelay => {
                 let (origin, delay) = (&record.origin, record.wait.map(|wait| wait.due.since(record.died)));
-                format!(
-                    "{}.{}.{}.{}",
-                    self.heads,
-                    origin.stream,
-                    origin.consumer,
-                    delay_class(delay.unwrap_or_default())
-                )
+                let end = match record.parked.zip(record.key.as_ref()) {
+                    Some((place, key)) => format!("{}.{}", place.name(), key_subjects::tokens(key.id())),
+                    None => delay_class(delay.unwrap_or_default()).to_string(),
+                };
+                format!("{}.{}.{}.{end}", self.heads, origin.stream, origin.consumer)
             }
         }
     }
@@ -166,7 +165,7 @@ impl EntryStore {
             return None;
         }
         Some(Head::read(&stored.message.headers).and_then(|head| {
-            // A head that claims another's key could have that one replayed or deleted in its place.
+            // A head that claims another's subject could have that one replayed or deleted in its place.
             if stored.message.subject != self.subject(&head.record) {
                 return Err(Unreadable::Foreign);
             }
@@ -197,6 +196,12 @@ impl EntryStore {
             from = stored.sequence + 1;
         }
         Ok(entries)
+    }
+
+    /// The entries of one message of a consumer, however often it has been replayed.
+    pub async fn of_sequence(&self, scope: &Scope, sequence: u64) -> Result<Vec<Entry>, Error> {
+        let entries = self.all_under(&format!("{}.{}.{sequence}.*", self.heads, scope.tokens())).await;
+        Ok(found(entries, &[code::STREAM_NOT_FOUND])?.unwrap_or_default())
     }
 
     /// The entry of this death, if it is here.
@@ -269,17 +274,17 @@ impl EntryStore {
         Ok(removed)
     }
 
-    /// Parts stay for as long as any head of their key names them, or deleting a forged one would empty the real one.
+    /// Parts stay for as long as any head of their subject names them, or deleting a forged one would empty the real one.
     async fn may_share_parts(&self, entry: &Entry, parts: &Parts) -> bool {
         let shares = |other: &Entry| other.number != entry.number && other.names(&parts.token);
-        self.spec.subjects == Subjects::ByKey
+        self.spec.subjects == Subjects::ByDeath
             && self.all_under(&self.subject(&entry.head.record)).await.map_or(true, |others| others.iter().any(shares))
     }
 
     /// Deletes the parts of a head that is gone. What this misses is left to `orphan_parts`.
     pub async fn remove_parts(&self, head: &Head) {
         if let Some(parts) = &head.parts {
-            let _ = self.delete_all(&format!("{}.{}.{}.*", self.parts, head.record.key(), parts.token)).await;
+            let _ = self.delete_all(&format!("{}.{}.{}.*", self.parts, head.record.subject_end(), parts.token)).await;
         }
     }
 
@@ -293,6 +298,6 @@ impl EntryStore {
     }
 
     pub(super) fn part_subject(&self, record: &Record, parts: &Parts, index: usize) -> String {
-        format!("{}.{}.{}.{index}", self.parts, record.key(), parts.token)
+        format!("{}.{}.{}.{index}", self.parts, record.subject_end(), parts.token)
     }
 }

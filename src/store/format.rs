@@ -12,8 +12,8 @@ use bytes::Bytes;
 use percent_encoding::{percent_decode, percent_encode_byte};
 
 use super::parts::{LARGEST_MESSAGE, Parts};
-use super::{Cause, EntryKind, Record, Wait, fingerprint};
-use crate::message::{Headers, Message, Origin, subject};
+use super::{Cause, EntryKind, Parked, Record, Wait, fingerprint};
+use crate::message::{Headers, Key, Message, Origin, subject};
 use crate::policy::RefusalCounts;
 use crate::util::text;
 
@@ -62,8 +62,11 @@ impl Head {
             parts: None,
         };
         let room = max_payload.saturating_sub(CONTROL);
-        let whole =
-            if message.body.is_empty() { room } else { (room / 4 * 3).saturating_sub(record.key().len() + CONTROL) };
+        let whole = if message.body.is_empty() {
+            room
+        } else {
+            (room / 4 * 3).saturating_sub(record.subject_end().len() + CONTROL)
+        };
         let fields = head.fields();
         if fields.len() <= LARGEST_HEAD && fields.len() + message.body.len() <= whole {
             return (head, fields);
@@ -156,6 +159,9 @@ impl Head {
             field("Busy-Step", &shown(Some(refusals.step).filter(|count| *count > 0)));
             field("Lone-Refusals", &shown(Some(refusals.lone).filter(|count| *count > 0)));
         }
+        field("Key", record.key.as_ref().map_or(&[], Key::as_bytes));
+        field("Parked", &shown(record.parked.map(Parked::name)));
+        field("Holds-Key", &shown(record.holds_key.then_some(true)));
         match record.kind {
             EntryKind::Dead => {}
             EntryKind::Edited => field("Lane", b"edited"),
@@ -209,6 +215,15 @@ impl Head {
                 error: fields.text("First-Error").unwrap_or_default().into_owned(),
             }),
             wait: fields.optional("Due")?.map(|due| Wait { due, refusals }),
+            key: fields.bytes("Key").and_then(|key| Key::new(&key)),
+            parked: match fields.text("Parked") {
+                None => None,
+                Some(name) => {
+                    let place = [Parked::Head, Parked::Queue].into_iter().find(|place| place.name() == name);
+                    Some(place.ok_or(Unreadable::Damaged("Parked"))?)
+                }
+            },
+            holds_key: fields.optional("Holds-Key")?.unwrap_or(false),
         };
         let bytes = |field| fields.bytes(field).map(|value| Bytes::from(value.into_owned())).unwrap_or_default();
         Ok(Self {

@@ -25,7 +25,7 @@ fn a_head_that_is_read_can_be_stored_again() {
     ];
     run("stored entries", &samples, &words, |block| {
         let Ok(head) = Head::read(&Headers::from_block(block.to_vec().into())) else { return false };
-        let key = head.record.key();
+        let key = head.record.subject_end();
         assert!(subject::is_literal(&key) && key.split('.').count() == 4);
         assert!(head.size <= parts::LARGEST_MESSAGE);
         let message = Message { subject: head.subject, headers: head.headers, body: "body".into() };

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::replay_queue::{ReplayOutcome, outcome_subject};
 use crate::config::{Namespace, Scope};
-use crate::message::{Headers, Time};
+use crate::message::{Headers, KeyId, Time};
 use crate::nats::{Error, RawLink, Subscription};
 use crate::policy::News;
 
@@ -42,6 +42,12 @@ pub enum Notice {
     },
     /// A sidecar that has a retry queue to move messages to answers this with [`Custody::Held`].
     WhoMoves,
+    /// An operator has taken a parked message of this key away or, with `now`, wants its head sent at once.
+    /// The active sidecar answers with [`Custody::Held`].
+    Wake {
+        key: KeyId,
+        now: bool,
+    },
     /// A replay went back to the DLQ, from this sequence and time in its queue.
     #[serde(skip)]
     Cancelled {
@@ -100,6 +106,11 @@ impl Notices {
     /// Whether a sidecar is running that moves messages to the retry queue before their stream's limits reach them.
     pub async fn ask_whether_any_moves(&self) -> Result<bool, Error> {
         Ok(self.ask(&Notice::WhoMoves, AFTER_REMOVAL).await?.is_some())
+    }
+
+    /// Tells whether a sidecar that keeps the order has heard.
+    pub async fn wake(&self, key: KeyId, now: bool) -> Result<bool, Error> {
+        Ok(self.ask(&Notice::Wake { key, now }, AFTER_QUESTION).await?.is_some())
     }
 
     /// The question is put several times, since one is lost if a server on its way restarts.

@@ -36,22 +36,22 @@ impl EntryStore {
                 first, "{stream} has messages among the parts that redrive did not write; they are left alone"
             );
         }
-        let keys: BTreeSet<&str> = subjects.keys().filter_map(|subject| Some(self.split_part(subject)?.0)).collect();
-        for key in keys {
+        let ends: BTreeSet<&str> = subjects.keys().filter_map(|subject| Some(self.split_part(subject)?.0)).collect();
+        for end in ends {
             match self.spec.subjects {
-                Subjects::ByKey => self.delete_orphan_parts(key, |token| parts::is_abandoned(token, now)).await?,
-                Subjects::ByDelay => self.delete_parts_older_than_every_head(key, now).await?,
+                Subjects::ByDeath => self.delete_orphan_parts(end, |token| parts::is_abandoned(token, now)).await?,
+                Subjects::ByDelay => self.delete_parts_older_than_every_head(end, now).await?,
             }
         }
         Ok(())
     }
 
-    /// Where a key does not lead to its head, parts are known to be orphans once the consumer has no head as old.
-    async fn delete_parts_older_than_every_head(&self, key: &str, now: Time) -> Result<(), Error> {
-        let scope = key.rsplitn(3, '.').last().unwrap_or_default();
-        let oldest = self.js.get_small(&self.stream, Lookup::Next(&format!("{}.{scope}.*", self.heads), 1)).await?;
+    /// Where a subject's end does not lead to its head, parts are known to be orphans once the consumer has no head as old.
+    async fn delete_parts_older_than_every_head(&self, end: &str, now: Time) -> Result<(), Error> {
+        let scope = end.rsplitn(3, '.').last().unwrap_or_default();
+        let oldest = self.js.get_small(&self.stream, Lookup::Next(&format!("{}.{scope}.>", self.heads), 1)).await?;
         let oldest = oldest.map_or(now, |head| head.time);
-        for subject in self.js.subjects(&self.stream, &format!("{}.{key}.*.*", self.parts)).await?.keys() {
+        for subject in self.js.subjects(&self.stream, &format!("{}.{end}.*.*", self.parts)).await?.keys() {
             if self.split_part(subject).is_some_and(|(_, token)| parts::is_abandoned(token, oldest)) {
                 self.delete_all(subject).await?;
             }
@@ -59,10 +59,10 @@ impl EntryStore {
         Ok(())
     }
 
-    /// Deletes those of a key's parts that no head names, if their write is `over`.
-    pub(super) async fn delete_orphan_parts(&self, key: &str, over: impl Fn(&str) -> bool) -> Result<(), Error> {
-        let subjects = self.js.subjects(&self.stream, &format!("{}.{key}.*.*", self.parts)).await?;
-        let head = format!("{}.{key}", self.heads);
+    /// Deletes those of a message's parts that no head names, if their write is `over`.
+    pub(super) async fn delete_orphan_parts(&self, end: &str, over: impl Fn(&str) -> bool) -> Result<(), Error> {
+        let subjects = self.js.subjects(&self.stream, &format!("{}.{end}.*.*", self.parts)).await?;
+        let head = format!("{}.{end}", self.heads);
         let (newest, entries) = self.under(&head).await?;
         // A head in a newer format may name its parts in ways that this version cannot see.
         if newest != 0 && !entries.iter().any(|entry| entry.number == newest) {
@@ -78,7 +78,7 @@ impl EntryStore {
         Ok(())
     }
 
-    /// The key and the token in a part's subject.
+    /// The end of the head's subject, and the token, in a part's subject.
     fn split_part<'a>(&self, subject: &'a str) -> Option<(&'a str, &'a str)> {
         let rest = subject.strip_prefix(&self.parts)?.strip_prefix('.')?;
         let fits = subject::is_literal(rest) && rest.split('.').count() == 6;

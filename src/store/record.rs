@@ -1,6 +1,6 @@
 //! What redrive knows about a stored message, apart from the message itself.
 
-use crate::message::{Origin, Time};
+use crate::message::{Key, Origin, Time};
 use crate::policy::{Reason, RefusalCounts};
 
 const NO_BODY: &str = "the answer had no body";
@@ -22,6 +22,28 @@ pub struct Record {
     pub first_cause: Option<Cause>,
     /// For a message that waits, or has waited, in the retry queue. `died` is then when it moved there.
     pub wait: Option<Wait>,
+    pub key: Option<Key>,
+    /// It waits in the retry queue in the order of its key.
+    pub parked: Option<Parked>,
+    /// It died under strict order, so the later messages of its key wait for it.
+    pub holds_key: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parked {
+    /// It is its key's next, and waits until it is due.
+    Head,
+    /// It waits for earlier messages of its key.
+    Queue,
+}
+
+impl Parked {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Head => "head",
+            Self::Queue => "queue",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,6 +84,9 @@ impl Record {
             kind: EntryKind::Dead,
             first_cause: None,
             wait: None,
+            key: None,
+            parked: None,
+            holds_key: false,
         }
     }
 
@@ -70,7 +95,7 @@ impl Record {
     }
 
     /// The end of its subject. One subject holds one death, unless the stream was re-created.
-    pub fn key(&self) -> String {
+    pub fn subject_end(&self) -> String {
         let Origin { stream, consumer, sequence, .. } = &self.origin;
         match self.kind {
             EntryKind::Requeued => format!("{stream}.{consumer}.{sequence}.live"),
@@ -105,7 +130,7 @@ impl Record {
         }
     }
 
-    /// Whether `stored`, which has the same key, tells of the same death.
+    /// Whether `stored`, which has the same subject, tells of the same death.
     pub fn is_same_death(&self, stored: &Self) -> bool {
         match (self.origin.published, stored.origin.published) {
             (Some(ours), Some(theirs)) => ours == theirs,

@@ -14,7 +14,7 @@ const SPEC: StoreSpec = StoreSpec {
     token: "replay",
     description: "Messages that redrive will deliver again",
     kinds: &[EntryKind::Dead, EntryKind::Edited, EntryKind::Requeued],
-    subjects: Subjects::ByKey,
+    subjects: Subjects::ByDeath,
     warns_of_drift: false,
     configure: |config, _| config["retention"] = "workqueue".into(),
 };

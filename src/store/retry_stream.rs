@@ -118,7 +118,7 @@ impl RetryStream {
         }
     }
 
-    /// All that waits in a scope, from one call. `None` if the stream is missing.
+    /// All that waits in a scope and is not parked, from one call. `None` if the stream is missing.
     pub async fn classes(&self, scope: &Scope) -> Result<Option<Vec<WaitingClass>>, Error> {
         let subjects = self.js.subjects(&self.stream, &format!("{}.{}.*", self.heads, scope.tokens())).await;
         let class = |(subject, messages): (String, u64)| {

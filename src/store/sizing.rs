@@ -14,6 +14,8 @@ pub enum Contents {
     Entries,
     /// They stay after they are read, so a stream with a size drops the oldest, or it would be full for days.
     Advisories,
+    /// Leases and holds, which are small, and must not be dropped.
+    Markers,
 }
 
 impl Contents {
@@ -22,7 +24,7 @@ impl Contents {
         let free = free.unwrap_or(ASSUMED_FREE);
         let size = match self {
             Self::Entries => (free / 8).max(max_payload.saturating_mul(2).min(free / 3)),
-            Self::Advisories => free / 32,
+            Self::Advisories | Self::Markers => free / 32,
         };
         size.clamp(SMALLEST, LARGEST)
     }

@@ -1,6 +1,6 @@
 //! Writes each death once.
 //!
-//! A death is written once because its subject is its key, and the write says
+//! A death is written once because its subject names it, and the write says
 //! which message it expects to be that subject's last. `Nats-Msg-Id` could not
 //! do it: that holds only for minutes, and some servers remember the id of a
 //! write that they refused.
@@ -50,7 +50,8 @@ impl EntryStore {
         // After a timeout the head may yet land, and then it needs its parts.
         if let Some(parts) = head.parts.filter(|_| !result.as_ref().is_err_and(Error::is_unanswered)) {
             let stored = matches!(result, Ok(Put::Stored(_)));
-            let _ = Box::pin(self.delete_orphan_parts(&record.key(), |token| stored || token == parts.token)).await;
+            let _ =
+                Box::pin(self.delete_orphan_parts(&record.subject_end(), |token| stored || token == parts.token)).await;
         }
         let stream = &self.stream;
         result.map_err(|error| match error {

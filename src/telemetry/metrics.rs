@@ -18,6 +18,7 @@ pub struct Metrics {
     deliveries: Vec<IntCounter>,
     dead_letters: IntCounterVec,
     pub dlq_write_failures: IntCounter,
+    pub without_key: IntCounter,
     pub handler: Histogram,
     pub publish_to_ack: Histogram,
 }
@@ -40,6 +41,10 @@ impl Metrics {
                 "redrive_dlq_write_failures_total",
                 "Tries to write an entry that failed",
             )?,
+            without_key: IntCounter::new(
+                "redrive_messages_without_key_total",
+                "Messages in which REDRIVE_KEY_FROM found nothing",
+            )?,
             handler: histogram("redrive_handler_duration_seconds", "Time that the app took over a request")?,
             publish_to_ack: histogram(
                 "redrive_publish_to_ack_seconds",
@@ -51,6 +56,7 @@ impl Metrics {
         metrics.registry.register(Box::new(metrics.dlq_write_failures.clone()))?;
         if role == Role::Run {
             metrics.registry.register(Box::new(deliveries))?;
+            metrics.registry.register(Box::new(metrics.without_key.clone()))?;
             metrics.registry.register(Box::new(metrics.handler.clone()))?;
             metrics.registry.register(Box::new(metrics.publish_to_ack.clone()))?;
         }
@@ -103,6 +109,7 @@ impl Metrics {
         if status.role == Role::Run {
             gauge("redrive_in_flight", "Requests that the app is working on", status.in_flight as f64)?;
             gauge("redrive_limit", "Requests that may be in flight now", status.limit as f64)?;
+            gauge("redrive_stuck_keys", "Keys whose messages wait while others go on", status.stuck_key_count as f64)?;
             let states = labelled("redrive_app_state", "1 for the app's present state", &["state"])?;
             for state in [State::Healthy, State::Busy, State::Down, State::Failing] {
                 states.with_label_values(&[state.name()]).set((state == status.state).into());

@@ -12,4 +12,4 @@ mod status;
 pub use backlogs::{Backlog, Backlogs};
 pub use histogram::{Histogram, Quantiles};
 pub use readings::Telemetry;
-pub use status::{Role, Status};
+pub use status::{Blocked, Role, Status, StuckKey, StuckReason};

@@ -41,6 +41,8 @@ pub struct Status {
     pub state: State,
     /// Why the app is not healthy; or, whatever the state, that it rejects everything.
     pub cause: Option<String>,
+    /// Why work is not moving although the app may be well.
+    pub blocked: Option<Blocked>,
     pub limit: usize,
     pub concurrency: usize,
     pub in_flight: usize,
@@ -58,6 +60,52 @@ pub struct Status {
     pub dead_letters: u64,
     pub handler: Option<Quantiles>,
     pub publish_to_ack: Option<Quantiles>,
+    /// Messages in which `REDRIVE_KEY_FROM` found nothing.
+    pub without_key: u64,
+    pub stuck_key_count: u64,
+    /// The oldest of them.
+    pub stuck_keys: Vec<StuckKey>,
+    /// Why `REDRIVE_ORDER` cannot be promised.
+    pub order_warning: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Blocked {
+    /// It keeps the order, and does not have the lease.
+    Standby,
+    /// A reason from a later version.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StuckKey {
+    pub key: String,
+    pub reason: StuckReason,
+    /// The app's last answer for it.
+    pub cause: String,
+    pub since: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StuckReason {
+    Failing,
+    RetryAfter,
+    Retrying,
+    Held,
+}
+
+impl StuckReason {
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Failing => "all its messages fail, so it is probed, and no attempt is spent",
+            Self::RetryAfter => "the app has told it to wait",
+            Self::Retrying => "its next message is being retried",
+            Self::Held => "a dead letter holds it, until that is replayed with success or removed",
+        }
+    }
 }
 
 impl Status {

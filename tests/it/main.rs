@@ -22,6 +22,7 @@ mod dlq_full;
 mod doctor;
 mod format;
 mod identity;
+mod keys;
 mod layout;
 mod leftovers;
 mod monitoring;

@@ -88,7 +88,7 @@ impl Demo {
         tokio::spawn(http::serve(listener, shop.clone().router()));
         let telemetry = Telemetry::new(Role::Run, &config)?;
         telemetry.lock().js = Some(js.clone());
-        tokio::spawn(Sidecar::start(&js, &config, &telemetry).await?.run(std::future::pending()));
+        tokio::spawn(Sidecar::start(&js, &config, &telemetry, None).await?.run(std::future::pending()));
         Ok(Self {
             dlq: Dlq::new(&js, &config.streams),
             replays: ReplayStream::new(&js, &config.streams),

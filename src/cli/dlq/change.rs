@@ -33,7 +33,7 @@ impl Args {
         let selection = self.selection.clone().within(scope);
         if !self.all && !selection.is_narrowed() {
             return Err(Invalid::one(
-                "say which entries: entry numbers, --group, --reason, --error, --subject, --since, --until, \
+                "say which entries: entry numbers, --group, --reason, --error, --subject, --key, --since, --until, \
                  --limit, or --all (a stream and a consumer alone are not a selection)",
             ));
         }
@@ -58,7 +58,7 @@ impl Args {
             if !self.dry_run {
                 progress.set(count);
             } else if taken && listed.is_ok() {
-                listed = listing.add(entry);
+                listed = listing.add(entry, None);
             }
             taken
         })

@@ -7,6 +7,7 @@ use crate::cli::connect::connect;
 use crate::cli::exit::Exit;
 use crate::cli::output::Format;
 use crate::config::Config;
+use crate::dlq::held_keys::waiting_behind;
 use crate::dlq::{Entries, Selection};
 use crate::nats::{UNTIL_ANSWERED, retry};
 use crate::store::{Dlq, EntryStore};
@@ -47,7 +48,7 @@ pub async fn print(store: &EntryStore, selection: &Selection, format: Format, fo
             }
         };
         match entry {
-            Ok(Some(entry)) => listing.add(&entry)?,
+            Ok(Some(entry)) => listing.add(&entry, waiting_behind(store, &entry).await)?,
             end => break listing.flush().and(end.map(drop))?,
         }
     }

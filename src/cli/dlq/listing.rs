@@ -9,7 +9,8 @@ use crate::cli::table::{Column, Table};
 use crate::dlq::view::EntrySummary;
 use crate::dlq::{Selection, is_retry_queue};
 use crate::message::{Time, json};
-use crate::store::{Entry, EntryStore};
+use crate::policy::Reason;
+use crate::store::{Entry, EntryStore, Parked};
 use crate::util::text;
 
 pub async fn note_none_found(store: &EntryStore, selection: &Selection) {
@@ -32,48 +33,72 @@ pub struct Listing {
 }
 
 #[derive(Serialize)]
-struct RetrySummary<'a> {
+struct Row<'a> {
     #[serde(flatten)]
     entry: EntrySummary<'a>,
-    due: Time,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    due: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parked: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiting_behind: Option<u64>,
 }
 
 impl Listing {
     pub fn new(store: &EntryStore, format: Format) -> Self {
-        use Column::{Fixed, Number, Text};
+        use Column::{Fixed, Number, Optional, Text};
         let of_retries = is_retry_queue(store);
         let times: &[Column] = if of_retries { &[Number("DUE"), Number("ATTEMPTS")] } else { &[Number("AGE")] };
-        let columns =
-            [&[Number("ENTRY")], times, &[Text("CONSUMER"), Text("SUBJECT"), Fixed("REASON"), Text("ERROR")]].concat();
+        let columns = [
+            &[Number("ENTRY")],
+            times,
+            &[Text("CONSUMER"), Text("SUBJECT"), Optional("KEY"), Fixed("REASON"), Text("ERROR")],
+        ]
+        .concat();
         Self { format, of_retries, out: Output::new(), table: Table::new(&columns), count: 0 }
     }
 
-    pub fn add(&mut self, entry: &Entry) -> anyhow::Result<()> {
+    /// `waiting_behind` is for a dead letter that holds its key.
+    pub fn add(&mut self, entry: &Entry, waiting_behind: Option<u64>) -> anyhow::Result<()> {
         self.count += 1;
         let record = &entry.head.record;
         let due = self.of_retries.then(|| record.wait.map_or(record.died, |wait| wait.due));
         if self.format.json {
-            return match due {
-                Some(due) => self.out.json(&RetrySummary { entry: entry.into(), due }),
-                None => self.out.json(&EntrySummary::from(entry)),
-            };
+            return self.out.json(&Row {
+                entry: entry.into(),
+                due,
+                parked: record.parked.map(Parked::name),
+                waiting_behind,
+            });
         }
+        let is_in_line = record.parked == Some(Parked::Queue);
+        let remark = match waiting_behind {
+            Some(waiting) => format!("(holds its key; {} behind it) ", text::count(waiting, "message", "messages")),
+            None if record.holds_key => "(holds its key) ".into(),
+            None if record.missing.is_some() => "(payload missing) ".into(),
+            None => String::new(),
+        };
         let mut cells = vec![entry.number.to_string()];
         match due {
+            Some(_) if is_in_line => cells.extend(["in turn".into(), record.attempts.to_string()]),
             Some(due) => cells.extend([from_now(due), record.attempts.to_string()]),
             None => cells.push(age(record.died)),
         }
         cells.extend([
             format!("{}/{}", record.origin.stream, record.origin.consumer),
             json::text(&entry.head.subject),
+            record.key.as_ref().map(ToString::to_string).unwrap_or_default(),
             match record
                 .status
                 .filter(|_| record.wait.is_some_and(|wait| wait.refusals.step > 0) && record.attempts == 0)
             {
                 Some(status) => format!("busy {status}"),
+                None if record.wait.is_some() && record.attempts == 0 && record.reason == Reason::Undeliverable => {
+                    "untried".into()
+                }
                 None => record.reason_and_status(),
             },
-            if record.missing.is_some() { format!("(payload missing) {}", record.label()) } else { record.label() },
+            remark + &record.label(),
         ]);
         self.table.row(&mut self.out, &cells.iter().map(String::as_str).collect::<Vec<_>>())
     }

@@ -10,13 +10,27 @@ use crate::cli::progress::Progress;
 use crate::cli::serve::stop_signal;
 use crate::config::Config;
 use crate::dlq::Removal;
+use crate::dlq::held_keys::HeldKeys;
 use crate::store::Dlq;
 use crate::util::text;
 
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let selection = args.selection(&config.scope)?;
     let dlq = Dlq::new(&connect(config).await?, &config.streams);
-    let plan = args.plan(&dlq, &selection, |_| true).await?;
+    let mut held = HeldKeys::default();
+    let take = |entry: &_| {
+        held.add(entry);
+        true
+    };
+    let plan = args.plan(&dlq, &selection, take).await?;
+    if held.len() > 0 {
+        let waiting =
+            held.waiting(&dlq).await.map_or("whatever waits".into(), |count| text::count(count, "message", "messages"));
+        output::note(format!(
+            "That releases {}, with {waiting} behind.",
+            text::count(held.len(), "held key", "held keys")
+        ));
+    }
     if args.dry_run {
         output::note("Dry run: nothing was deleted.");
         return Ok(Exit::Fine);

@@ -18,6 +18,9 @@ pub struct Args {
     /// The original subject, with NATS wildcards
     #[arg(long, value_parser = values::pattern)]
     subject: Option<String>,
+    /// The message's key, as REDRIVE_KEY_FROM found it
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    key: Option<String>,
     /// rejected, failed, timeout, crashed, max-deliveries, terminated or undeliverable
     #[arg(long)]
     reason: Option<Reason>,
@@ -44,7 +47,7 @@ pub fn positive_number(text: &str) -> Result<u64, &'static str> {
 
 impl Args {
     pub fn within(self, scope: &Scope) -> Selection {
-        let Self { entries, subject, reason, group, error, since, until, limit } = self;
+        let Self { entries, subject, key, reason, group, error, since, until, limit } = self;
         if let Some(why) = Time::pointless_bounds(since, until) {
             output::note(format!("warning: {why}"));
         }
@@ -52,6 +55,7 @@ impl Args {
             entries: entries.into_iter().collect(),
             scope: scope.clone(),
             subject,
+            key,
             reason,
             group,
             error,

@@ -71,6 +71,7 @@ fn describe(out: &mut Output, entry: &Entry, message: &Message) -> anyhow::Resul
         ("Consumer", origin.consumer.to_string()),
         ("Stream", format!("{}, sequence {}", origin.stream, origin.sequence)),
         ("Subject", json::text(&message.subject)),
+        ("Key", record.key.as_ref().map(ToString::to_string).unwrap_or_default()),
         ("Published", origin.published.map(|time| time.whole_seconds().to_string()).unwrap_or_default()),
         ("Id", origin.id()),
     ];

@@ -52,7 +52,7 @@ pub async fn print(dlq: &Dlq, replays: &ReplayStream, selection: &Selection, for
 }
 
 fn table(out: &mut Output, groups: &[Group]) -> anyhow::Result<()> {
-    use Column::{Fixed, Number, Text};
+    use Column::{Fixed, Number, Optional, Text};
     let queued: u64 = groups.iter().map(|group| group.queued).sum();
     let first = usize::from(queued == 0);
     let columns = [
@@ -62,6 +62,7 @@ fn table(out: &mut Output, groups: &[Group]) -> anyhow::Result<()> {
         Text("CONSUMER"),
         Number("FIRST"),
         Number("LAST"),
+        Optional("TOP KEYS"),
         Fixed("REASON"),
         Text("ERROR"),
     ];
@@ -74,6 +75,7 @@ fn table(out: &mut Output, groups: &[Group]) -> anyhow::Result<()> {
             &format!("{}/{}", group.stream, group.consumer),
             &age(group.first_seen),
             &age(group.last_seen),
+            &group.keys.iter().take(3).map(|it| format!("{} ({})", it.key, it.count)).collect::<Vec<_>>().join(", "),
             &group.reason.with_status(group.status),
             group.label.as_str(),
         ];

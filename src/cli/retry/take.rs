@@ -42,7 +42,7 @@ pub async fn run(action: Action, args: &change::Args, selection: &Selection, mov
     };
     let count = |result| {
         totals.add(result);
-        progress.set(totals.moved + totals.skipped);
+        progress.set(totals.moved + totals.skipped + totals.left_in_order);
     };
     let Ending { stopped, error } = plan.apply(stop_signal()?, take, count).await;
     drop(progress);
@@ -73,6 +73,7 @@ fn report(action: Action, totals: &Totals, format: Format) -> anyhow::Result<()>
     Output::report(format, totals, line)?;
     let notes = [
         (totals.skipped, "Taken meanwhile by a sidecar or another command"),
+        (totals.left_in_order, "Left parked, since no sidecar that keeps their order is running"),
         (totals.also_retried, "In the DLQ, but also taken at that moment, so the app may get them once more"),
     ];
     for (count, note) in notes.into_iter().filter(|(count, _)| *count > 0) {

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::dlq::view::block_of;
-use crate::message::{Headers, Message, Origin, subject};
+use crate::message::{Headers, Key, Message, Origin, subject};
 use crate::policy::Reason;
 use crate::store::{Cause, EntryKind, Record};
 use crate::util::text;
@@ -106,7 +106,15 @@ impl<'a> Fields<'a> {
             kind: EntryKind::Dead,
             first_cause: self.first_cause()?,
             wait: None,
+            key: self.key()?,
+            parked: None,
+            holds_key: false,
         })
+    }
+
+    fn key(&self) -> anyhow::Result<Option<Key>> {
+        let text = self.optional::<String>("key", TEXT)?.map(Bytes::from);
+        Ok(self.base64("key_base64")?.or(text).and_then(|key| Key::new(&key)))
     }
 
     fn cause(&self) -> anyhow::Result<Cause> {

@@ -21,11 +21,11 @@ pub struct Item {
     pub message: Message,
 }
 
-/// Hands over batches, in none of which two entries share a key, until `take` returns false.
+/// Hands over batches, in none of which two entries share a subject, until `take` returns false.
 /// All that comes before an error is handed over first.
 pub fn batches(input: impl Read, mut take: impl FnMut(Vec<Item>) -> bool) -> anyhow::Result<()> {
     let mut splitter = Splitter::new(BufReader::with_capacity(64 << 10, text::decode(input)));
-    let (mut batch, mut keys, mut bytes) = (Vec::new(), HashSet::new(), 0);
+    let (mut batch, mut subjects, mut bytes) = (Vec::new(), HashSet::new(), 0);
     loop {
         let item = match next(&mut splitter).with_context(|| format!("line {}", splitter.start())) {
             Ok(Some(item)) => item,
@@ -34,15 +34,15 @@ pub fn batches(input: impl Read, mut take: impl FnMut(Vec<Item>) -> bool) -> any
                 return end.map(drop);
             }
         };
-        let key = item.record.key();
-        if batch.len() >= BATCH || bytes >= BATCH_BYTES || keys.contains(&key) {
+        let subject = item.record.subject_end();
+        if batch.len() >= BATCH || bytes >= BATCH_BYTES || subjects.contains(&subject) {
             if !take(std::mem::take(&mut batch)) {
                 return Ok(());
             }
-            keys.clear();
+            subjects.clear();
             bytes = 0;
         }
-        keys.insert(key);
+        subjects.insert(subject);
         bytes += item.message.size() + item.record.error.len();
         batch.push(item);
     }

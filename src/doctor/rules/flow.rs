@@ -200,7 +200,7 @@ impl RuleInput<'_> {
     }
 
     fn more_capacity(&self, needed: f64) -> String {
-        let sidecars = &self.samples.sidecars;
+        let sidecars = self.working_sidecars();
         let more = |now: f64| ((now * needed).ceil() - now).max(1.0) as u64;
         let allowed: Option<f64> = sidecars.iter().map(|sidecar| sidecar.rate).sum();
         let how = match allowed {
@@ -235,7 +235,7 @@ impl RuleInput<'_> {
 
     /// The cause, if no sidecar has a healthy app.
     fn unhealthy_app(&self) -> Option<String> {
-        let sidecars = &self.samples.sidecars;
+        let sidecars = self.working_sidecars();
         let unhealthy = sidecars.first().filter(|_| sidecars.iter().all(|sidecar| sidecar.state != State::Healthy))?;
         Some(format!(
             "The app is {} ({}).",

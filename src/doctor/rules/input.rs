@@ -5,6 +5,7 @@ use crate::doctor::finding::Finding;
 use crate::doctor::measure::Measures;
 use crate::doctor::patch::ConfigPatch;
 use crate::nats::info::{ConsumerConfig, ConsumerInfo, StreamInfo};
+use crate::telemetry::{Blocked, Status};
 use crate::util::text::shell_word;
 
 /// One consumer, as the rules see it.
@@ -28,6 +29,13 @@ impl RuleInput<'_> {
 
     pub fn has_sidecar(&self) -> bool {
         !self.samples.sidecars.is_empty()
+    }
+
+    /// Without the standbys, unless there are no others.
+    pub fn working_sidecars(&self) -> Vec<&Status> {
+        let all = &self.samples.sidecars;
+        let has_active = all.iter().any(|sidecar| sidecar.blocked != Some(Blocked::Standby));
+        all.iter().filter(|sidecar| !has_active || sidecar.blocked != Some(Blocked::Standby)).collect()
     }
 
     /// The stream and the consumer, as arguments.

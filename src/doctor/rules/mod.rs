@@ -2,6 +2,7 @@
 
 mod flow;
 mod input;
+mod keys;
 mod retention;
 mod retries;
 mod server;
@@ -25,7 +26,9 @@ pub fn findings(samples: &ConsumerSamples, measures: Option<&Measures>, all_lag:
     let lags = measures.falls_behind() || no_progress.as_ref().is_some_and(|finding| finding.severity > Severity::Info);
     // Causes come before their symptoms, because the first of the worst becomes the verdict.
     let findings = [
+        input.order_not_kept(),
         no_progress,
+        input.stuck_keys(),
         input.overdue_retries(),
         input.over_fetching(),
         input.ack_wait_too_short(),

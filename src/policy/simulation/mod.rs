@@ -4,6 +4,8 @@
 //! server. `cargo test simulation -- --nocapture` prints the figures.
 
 mod batches;
+mod keys;
+mod order;
 mod outages;
 mod overload;
 mod replays;

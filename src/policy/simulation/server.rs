@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Instant;
 
+use crate::message::KeyId;
 use crate::policy::{DeliveryInfo, MessageId, Move, Moved, Source, Wanted};
 
 /// Messages from this number on are replays.
@@ -12,8 +13,11 @@ pub const FIRST_REPLAY: u64 = 1 << 40;
 #[derive(Default)]
 pub struct Server {
     pub max_deliver: Option<u32>,
+    /// `REDRIVE_MAX_ATTEMPTS`, if it is not 5.
+    pub max_attempts: Option<u32>,
     pub max_ack_pending: Option<u64>,
     pub has_retry_queue: bool,
+    pub key_of: Option<fn(u64) -> u64>,
     /// Messages that have never been delivered.
     pub backlog: Range<u64>,
     pub replay_queue: Range<u64>,
@@ -83,12 +87,13 @@ impl Server {
         DeliveryInfo {
             id: if moved.is_some() { MessageId { source: Source::ReplayQueue, ..id(message) } } else { id(message) },
             origin: id(message),
+            key: self.key_of.map(|key_of| KeyId(key_of(message))),
             moved,
             safe_until: None,
             deliveries,
             was_lost: false,
             last_delivery: max_deliver == Some(deliveries),
-            max_attempts: Some(if replay { 1 } else { self.max_deliver.unwrap_or(5) }),
+            max_attempts: Some(if replay { 1 } else { self.max_deliver.or(self.max_attempts).unwrap_or(5) }),
             replay,
             wait_here: false,
             bytes: 256,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 pub use super::server::FIRST_REPLAY;
 use super::server::{Server, id};
 use crate::policy::{
-    Action, ConsumerState, Dispatcher, News, Outcome, Reason, Reply, Request, RetryQueueState, Rules, State,
+    Action, ConsumerState, Dispatcher, KeyRules, News, Outcome, Reason, Reply, Request, RetryQueueState, Rules, State,
 };
 
 /// An even seed has a retry queue, and an odd one has none.
@@ -99,6 +99,7 @@ pub fn rules() -> Rules {
         reject_limit: 0,
         memory: 32 << 20,
         has_health_check: false,
+        keys: KeyRules::default(),
     }
 }
 
@@ -309,7 +310,7 @@ impl World {
     /// What `dlq replay --cancel` does: the queue is emptied, and each sidecar is told.
     pub fn cancel_replays(&mut self) {
         for sequence in FIRST_REPLAY..self.server.replay_queue.end {
-            self.sidecars.iter_mut().for_each(|sidecar| sidecar.dispatcher.withdraw(id(sequence)));
+            self.sidecars.iter_mut().for_each(|sidecar| sidecar.dispatcher.withdraw(self.now, id(sequence)));
         }
         self.server.replay_queue.start = self.server.replay_queue.end;
     }

@@ -1,0 +1,129 @@
+//! Puts a sidecar together.
+
+use std::time::Instant;
+
+use anyhow::Context;
+
+use super::acknowledger::Acknowledger;
+use super::awaiting_io::AwaitingIo;
+use super::binding::Binding;
+use super::copier::Copier;
+use super::events::{Event, Events};
+use super::forwarder::Forwarder;
+use super::intake::Intake;
+use super::key_report::KeyReport;
+use super::naks::Naks;
+use super::order::Order;
+use super::redeliveries::Redeliveries;
+use super::reporter::Reporter;
+use super::retry_queue::RetryQueue;
+use super::shutdown::Shutdown;
+use crate::advisories::{Capture, FinalDeliveries};
+use crate::app::App;
+use crate::config::{self, Config, RetryQueueMode};
+use crate::nats::{JetStream, Retrier, UNTIL_ANSWERED, retry};
+use crate::policy::{Dispatcher, KeyRules, Rules};
+use crate::store::{Dlq, DlqWriter, Notices, ReplayQueue, ReplayStream, RetryStream};
+use crate::telemetry::Telemetry;
+
+use super::{Sidecar, background, consumer_checks, order};
+
+impl Sidecar {
+    /// Binds to the consumer, and prepares redrive's own streams. `stepped_down` is when this process last did.
+    pub async fn start(
+        js: &JetStream,
+        config: &Config,
+        telemetry: &Telemetry,
+        stepped_down: Option<Instant>,
+    ) -> anyhow::Result<Self> {
+        let (scope, settings) = (&config.scope, &config.sidecar);
+        let (stream, name) =
+            scope.stream.as_deref().zip(scope.consumer.as_deref()).context("no stream or consumer is set")?;
+        anyhow::ensure!(
+            !config.streams.namespace.owns(stream),
+            "{stream} is one of redrive's own streams; set REDRIVE_STREAM to yours"
+        );
+        let (app, link) = (App::new(&config.app, settings)?, js.raw_link().await?);
+        let (stream_info, consumer) =
+            retry(UNTIL_ANSWERED, || consumer_checks::find_or_create(js, stream, name, settings)).await?;
+        let writer = DlqWriter::new(Dlq::new(js, &config.streams), telemetry);
+        let retries = RetryStream::new(js, &config.streams);
+        let mode = config.streams.retry_queue;
+        let is_new_installation = mode == RetryQueueMode::Auto && retry(UNTIL_ANSWERED, || retries.is_wanted()).await?;
+        retry(UNTIL_ANSWERED, || writer.dlq.ensure()).await?;
+        let queue = ReplayQueue { store: ReplayStream::new(js, &config.streams), scope: scope.clone() };
+        let queue_consumer = retry(UNTIL_ANSWERED, || queue.ensure()).await?;
+
+        let (retrier, final_deliveries) = (Retrier::default(), FinalDeliveries::default());
+        let capture = Capture::new(js, writer.clone(), retrier.clone(), final_deliveries.clone(), false);
+        let background = background::start(link, config, telemetry, capture, &writer.dlq, &queue.store).await;
+        if is_new_installation {
+            retries.create().await?;
+        }
+
+        consumer_checks::warn_of_risks(&stream_info, &consumer, settings);
+        let (events, inbox) = Events::channel();
+        let retry_queue =
+            RetryQueue::start(retries, mode, settings.order.is_kept(), &queue, telemetry, &events).await?;
+        let parts = order::Parts { writer: &writer, replays: &queue.store, retrier: &retrier, events: &events };
+        let order = match settings.order.is_kept() {
+            true => Some(Box::new(Order::start(config, parts, stepped_down).await?)),
+            false => None,
+        };
+        let markers =
+            order.as_ref().filter(|_| settings.order == config::Order::Strict).map(|order| order.markers.clone());
+        let (notices, sink) = (Notices::new(link, &config.streams.namespace, scope), events.clone());
+        let listening = notices.listen(move |notice, reply| sink.send(Event::Heard(notice, reply)));
+        let now = Instant::now();
+        let intake = Intake::new(now, link, config, &events, &retrier, &queue, [&consumer, &queue_consumer]);
+        let binding = Binding::new(now, js, link, &events, consumer, stream_info.config, settings);
+        // What the server refuses of all this is known before the sidecar can be ready.
+        link.flush().await;
+        let reporter = Reporter::new(telemetry, config);
+        reporter.announce(config, &app, &binding);
+        Ok(Self {
+            link: link.clone(),
+            inbox,
+            binding,
+            intake,
+            redeliveries: Redeliveries::default(),
+            order,
+            dispatcher: Dispatcher::new(now, &rules(config, &app), fastrand::Rng::new()),
+            forwarder: Forwarder::new(now, app, &events),
+            copier: Copier::new(writer, queue.store.clone(), retrier.clone(), markers),
+            retry_queue,
+            naks: Naks::new(link, &queue.store, &notices, &events, &retrier),
+            acknowledger: Acknowledger::new(link, queue, retrier, final_deliveries),
+            awaiting_io: AwaitingIo::new(&events),
+            shutdown: Shutdown::new(settings.shutdown_grace),
+            reporter,
+            keys: settings.key_from.clone().map(|from| KeyReport::new(now, from, telemetry)),
+            notices,
+            _listening: listening,
+            _background: background,
+        })
+    }
+}
+
+fn rules(config: &Config, app: &App) -> Rules {
+    Rules {
+        concurrency: config.sidecar.concurrency as usize,
+        batch: config.app.batch,
+        rate: config.sidecar.rate,
+        timeout: config.app.timeout,
+        backoff: config.sidecar.backoff.clone(),
+        outage_grace: config.sidecar.outage_grace,
+        reject_limit: config.sidecar.reject_limit,
+        memory: config.sidecar.memory,
+        has_health_check: app.has_health_check(),
+        keys: KeyRules {
+            ordered: config.sidecar.order.is_kept(),
+            concurrency: if config.sidecar.order.is_kept() {
+                Some(1)
+            } else {
+                config.sidecar.key_concurrency.map(|max| max as usize)
+            },
+            rate: config.sidecar.key_rate,
+        },
+    }
+}

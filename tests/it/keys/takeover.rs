@@ -1,0 +1,85 @@
+//! One sidecar is active, and another takes over.
+
+use nix::sys::signal::Signal;
+
+use super::*;
+
+/// Both are running, and the first has the lease.
+async fn pair(rig: &Rig) -> [Process; 2] {
+    let run = || ordered(rig, "key").env("REDRIVE_SHUTDOWN_GRACE", "200ms");
+    let mut active = run().start().await;
+    active.wait_for_log("has the lease").await;
+    let mut standby = run().start().await;
+    standby.wait_for_log("standing by").await;
+    [active, standby]
+}
+
+#[tokio::test]
+async fn the_standby_goes_on_in_order_after_a_stop_a_kill_or_a_freeze() {
+    let ends = [Signal::SIGTERM, Signal::SIGKILL, Signal::SIGSTOP].map(async |signal| {
+        // After a stop, nothing may depend on `ack_wait`. After a kill it outlasts the lease, so new messages come first.
+        let ack_wait = if signal == Signal::SIGTERM { 3_600_000 } else { 11_000 };
+        let rig = Rig::with_consumer(json!({"ack_wait": nanos(ack_wait)})).await;
+        let ledger = Ledger::serve(&rig.app, |body| (body == "a 1").then(Reply::hang));
+        let [mut active, _standby] = pair(&rig).await;
+        let blocked: Vec<_> = statuses(&rig).await.iter().map(|status| status["blocked"].clone()).collect();
+        assert_eq!(blocked, [Value::Null, json!("standby")]);
+        publish(&rig, "a", 0..5).await;
+        eventually("all to be pulled", async || rig.deliveries().await == 5 && rig.app.requests().len() == 2).await;
+        active.signal(signal);
+        ledger.mend();
+        publish(&rig, "a", 5..10).await;
+        ledger.expect_in_order("a", 10).await;
+        assert_eq!(rig.app.attempts("a 1"), [1, 1]);
+        if signal == Signal::SIGSTOP {
+            active.signal(Signal::SIGCONT);
+            active.wait_for_log("standing by").await;
+        }
+        rig.expect_all_processed().await;
+        assert_eq!(rig.app.requests().len(), 11);
+    });
+    futures_util::future::join_all(ends).await;
+}
+
+#[tokio::test]
+async fn a_sidecar_whose_app_is_down_leaves_the_work_to_a_standby() {
+    let mut rig = Rig::new().await;
+    let mut active = ordered(&rig, "key").start().await;
+    active.wait_for_log("has the lease").await;
+    let app = App::unix().await;
+    let ledger = Ledger::serve(&app, |_| None);
+    let _standby = ordered(&rig, "key").env("REDRIVE_APP", app.url()).start().await;
+    rig.app.stop().await;
+    publish(&rig, "a", 0..5).await;
+    ledger.expect_in_order("a", 5).await;
+    active.wait_for_log("standing by").await;
+}
+
+#[tokio::test]
+async fn the_order_outlasts_a_restart_of_the_server() {
+    let mut rig = Rig::with_consumer(json!({"ack_wait": nanos(2000)})).await;
+    let ledger = Ledger::serve(&rig.app, |body| (body == "a 1").then(|| Reply::status(503)));
+    let mut sidecar = ordered(&rig, "key").start().await;
+    publish(&rig, "a", 0..5).await;
+    rig.app.wait_for_requests(2).await;
+    rig.server.stop().await;
+    sidecar.wait_for_log("nothing is sent until it is").await;
+    ledger.mend();
+    rig.start_server().await;
+    publish(&rig, "a", 5..10).await;
+    ledger.expect_in_order("a", 10).await;
+}
+
+#[tokio::test]
+async fn other_settings_and_other_workers_are_named() {
+    let rig = Rig::new().await;
+    let mut active = ordered(&rig, "key").start().await;
+    active.wait_for_log("has the lease").await;
+    let mut standby = ordered(&rig, "key").env("REDRIVE_KEY_FROM", "subject").start().await;
+    assert_contains(&standby.wait_for_log("ERROR").await, &["REDRIVE_KEY_FROM=subject:2", "would break the order"]);
+    let _unordered = rig.sidecar().start().await;
+    active.wait_for_log("another worker takes messages").await;
+    let mut doctor = rig.redrive(&["doctor", "--window", "1s", "--json"]).spawn();
+    doctor.wait().await;
+    assert_contains(&doctor.stdout(), &["order-not-kept"]);
+}
