@@ -57,9 +57,10 @@ bench:
 # The fault campaign. With no variables, a one-minute slice; FULL=1 is every server and retention, JOBS at a time.
 # One run: `make chaos SEED=7 SERVER=2.10 RETENTION=workqueue BATCH=20 MAX_DELIVER=5 SECONDS=30 RATE=500`.
 # LIMIT is that of the sidecars' stream: subject (one message each; the default), age or none. FULL=1 takes each in turn.
+# ORDER=key keeps order by key, and checks it. ORDER=unkept checks it without keeping it, and must fail.
 # REDRIVE_BIN names another binary to try. Without it, FULL=1 makes a release build.
 # SPARE leaves out the faults whose names start so: SPARE=Dlq,Link. CONTROL=1 tries the server alone, without redrive.
-CHAOS_VARIABLES = SEED SERVER RETENTION LIMIT BATCH MAX_DELIVER SECONDS RATE REDRIVE_BIN FULL JOBS SPARE CONTROL
+CHAOS_VARIABLES = SEED SERVER RETENTION LIMIT ORDER BATCH MAX_DELIVER SECONDS RATE REDRIVE_BIN FULL JOBS SPARE CONTROL
 
 .PHONY: chaos
 chaos:

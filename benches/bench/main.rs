@@ -20,10 +20,22 @@ use anyhow::{Context, Result, bail, ensure};
 
 use plan::Plan;
 use report::Report;
-use sidecar::{Language, deaths, footprint, pace, retries, throughput};
+use sidecar::{Language, deaths, footprint, keys, pace, retries, throughput};
 
-const PARTS: &[&str] =
-    &["throughput", "python", "node", "handler", "latency", "deaths", "memory", "idle", "scale", "retries", "dlq"];
+const PARTS: &[&str] = &[
+    "throughput",
+    "python",
+    "node",
+    "handler",
+    "latency",
+    "deaths",
+    "memory",
+    "idle",
+    "scale",
+    "retries",
+    "keys",
+    "dlq",
+];
 /// Stands for every part but `dlq`.
 const SIDECAR: &str = "sidecar";
 
@@ -74,6 +86,7 @@ async fn run(part: &str, plan: &Plan, report: &mut Report) -> Result<()> {
         "idle" => footprint::idle(plan, report).await,
         "scale" => pace::scale(plan, report).await,
         "retries" => retries::run(plan, report).await,
+        "keys" => keys::run(plan, report).await,
         "dlq" => dlq::run(plan, report).await,
         _ => bail!("there is no benchmark {part}"),
     }

@@ -19,6 +19,7 @@ use crate::process::lock;
 pub const BAD: &str = "bad order";
 /// A line of the record, in place of a number, for a body that nobody published.
 pub const CORRUPT: &str = "corrupt";
+pub const ACCEPTED: &str = "accepted";
 /// With every 429. It is long enough for the message to move to the retry queue.
 const RETRY_AFTER: &str = "Retry-After: 3\r\n";
 
@@ -36,6 +37,7 @@ struct Item {
 struct App {
     seed: u64,
     record: File,
+    timeline: File,
     index: usize,
     home: PathBuf,
     sightings: Mutex<HashMap<u64, u64>>,
@@ -47,11 +49,17 @@ struct Answer {
     text: String,
 }
 
+/// When an app saw each message, and when it accepted it.
+pub fn timeline(home: &Path, index: usize) -> PathBuf {
+    home.join(format!("app{index}.timeline"))
+}
+
 pub fn serve(seed: u64, home: &Path, index: usize) {
     let name = format!("app{index}");
     let app = App {
         seed,
         record: File::options().create(true).append(true).open(home.join(format!("{name}.accepted"))).unwrap(),
+        timeline: File::options().create(true).append(true).open(timeline(home, index)).unwrap(),
         index,
         home: home.into(),
         sightings: Default::default(),
@@ -99,6 +107,7 @@ impl App {
     }
 
     fn answer(&self, items: &[Item], is_batch: bool) -> Answer {
+        self.note(items.iter().filter_map(|item| message::number_of(&item.body)), "seen");
         let has = |outage: Outage| outage.flag(&self.home).exists();
         let plain = |status, text: &str| Answer { status, headers: "", text: text.into() };
         if has(Outage::OneApp(self.index)) || has(Outage::AllApps) {
@@ -126,6 +135,7 @@ impl App {
                 _ => accepted += &format!("{number}\n"),
             }
         }
+        self.note(accepted.lines().filter_map(|line| line.parse().ok()), ACCEPTED);
         (&self.record).write_all(accepted.as_bytes()).unwrap();
         let headers = if failed.iter().any(|(_, status, _)| *status == 429) { RETRY_AFTER } else { "" };
         match failed.first() {
@@ -137,6 +147,12 @@ impl App {
                 Answer { status: 207, headers, text: json!({"failed": failed.collect::<Vec<_>>()}).to_string() }
             }
         }
+    }
+
+    fn note(&self, numbers: impl Iterator<Item = u64>, what: &str) {
+        let now = jiff::Timestamp::now().as_nanosecond();
+        let lines: String = numbers.map(|number| format!("{number} {now} {what}\n")).collect();
+        (&self.timeline).write_all(lines.as_bytes()).unwrap();
     }
 
     fn count_request(&self, number: u64) -> u64 {

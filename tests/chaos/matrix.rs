@@ -20,15 +20,18 @@ const FAULTS: u64 = 1000;
 const MESSAGES: u64 = 1_000_000;
 
 pub async fn run(settings: Settings) -> bool {
-    let cells = SERVERS.iter().flat_map(|server| RETENTIONS.map(|retention| (*server, retention)));
+    // Order needs a server that keeps what it has confirmed.
+    let ordered = settings.checks_order();
+    let cells =
+        SERVERS[usize::from(ordered)..].iter().flat_map(|server| RETENTIONS.map(|retention| (*server, retention)));
     let cell = |((server, retention), index): ((&str, &str), u64)| Settings {
         seed: settings.seed + index,
         server: server.into(),
         retention: retention.into(),
         // Each server meets each limit, and so does each retention.
-        limit: Limit::ALL[(index + index / 3) as usize % 3],
+        limit: if ordered { Limit::None } else { Limit::ALL[(index + index / 3) as usize % 3] },
         batch: if index.is_multiple_of(2) { 1 } else { 20 },
-        max_deliver: if FINITE.contains(&index) { 5 } else { -1 },
+        max_deliver: if FINITE.contains(&index) && !ordered { 5 } else { -1 },
         ..settings.clone()
     };
     let cells: Vec<_> = cells.zip(0..).map(cell).collect();
@@ -50,15 +53,19 @@ pub async fn run(settings: Settings) -> bool {
         "\n{passed} of {runs} runs passed: {faults} faults, {messages} messages, {lost} lost, {doubled} doubled, \
          {dead} healthy dead, {removed} removed by limits, {moved} moves to the retry queue, {repeats} repeats."
     );
-    let exercised = moved > 0 && removed > 0;
+    let exercised = moved > 0 && (removed > 0 || ordered);
     if !exercised {
         println!("The retry queue or the streams' limits were never put to the test.");
     }
-    let enough = faults >= FAULTS && messages >= MESSAGES;
+    let enough = faults >= FAULTS && messages >= MESSAGES * runs as u64 / (SERVERS.len() * RETENTIONS.len()) as u64;
     if !enough {
         println!("That is short of {FAULTS} faults and {MESSAGES} messages: raise SECONDS or RATE.");
     }
-    let judged = total("serving_ms") * 4 > total("serving_ms") + total("not_serving_ms");
+    if ordered {
+        let [violations, pairs, amid] = ["out_of_order", "order_pairs", "accepted_amid_faults"].map(total);
+        println!("{violations} of {pairs} messages were sent out of order; {amid} were accepted amid the faults.");
+    }
+    let judged = ordered || total("serving_ms") * 4 > total("serving_ms") + total("not_serving_ms");
     if !judged {
         println!(
             "The cluster could serve for under a quarter of the time, too little for check 4: lower JOBS or RATE."

@@ -44,6 +44,11 @@ pub fn tenant(seed: u64, number: u64) -> u8 {
     rng(seed.rotate_left(32), subject_key(number)).u8(..8)
 }
 
+/// The second and the fourth token of its subject.
+pub fn key(seed: u64, number: u64) -> (u8, u64) {
+    (tenant(seed, number), subject_key(number) % 64)
+}
+
 pub fn kind(seed: u64, number: u64) -> Kind {
     match rng(seed, number).u32(..if is_native(number) { 200 } else { 1000 }) {
         0 => Kind::Broken,
@@ -84,7 +89,7 @@ pub fn make(seed: u64, number: u64) -> Message {
     }
     let subject = match tenant(seed, number) {
         tenant if is_native(number) => format!("native.{tenant}"),
-        tenant => format!("orders.{tenant}.{}", subject_key(number)),
+        tenant => format!("orders.{tenant}.{}.{}", subject_key(number), key(seed, number).1),
     };
     Message { subject, headers, body }
 }

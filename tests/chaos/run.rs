@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
-use crate::check::{drained, exits, growth, messages, resume, retries};
+use crate::check::{drained, exits, growth, messages, order, resume, retries};
 use crate::cluster::within;
 use crate::process::{self, lock};
 use crate::settings::Settings;
@@ -27,12 +27,16 @@ pub async fn run(settings: Settings) -> bool {
     tokio::spawn(native::work(world.clone()));
     let publisher = tokio::spawn(publisher::publish(world.clone()));
     if all_work(&world, "at the start").await {
-        tokio::spawn(resume::observe(world.clone()));
+        // In order, only one sidecar works, and a takeover has its own times.
+        if !world.settings.checks_order() {
+            tokio::spawn(resume::observe(world.clone()));
+        }
         let operator = tokio::spawn(operate(world.clone()));
         let plan = plan::plan(world.settings.seed, world.settings.seconds);
         let faults = join_all(plan.into_iter().map(|planned| faults::inflict(world.clone(), planned)));
         let (baseline, _) = tokio::join!(growth::baseline(&world), faults);
         world.log("the faults are over");
+        world.count("accepted_amid_faults", (0..SIDECARS).map(|app| accepted_by(&world, app)).sum());
         all_work(&world, "after the last fault").await;
         let wanted = (world.settings.rate * world.settings.seconds) as usize;
         within(TIMEOUT_SECONDS, || async { (lock(&world.confirmed).len() >= wanted).then_some(()) }).await;
@@ -44,6 +48,9 @@ pub async fn run(settings: Settings) -> bool {
         drained::wait(&world).await;
         growth::check(&world, baseline).await;
         check_streams(&world).await;
+        if world.settings.checks_order() {
+            order::check(&world);
+        }
     }
     process::end_all();
     exits::find_panics(&world);
@@ -54,10 +61,15 @@ pub async fn run(settings: Settings) -> bool {
     lock(&world.report).publish(&world.home)
 }
 
+fn accepted_by(world: &World, app: usize) -> u64 {
+    std::fs::read_to_string(world.record_of(app)).map_or(0, |record| record.lines().count() as u64)
+}
+
 async fn all_work(world: &World, when: &str) -> bool {
     let before: Vec<_> = (0..SIDECARS).map(|app| world.work_done_by(app)).collect();
     let idle = || (0..SIDECARS).filter(|app| world.work_done_by(*app) == before[*app]).collect::<Vec<_>>();
-    let working = within(TIMEOUT_SECONDS, || async { idle().is_empty().then_some(()) }).await.is_some();
+    let standbys = if world.settings.order == "key" { SIDECARS - 1 } else { 0 };
+    let working = within(TIMEOUT_SECONDS, || async { (idle().len() <= standbys).then_some(()) }).await.is_some();
     if !working {
         world.fail("4 resume", format!("sidecars {:?} did no work for {TIMEOUT_SECONDS} s {when}", idle()));
     }

@@ -12,6 +12,8 @@ pub struct Settings {
     pub server: String,
     pub retention: String,
     pub limit: Limit,
+    /// Empty; `key`; or `unkept`, which checks the order of sidecars that only isolate the keys, and so fails.
+    pub order: String,
     pub batch: u64,
     pub max_deliver: i64,
     pub seconds: u64,
@@ -33,6 +35,7 @@ impl Settings {
             server: String::new(),
             retention: "limits".into(),
             limit: Limit::Subject,
+            order: String::new(),
             batch: 1,
             max_deliver: -1,
             seconds: if full { 54 } else { 30 },
@@ -57,6 +60,8 @@ impl Settings {
                     let limit = Limit::ALL.into_iter().find(|limit| limit.name() == value);
                     settings.limit = limit.ok_or("LIMIT is none, subject or age")?;
                 }
+                ("ORDER", "key" | "unkept") => settings.order = value.into(),
+                ("ORDER", _) => return Err("ORDER is key or unkept".into()),
                 ("BATCH", _) => settings.batch = number()?,
                 ("MAX_DELIVER", _) => settings.max_deliver = number()? as i64,
                 ("SECONDS", _) => settings.seconds = number()?,
@@ -70,7 +75,15 @@ impl Settings {
                 _ => return Err(format!("{arg} is unknown; the Makefile lists the variables")),
             }
         }
+        if settings.checks_order() {
+            // A message that the limits remove before its delivery is never finished.
+            settings.limit = Limit::None;
+        }
         Ok(settings)
+    }
+
+    pub fn checks_order(&self) -> bool {
+        !self.order.is_empty()
     }
 
     pub fn spares(&self, fault: &str) -> bool {
@@ -84,6 +97,7 @@ impl Settings {
             format!("SERVER={}", self.server),
             format!("RETENTION={}", self.retention),
             format!("LIMIT={}", self.limit.name()),
+            format!("ORDER={}", self.order),
             format!("BATCH={}", self.batch),
             format!("MAX_DELIVER={}", self.max_deliver),
             format!("SECONDS={}", self.seconds),

@@ -42,6 +42,8 @@ pub struct Tap {
     pub moved: u64,
     /// Tries to write to the DLQ.
     pub writes: u64,
+    /// When the first was made for each of the sidecars' sequences, in nanoseconds.
+    pub deaths: HashMap<u64, i128>,
     pub copies: Copies,
     /// Writes that a server had to refuse for want of room.
     pub refused_as_full: u64,
@@ -67,6 +69,7 @@ impl Tap {
             early: Vec::new(),
             moved: 0,
             writes: 0,
+            deaths: HashMap::new(),
             copies: Copies::default(),
             refused_as_full: 0,
             numbers: HashMap::new(),
@@ -130,6 +133,9 @@ impl Tap {
                 self.early.push(format!("{link} wrote {subject} at {}, which is due at {due}", now()));
             }
             let identity = fields.identity(&subject);
+            if let Some((_, sequence)) = copies::original(&identity).filter(|(of, _)| store == "dlq" && of == ORDERS) {
+                self.deaths.entry(sequence).or_insert(Timestamp::now().as_nanosecond());
+            }
             if store == "retry" {
                 self.deliveries.moves_tried.extend(copies::original(&identity).map(|(_, sequence)| sequence));
             }

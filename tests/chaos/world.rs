@@ -205,5 +205,7 @@ fn sidecar(settings: &Settings, home: &Path, index: usize, link: &Link) -> Comma
         ("REDRIVE_TIMEOUT", "3s".into()),
         ("REDRIVE_SHUTDOWN_GRACE", "2s".into()),
     ]);
+    command.envs(settings.checks_order().then_some(("REDRIVE_KEY_FROM", "subject:2,4")));
+    command.envs((settings.order == "key").then_some(("REDRIVE_ORDER", "key")));
     command
 }

@@ -2,6 +2,7 @@
 
 pub mod deaths;
 pub mod footprint;
+pub mod keys;
 mod language;
 pub mod pace;
 mod proxy;
