@@ -18,7 +18,7 @@ pub enum Move {
     AlsoRetried,
     /// A sidecar or another command had taken it.
     Skipped,
-    /// It is parked in order, and no sidecar that keeps the order is running to send it.
+    /// It is parked in order, and a dead letter holds its key, or no sidecar that keeps the order is running.
     LeftInOrder,
 }
 

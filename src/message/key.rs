@@ -10,10 +10,11 @@ use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use super::{Message, json};
+use crate::util::text;
 
 /// A longer key is replaced by its start, a `~` and a digest of all of it.
 pub const MAX_KEY: usize = 256;
-const EXAMPLES: &str = "give subject, subject:2 or subject:2,3 (tokens, from 1), header:NAME or json:/POINTER";
+const KINDS: &str = "give subject, subject:NUMBERS, header:NAME or json:/POINTER";
 
 /// Any bytes, but at least one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -29,7 +30,9 @@ impl Key {
             return (!bytes.is_empty()).then(|| Self(bytes.into()));
         }
         let suffix = format!("~{:016x}", digest(bytes));
-        Some(Self([&bytes[..MAX_KEY - suffix.len()], suffix.as_bytes()].concat().into()))
+        let room = MAX_KEY - suffix.len();
+        let start = std::str::from_utf8(bytes).map_or(&bytes[..room], |key| text::clip(key, room).as_bytes());
+        Some(Self([start, suffix.as_bytes()].concat().into()))
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -109,10 +112,10 @@ impl FromStr for KeyFrom {
                 let why = "give the numbers of the subject's tokens, from 1, as in subject:2,3";
                 numbers.collect::<Option<_>>().map(Self::Tokens).ok_or(why.into())
             }
-            ("header", Some(name)) if !name.is_empty() && !name.contains(':') => Ok(Self::Header(name.into())),
+            ("header", Some(name)) if !name.is_empty() && !name.contains([':', ' ']) => Ok(Self::Header(name.into())),
             ("json", Some(pointer)) if pointer.starts_with('/') => Ok(Self::Json(pointer.into())),
             ("json", _) => Err("a JSON pointer has a / before each name, as in json:/order/id".into()),
-            _ => Err(EXAMPLES.into()),
+            _ => Err(KINDS.into()),
         }
     }
 }
@@ -158,7 +161,7 @@ mod tests {
         for from in ["subject:2,4", "header:Empty", "header:None", "json:/order", "json:/order/no", "json:/all/1"] {
             assert_eq!(key(from), None, "{from}");
         }
-        for wrong in ["", "subject:", "subject:0", "header", "header:", "json:order.id", "body"] {
+        for wrong in ["", "subject:", "subject:0", "header", "header:", "header:a b", "json:order.id", "body"] {
             assert!(wrong.parse::<KeyFrom>().is_err(), "{wrong}");
         }
     }
@@ -169,5 +172,6 @@ mod tests {
         let key = Key::new(one.as_bytes()).unwrap();
         assert_eq!((key.as_bytes().len(), Key::new(key.as_bytes()).as_ref()), (MAX_KEY, Some(&key)));
         assert!(key.is_named(&one) && key.is_named(&key.to_string()) && !key.is_named(&other));
+        assert!(std::str::from_utf8(Key::new("é".repeat(200).as_bytes()).unwrap().as_bytes()).is_ok());
     }
 }

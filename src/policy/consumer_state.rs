@@ -11,6 +11,7 @@ pub struct ConsumerState {
     pub memory_full: bool,
     /// Other workers pull from it too.
     pub has_peers: bool,
+    pub pending: u64,
     pub unacknowledged: u64,
     pub max_ack_pending: Option<u64>,
 }

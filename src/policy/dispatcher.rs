@@ -84,7 +84,7 @@ impl<T> Dispatcher<T> {
     }
 
     pub fn stuck_keys(&self, now: Instant) -> impl Iterator<Item = (KeyId, Stuck)> {
-        self.evidence.keys.stuck(now)
+        self.evidence.keys.stuck(now, |key| self.queues.keys.has_any(key))
     }
 
     pub fn has_healthy_peer(&self) -> bool {
@@ -253,15 +253,17 @@ impl<T> Dispatcher<T> {
         self.queues.decide_failures(now, was_cut_off, |failure, held| self.judge.refund_once(failure, held));
         let is_full = consumer.memory_full || self.scheduler.holds_too_many(&self.queues, &self.evidence);
         (self.evidence.peers.are_present, self.evidence.has_backlog) = (has_peers, !nothing_new);
+        self.evidence.has_pending = consumer.pending > 0;
         self.queues.placement.described(&consumer, self.queues.holding());
         if !self.queues.keys.rules().ordered {
             self.hand_over.consider(now, self.evidence.peers.company(), self.state(), &self.queues);
         }
         // The usual streak is out of reach when few messages fit, or when each takes a whole timeout.
         let stuck = is_full && self.has_undecided() && self.in_flight() == 0;
-        if !nothing_new && (stuck || self.evidence.health.is_hanging()) {
+        let is_cut_short = !nothing_new && (stuck || self.evidence.health.is_hanging());
+        if is_cut_short || ((nothing_new || is_full) && self.waits_behind_failures()) {
             let was = self.state();
-            self.evidence.health.suspect_outage(now);
+            self.evidence.health.suspect_outage(now, if is_cut_short { 2 } else { 3 });
             self.follow_evidence(now, was);
         }
 
@@ -340,6 +342,13 @@ impl<T> Dispatcher<T> {
 
     fn has_undecided(&self) -> bool {
         self.queues.undecided().next().is_some()
+    }
+
+    /// In order, several keys have messages behind one that has failed, and no other can be tried.
+    fn waits_behind_failures(&self) -> bool {
+        self.has_undecided()
+            && self.queues.all().filter(|held| held.has_followers && held.history.has_failed).nth(1).is_some()
+            && !self.queues.all().any(Held::is_untried)
     }
 
     fn is_of_stuck_key(&self, now: Instant, held: &Held) -> bool {

@@ -18,7 +18,8 @@ pub const AFTER_A_LOSS: Duration = Duration::from_millis(250);
 const ALL_TOLD_TO_WAIT: u32 = 10;
 /// It may also be meant for one tenant, so all messages wait no longer than this before others are tried.
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A key's known trouble says nothing of the app, unless nothing at all has succeeded for this long.
+/// A key's known trouble says nothing of the app, unless nothing at all has succeeded for this long,
+/// and other keys have failed too or there are none to try.
 const ALL_KEYS_FAIL: Duration = Duration::from_secs(10);
 
 pub struct Evidence {
@@ -33,6 +34,8 @@ pub struct Evidence {
     pub woke: Option<Instant>,
     /// The consumer had messages to deliver when it was last described.
     pub has_backlog: bool,
+    /// It had some, even if it could not deliver them then.
+    pub has_pending: bool,
 }
 
 impl Evidence {
@@ -47,6 +50,7 @@ impl Evidence {
             send_after: now,
             woke: None,
             has_backlog: false,
+            has_pending: false,
         }
     }
 
@@ -100,7 +104,7 @@ impl Evidence {
                 } else if !history.refusals.are_its_own() && (request.ids.len() == 1 || self.refusals.may_concern_all())
                 {
                     let cuts = history.refusals.step < 2 && !(has_key && after.is_some());
-                    self.overloaded(now, sent, after, cuts, in_flight);
+                    self.overloaded(now, sent, after.filter(|_| !has_key), cuts, in_flight);
                 }
             }
             Outcome::Failed { .. } => {
@@ -181,7 +185,8 @@ impl Evidence {
 
     fn is_only_its_keys(&self, now: Instant, held: &Held) -> bool {
         held.delivery.key.is_some_and(|key| self.keys.is_troubled(now, key))
-            && self.health.succeeded_since(now.checked_sub(ALL_KEYS_FAIL).unwrap_or(held.arrived))
+            && (self.health.succeeded_since(now.checked_sub(ALL_KEYS_FAIL).unwrap_or(held.arrived))
+                || (self.has_pending && self.keys.are_few()))
     }
 
     /// Takes in another sidecar's news. Returns what [`Self::learn_of_request`] does.

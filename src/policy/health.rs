@@ -233,9 +233,9 @@ impl Health {
         }
     }
 
-    /// The usual streak is out of reach, so two failures in a row will do.
-    pub fn suspect_outage(&mut self, now: Instant) {
-        if let Some(own) = self.failures.own.filter(|own| own.length >= 2) {
+    /// The usual streak is out of reach, so this many `failures` in a row will do.
+    pub fn suspect_outage(&mut self, now: Instant, failures: u32) {
+        if let Some(own) = self.failures.own.filter(|own| own.length >= failures) {
             self.begin_outage(now, own.began);
         }
     }

@@ -39,7 +39,8 @@ struct Trouble {
     streak: (u32, Instant),
     only_refusals: bool,
     hangs: bool,
-    outage: bool,
+    /// When it became an outage, which may be long after a stray failure.
+    outage: Option<Instant>,
 }
 
 /// Why a key's messages wait, and since when.
@@ -47,6 +48,7 @@ struct Trouble {
 pub enum Stuck {
     Outage { since: Instant },
     Paused { since: Instant },
+    Hangs { since: Instant },
 }
 
 pub struct KeyHealth {
@@ -74,7 +76,7 @@ impl KeyHealth {
 
     /// When its outage began, while that lasts and is within the grace.
     pub fn outage(&self, now: Instant, key: KeyId) -> Option<Instant> {
-        self.troubles.get(&key).filter(|it| it.outage && now < it.began + self.grace).map(|trouble| trouble.began)
+        self.troubles.get(&key)?.outage.filter(|began| now < *began + self.grace)
     }
 
     pub fn paused_until(&self, now: Instant, key: KeyId) -> Option<Instant> {
@@ -92,6 +94,15 @@ impl KeyHealth {
         }
     }
 
+    pub fn hangs(&self, key: KeyId) -> bool {
+        self.troubles.get(&key).is_some_and(|trouble| trouble.hangs)
+    }
+
+    /// Whether so few keys have failed that the app may well take any other.
+    pub fn are_few(&self) -> bool {
+        self.troubles.len() < OUTAGE_STREAK as usize
+    }
+
     pub fn probe_after(&self) -> Instant {
         self.probe_after
     }
@@ -103,13 +114,18 @@ impl KeyHealth {
 
     /// Whether its failures may yet turn out to be an outage. `has_work` is whether more of it is under way here.
     pub fn is_undecided(&self, now: Instant, key: KeyId, has_work: bool) -> bool {
-        self.troubles.get(&key).is_some_and(|it| !it.outage && (has_work || now < it.streak.1 + NEIGHBOURS))
+        self.troubles.get(&key).is_some_and(|it| it.outage.is_none() && (has_work || now < it.streak.1 + NEIGHBOURS))
     }
 
-    pub fn stuck(&self, now: Instant) -> impl Iterator<Item = (KeyId, Stuck)> {
+    /// A key that has timed out counts only while it `has_work`.
+    pub fn stuck(&self, now: Instant, has_work: impl Fn(KeyId) -> bool) -> impl Iterator<Item = (KeyId, Stuck)> {
         let pauses = self.pauses.iter().filter(move |(_, (_, until))| now < *until);
-        let outages = self.troubles.keys().filter(move |key| self.paused_until(now, **key).is_none());
-        let outages = outages.filter_map(move |key| Some((*key, Stuck::Outage { since: self.outage(now, *key)? })));
+        let outages = self.troubles.iter().filter(move |(key, _)| self.paused_until(now, **key).is_none());
+        let outages = outages.filter_map(move |(&key, trouble)| match self.outage(now, key) {
+            Some(since) => Some((key, Stuck::Outage { since })),
+            None => (trouble.hangs && !self.ordered && has_work(key))
+                .then_some((key, Stuck::Hangs { since: trouble.began })),
+        });
         pauses.map(|(key, &(since, _))| (*key, Stuck::Paused { since })).chain(outages)
     }
 
@@ -139,7 +155,9 @@ impl KeyHealth {
             trouble.streak = (trouble.streak.0.saturating_add(1), now);
         }
         let is_enough = trouble.streak.0 >= OUTAGE_STREAK && (!trouble.only_refusals || now >= trouble.began + LASTING);
-        is_enough && has_grace && !ordered && !std::mem::replace(&mut trouble.outage, true)
+        let begins = is_enough && has_grace && !ordered && trouble.outage.is_none();
+        trouble.outage = trouble.outage.or(begins.then_some(now));
+        begins
     }
 
     /// A first try has failed at another sidecar.
@@ -160,12 +178,13 @@ impl KeyHealth {
         }
         self.forget_at = now + NEIGHBOURS;
         let for_strays = if self.troubles.len() > MANY { NEIGHBOURS } else { FORGET };
-        self.troubles.retain(|_, trouble| now < trouble.last + if trouble.outage { FORGET } else { for_strays });
+        self.troubles
+            .retain(|_, trouble| now < trouble.last + if trouble.outage.is_some() { FORGET } else { for_strays });
         self.pauses.retain(|_, (_, until)| now < *until);
     }
 
     fn trouble(&mut self, now: Instant, key: KeyId) -> Option<&mut Trouble> {
-        let new = Trouble { began: now, last: now, streak: (0, now), only_refusals: true, hangs: false, outage: false };
+        let new = Trouble { began: now, last: now, streak: (0, now), only_refusals: true, hangs: false, outage: None };
         match self.troubles.len() < 5 * MANY {
             true => Some(self.troubles.entry(key).or_insert(new)),
             false => self.troubles.get_mut(&key),

@@ -1,7 +1,7 @@
 //! The ready messages that have a key, and whose turn it is.
 //!
 //! Keys take turns. Each may have an equal share of the requests in flight. It may have more while no other waits, but
-//! only as its own answers earn that, so a key that hangs is left with its share.
+//! only as its own answers earn that, so a key that hangs is left with its share. Even a key that is alone must earn the last quarter.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -34,11 +34,22 @@ pub struct Turn {
     pub is_probe: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Line {
+    Healthy,
+    /// Their probe is due.
+    Failing,
+    /// The same, but it may keep its slot for a whole timeout.
+    Hanging,
+}
+
 pub struct KeyQueue {
     /// Never sent, oldest first.
     pub new: VecDeque<MessageId>,
     pub retries: VecDeque<MessageId>,
     pub in_flight: usize,
+    /// What that was after its last request went. Answers may come all at once.
+    pub level: usize,
     /// The requests that it may have beyond its share.
     earned: usize,
     is_probed: bool,
@@ -60,6 +71,7 @@ impl KeyQueue {
             new: VecDeque::new(),
             retries: VecDeque::new(),
             in_flight: 0,
+            level: 0,
             earned: 0,
             is_probed: false,
             is_in_line: false,
@@ -81,9 +93,8 @@ pub struct KeyQueues {
     rules: KeyRules,
     concurrency: usize,
     queues: FxHashMap<KeyId, KeyQueue>,
-    /// Keys with something to send, the next first: the healthy ones, and those whose probe is due.
-    line: VecDeque<KeyId>,
-    probes: VecDeque<KeyId>,
+    /// Keys with something to send, the next first, by [`Line`].
+    lines: [VecDeque<KeyId>; 3],
     timers: BTreeSet<(Instant, KeyId)>,
     new: usize,
     retries: usize,
@@ -103,8 +114,7 @@ impl KeyQueues {
             rules,
             concurrency,
             queues: FxHashMap::default(),
-            line: VecDeque::new(),
-            probes: VecDeque::new(),
+            lines: Default::default(),
             timers: BTreeSet::new(),
             new: 0,
             retries: 0,
@@ -151,6 +161,11 @@ impl KeyQueues {
         self.queues.get(&key).is_some_and(|queue| queue.in_flight > 0 || !queue.new.is_empty())
     }
 
+    /// Retries count too.
+    pub fn has_any(&self, key: KeyId) -> bool {
+        self.queues.get(&key).is_some_and(|queue| queue.in_flight + queue.len() > 0)
+    }
+
     pub fn succeeded_since(&self, key: KeyId, time: Instant) -> bool {
         self.queues.get(&key).is_some_and(|queue| queue.newest_success >= Some(time))
     }
@@ -161,7 +176,10 @@ impl KeyQueues {
 
     /// The messages of the keys in line, in the order of those.
     pub fn in_line(&self) -> impl Iterator<Item = &MessageId> {
-        self.line.iter().filter_map(|key| self.queues.get(key)).flat_map(|queue| queue.retries.iter().chain(&queue.new))
+        self.lines[Line::Healthy as usize]
+            .iter()
+            .filter_map(|key| self.queues.get(key))
+            .flat_map(|queue| queue.retries.iter().chain(&queue.new))
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (KeyId, &mut KeyQueue)> {
@@ -205,10 +223,11 @@ impl KeyQueues {
 
     /// For a probe of the whole app: lets a key with a new message go first. `pick` is told how many there are.
     pub fn bring_forward(&mut self, pick: impl FnOnce(usize) -> usize) {
-        let has_new = |index: &usize| self.queues.get(&self.line[*index]).is_some_and(|queue| !queue.new.is_empty());
-        let indexes: Vec<usize> = (0..self.line.len()).filter(has_new).collect();
-        if let Some(key) = (!indexes.is_empty()).then(|| self.line.remove(indexes[pick(indexes.len())])).flatten() {
-            self.line.push_front(key);
+        let line = &mut self.lines[Line::Healthy as usize];
+        let has_new = |index: &usize| self.queues.get(&line[*index]).is_some_and(|queue| !queue.new.is_empty());
+        let indexes: Vec<usize> = (0..line.len()).filter(has_new).collect();
+        if let Some(key) = (!indexes.is_empty()).then(|| line.remove(indexes[pick(indexes.len())])).flatten() {
+            line.push_front(key);
         }
     }
 
@@ -222,17 +241,19 @@ impl KeyQueues {
     }
 
     fn next_in_line(&mut self, now: Instant, slots: Slots, health: &KeyHealth) -> Option<Turn> {
-        let sharing = self.recent.iter().map(FxHashSet::len).fold(self.line.len(), usize::max).max(1);
+        let sharing =
+            self.recent.iter().map(FxHashSet::len).fold(self.lines[Line::Healthy as usize].len(), usize::max).max(1);
         let share = (slots.limit / sharing).max(1);
         let has_spare = slots.taken + (slots.limit / RESERVED_PART).max(1) < slots.limit;
         let (mut index, mut beyond_its_share) = (0, None);
-        while let Some(&key) = self.line.get(index) {
-            if self.steps_out(now, key, health, false) {
-                self.line.remove(index);
+        let unearned = self.concurrency - self.concurrency / RESERVED_PART;
+        while let Some(&key) = self.lines[Line::Healthy as usize].get(index) {
+            if self.steps_out(now, key, health, Line::Healthy) {
+                self.lines[Line::Healthy as usize].remove(index);
                 continue;
             }
             let queue = &self.queues[&key];
-            if queue.in_flight < share {
+            if queue.in_flight < share && (queue.in_flight < unearned || queue.newest_success.is_some()) {
                 return Some(Turn { key, is_probe: false });
             }
             if has_spare && queue.in_flight < queue.earned {
@@ -244,24 +265,34 @@ impl KeyQueues {
     }
 
     fn next_probe(&mut self, now: Instant, health: &KeyHealth) -> Option<Turn> {
-        while let Some(&key) = self.probes.front() {
-            if self.steps_out(now, key, health, true) {
-                self.probes.pop_front();
+        let slots = (self.concurrency / RESERVED_PART).max(1);
+        let hanging = self.next_probe_of(now, health, Line::Hanging, slots);
+        hanging.or_else(|| self.next_probe_of(now, health, Line::Failing, slots + 1))
+    }
+
+    fn next_probe_of(&mut self, now: Instant, health: &KeyHealth, line: Line, slots: usize) -> Option<Turn> {
+        while let Some(&key) = self.lines[line as usize].front() {
+            if self.steps_out(now, key, health, line) {
+                self.lines[line as usize].pop_front();
             } else if now < health.probe_after() {
                 self.timers.insert((health.probe_after(), key));
                 break;
             } else {
-                let has_slot = self.probes_in_flight < (self.concurrency / RESERVED_PART).max(1);
-                return has_slot.then_some(Turn { key, is_probe: true });
+                return (self.probes_in_flight < slots).then_some(Turn { key, is_probe: true });
             }
         }
         None
     }
 
-    /// Whether a key must leave its line: for the other one, or until an answer or a timer brings it back.
-    fn steps_out(&mut self, now: Instant, key: KeyId, health: &KeyHealth, among_probes: bool) -> bool {
+    /// Whether a key must leave its line: for another, or until an answer or a timer brings it back.
+    fn steps_out(&mut self, now: Instant, key: KeyId, health: &KeyHealth, line: Line) -> bool {
         let Some(queue) = self.queues.get_mut(&key) else { return true };
         let probe = health.next_probe(now, key);
+        let its_line = match probe {
+            None => Line::Healthy,
+            Some(_) if health.hangs(key) => Line::Hanging,
+            Some(_) => Line::Failing,
+        };
         let is_full =
             queue.in_flight >= self.rules.concurrency.unwrap_or(usize::MAX) || (probe.is_some() && queue.is_probed);
         let not_before =
@@ -272,8 +303,8 @@ impl KeyQueues {
         } else if now < not_before {
             queue.is_in_line = false;
             self.timers.insert((not_before, key));
-        } else if probe.is_some() != among_probes {
-            if among_probes { &mut self.line } else { &mut self.probes }.push_back(key);
+        } else if its_line != line {
+            self.lines[its_line as usize].push_back(key);
         } else {
             return false;
         }
@@ -297,14 +328,14 @@ impl KeyQueues {
 
     /// A request has gone with messages of this key, which goes to the end of the line.
     pub fn sent(&mut self, now: Instant, Turn { key, is_probe }: Turn) {
-        let line = if is_probe { &mut self.probes } else { &mut self.line };
-        line.iter().position(|other| *other == key).and_then(|index| line.remove(index));
+        let lines = if is_probe { &mut self.lines[Line::Failing as usize..] } else { &mut self.lines[..] };
+        lines.iter_mut().find_map(|line| line.remove(line.iter().position(|other| *other == key)?));
         self.probes_in_flight += usize::from(is_probe);
         let Some(queue) = self.queues.get_mut(&key) else { return };
         if queue.in_flight == 0 {
             queue.last_heard = now;
         }
-        (queue.in_flight, queue.is_in_line) = (queue.in_flight + 1, false);
+        (queue.in_flight, queue.level, queue.is_in_line) = (queue.in_flight + 1, queue.in_flight + 1, false);
         (queue.is_probed, queue.retries_are_next) = (queue.is_probed || is_probe, !queue.retries_are_next);
         self.review(now, key);
     }
@@ -334,7 +365,7 @@ impl KeyQueues {
     fn queue_in_line(&mut self, now: Instant, key: KeyId) -> &mut KeyQueue {
         let queue = self.queues.entry(key).or_insert_with(|| KeyQueue::new(now));
         if !std::mem::replace(&mut queue.is_in_line, true) {
-            self.line.push_back(key);
+            self.lines[Line::Healthy as usize].push_back(key);
         }
         self.all_wait = false;
         queue

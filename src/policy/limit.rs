@@ -20,6 +20,8 @@ const BETWEEN_TRIES: usize = 40;
 const PROOF: usize = 4;
 /// An app that has no worker for a request says so well within this time.
 const SILENCE: Duration = Duration::from_millis(1500);
+/// Some keys may hang, and the others are not to wait for that.
+const SILENCE_AMONG_KEYS: Duration = Duration::from_millis(150);
 /// Under a shorter timeout, the rounds are quick enough.
 const LONG_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -96,13 +98,15 @@ impl Limit {
     }
 
     /// For when the limit is reached, by a request sent at `last_sent`. Returns when to ask again, if ever.
-    pub fn double_after_silence(&mut self, now: Instant, last_sent: Instant) -> Option<Instant> {
-        if self.current == self.max || self.ceiling.is_some() || self.has_timed_out || self.slow * 2 < LONG_TIMEOUT {
+    pub fn double_after_silence(&mut self, now: Instant, last_sent: Instant, among_keys: bool) -> Option<Instant> {
+        let learns_otherwise = self.has_timed_out || (self.slow * 2 < LONG_TIMEOUT && !among_keys);
+        if self.current == self.max || self.ceiling.is_some() || learns_otherwise {
             return None;
         }
+        let silence = if among_keys { SILENCE_AMONG_KEYS } else { SILENCE };
         // An app that answers one after another is queueing them.
         let (answered, took) = self.last_answer;
-        let due = (last_sent + SILENCE).max(answered + SILENCE.max(2 * took));
+        let due = (last_sent + silence).max(answered + silence.max(2 * took));
         if now >= due {
             self.current = self.max.min(2 * self.current);
         }

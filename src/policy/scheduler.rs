@@ -94,8 +94,8 @@ impl Scheduler {
     }
 
     pub fn deadline<T>(&self, queues: &Queues<T>) -> Option<Instant> {
-        let overflow =
-            (queues.keys.len() > 0 && queues.keys.all_wait()).then_some(self.overflow_at + 4 * OVERFLOW_EVERY);
+        let may_overflow = queues.keys.all_wait() || queues.placement.is_crowded(queues.holding());
+        let overflow = (queues.keys.len() > 0 && may_overflow).then_some(self.overflow_at + 4 * OVERFLOW_EVERY);
         [self.wake, queues.keys.deadline(), overflow].into_iter().flatten().min()
     }
 
@@ -150,8 +150,11 @@ impl Scheduler {
             return;
         }
         let is_crowded = queues.placement.is_crowded(queues.holding()) || queues.keys.len() > MAX_WAITING / 2;
-        let has_idle_slots = queues.keys.left_a_slot_since(since) && app.health.state() == State::Healthy;
-        let pressure = Pressure { is_crowded, has_idle_slots, batch: self.batch };
+        let has_idle_slots = queues.keys.left_a_slot_since(since);
+        // While the limit still grows, a key's pace is not known.
+        let is_settled = has_idle_slots || app.limit.current() == self.concurrency;
+        let needs_room = is_crowded && is_settled && app.health.state() == State::Healthy;
+        let pressure = Pressure { needs_room, is_crowded, has_idle_slots, batch: self.batch };
         let moves = overflow(now, &mut queues.keys, &app.keys, pressure, &mut self.random);
         if !moves.is_empty() {
             queues.set_aside(now, moves);
@@ -216,7 +219,8 @@ impl Scheduler {
         }
         let Slots { limit, taken } = self.slots(queues, app);
         if let Some((last, _)) = self.last_sent.filter(|_| !probe && taken >= limit) {
-            self.wake = app.limit.double_after_silence(now, last);
+            let among_keys = queues.keys.keys() > 1 && !queues.keys.rules().ordered;
+            self.wake = app.limit.double_after_silence(now, last, among_keys);
         }
         let slots = self.slots(queues, app);
         if if probe { probing || requests >= self.concurrency } else { slots.taken >= slots.limit } {

@@ -286,11 +286,14 @@ impl<T> Sequencer<T> {
     }
 
     /// An operator has taken a parked message of the key away or, with `hurry`, wants its head sent now.
-    pub fn wake(&mut self, now: Instant, key: KeyId, hurry: bool) {
+    /// Tells whether the key can go on.
+    pub fn wake(&mut self, now: Instant, key: KeyId, hurry: bool) -> bool {
+        let is_held = self.lines.get(&key).is_some_and(|line| line.holds > 0);
         self.change(now, key, |line| {
-            line.is_hurried |= hurry && !matches!(line.head, Head::Sent(_));
+            line.is_hurried |= hurry && !is_held && !matches!(line.head, Head::Sent(_));
             line.head = if matches!(line.head, Head::DueAt(_)) { Head::Idle } else { line.head };
         });
+        !is_held
     }
 
     pub fn hold(&mut self, now: Instant, key: KeyId) {

@@ -44,6 +44,16 @@ impl AwaitingIo {
         self.deliveries.get_mut(&id).map(Box::as_mut)
     }
 
+    pub fn is_dead_lettering(&self, id: MessageId) -> bool {
+        self.deliveries.get(&id).is_some_and(|delivery| delivery.dead_lettering.is_some())
+    }
+
+    /// Gives up on those whose dead letter has not been confirmed.
+    pub fn take_unwritten_dead_letters(&mut self) -> Vec<Delivery> {
+        let ids: Vec<_> = self.deliveries.keys().copied().filter(|id| self.is_dead_lettering(*id)).collect();
+        ids.into_iter().filter_map(|id| self.take(id)).collect()
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Delivery> {
         self.deliveries.values_mut().map(Box::as_mut)
     }

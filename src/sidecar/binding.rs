@@ -48,6 +48,8 @@ struct DeliveryCounts {
     received: u64,
     /// The consumer sequence of the last one received.
     last: u64,
+    /// How many had been received when the consumer's description was last asked for.
+    received_when_asked: u64,
     /// Those that had gone to other workers, at the last description and at the one before.
     elsewhere: u64,
     elsewhere_before: u64,
@@ -77,7 +79,13 @@ impl Binding {
             settings: settings.clone(),
             epoch: Epoch::default(),
             unbound: None,
-            deliveries: DeliveryCounts { received: 0, last: 0, elsewhere, elsewhere_before: elsewhere },
+            deliveries: DeliveryCounts {
+                received: 0,
+                last: 0,
+                received_when_asked: 0,
+                elsewhere,
+                elsewhere_before: elsewhere,
+            },
             describe: Periodic::after_a_period(now),
             describe_stream: Periodic::after_a_period(now),
             keep_alive: Periodic::at_once(now),
@@ -129,7 +137,10 @@ impl Binding {
 
     /// Whether other workers have had deliveries lately, or wait for one.
     pub fn has_peers(&self, own_open_pulls: usize) -> bool {
-        self.deliveries.elsewhere > self.deliveries.elsewhere_before || self.info.num_waiting > own_open_pulls as u64
+        let DeliveryCounts { received, received_when_asked, elsewhere, elsewhere_before, .. } = self.deliveries;
+        // A delivery may have ended a pull of this sidecar's that the server still counted.
+        elsewhere > elsewhere_before
+            || (received == received_when_asked && self.info.num_waiting > own_open_pulls as u64)
     }
 
     pub fn origin_of(&self, pulled: &PulledMessage) -> Origin {
@@ -164,6 +175,7 @@ impl Binding {
             });
         }
         if self.describe.start(now, period) {
+            self.deliveries.received_when_asked = self.deliveries.received;
             let (js, stream, name) = (self.js.clone(), self.stream.clone(), self.name.clone());
             self.events.spawn(async move {
                 let result = js.consumer_after_deliveries(&stream, &name).await.map(|info| info.map(Box::new));
@@ -203,6 +215,12 @@ impl Binding {
         if info.created != self.info.created {
             self.epoch.0 += 1;
             self.describe_stream.hurry();
+            (self.deliveries.received, self.deliveries.last) = (0, 0);
+            if self.keeps_order() {
+                warn!(
+                    "the consumer has been re-created; its messages are in no order with any that were parked before"
+                );
+            }
         }
         match (self.info.paused, info.paused) {
             (false, true) => warn!(
@@ -213,7 +231,9 @@ impl Binding {
             _ => {}
         }
         self.deliveries.elsewhere_before = self.deliveries.elsewhere;
-        self.deliveries.elsewhere = info.delivered.consumer_seq.saturating_sub(self.deliveries.received);
+        // Deliveries may have come since the server wrote its answer.
+        let delivered = info.delivered.consumer_seq.max(self.deliveries.last);
+        self.deliveries.elsewhere = delivered.saturating_sub(self.deliveries.received);
         self.info = *info;
         true
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracing::{info, warn};
 
+use super::awaiting_io::AwaitingIo;
 use super::delivery::Delivery;
 use crate::message::{Key, KeyFrom, KeyId, Time, json};
 use crate::policy::{Dispatcher, Sequencer, Stuck, Waiting};
@@ -61,10 +62,11 @@ impl KeyReport {
         &mut self,
         now: Instant,
         dispatcher: &Dispatcher<Delivery>,
+        awaiting: &AwaitingIo,
         order: Option<&Sequencer<Box<Delivery>>>,
     ) -> Option<Instant> {
         if now >= self.due {
-            self.report(now, stuck_keys(now, dispatcher, order));
+            self.report(now, stuck_keys(now, dispatcher, awaiting, order));
             // With very many keys, looking at them all takes a while.
             self.due = now + EVERY.max(100 * now.elapsed());
         }
@@ -105,16 +107,19 @@ impl KeyReport {
 fn stuck_keys<'a>(
     now: Instant,
     dispatcher: &'a Dispatcher<Delivery>,
+    awaiting: &'a AwaitingIo,
     order: Option<&'a Sequencer<Box<Delivery>>>,
 ) -> impl Iterator<Item = (KeyId, StuckReason, Instant)> + 'a {
     let isolated = dispatcher.stuck_keys(now).map(|(key, stuck)| match stuck {
         Stuck::Outage { since } => (key, StuckReason::Failing, since),
+        Stuck::Hangs { since } => (key, StuckReason::Hanging, since),
         Stuck::Paused { since } => (key, StuckReason::RetryAfter, since),
     });
     let has_failed =
         |id| dispatcher.get(id).is_some_and(|(held, _)| held.last_failure.is_some() || held.head.is_some());
     let waiting = order.into_iter().flat_map(move |order| order.stuck(now.checked_sub(FAILING_FOR).unwrap_or(now)));
     isolated.chain(waiting.filter_map(move |(key, why, since)| match why {
+        Waiting::App(id) if awaiting.is_dead_lettering(id) => Some((key, StuckReason::DeadLettering, since)),
         Waiting::App(id) => has_failed(id).then_some((key, StuckReason::Retrying, since)),
         Waiting::Retry => Some((key, StuckReason::Retrying, since)),
         Waiting::DeadLetter => Some((key, StuckReason::Held, since)),

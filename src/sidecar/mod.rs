@@ -192,7 +192,8 @@ impl Sidecar {
         let often = [self.dispatcher.describe_every(), self.order.as_ref().and_then(|order| order.describe_every())];
         let next_description = self.binding.tick(now, often.into_iter().flatten().min());
         let sequencer = self.order.as_ref().map(|order| &order.sequencer);
-        let next_report = self.keys.as_mut().and_then(|keys| keys.tick(now, &self.dispatcher, sequencer));
+        let next_report =
+            self.keys.as_mut().and_then(|keys| keys.tick(now, &self.dispatcher, &self.awaiting_io, sequencer));
         let next_notice = self.tell_peers(now);
 
         let (cause, awaiting_io) =
@@ -260,6 +261,11 @@ impl Sidecar {
         if self.shutdown.is_releasing() {
             self.dispatcher.release_all(now, self.shutdown.is_time_to_requeue(now));
             for delivery in self.order.iter_mut().flat_map(|order| order.close()) {
+                self.shutdown.defer_nak(Nak { delivery, due: now, attempts: 0 });
+            }
+        }
+        if self.order.is_some() && self.shutdown.is_time_to_requeue(now) {
+            for delivery in self.awaiting_io.take_unwritten_dead_letters() {
                 self.shutdown.defer_nak(Nak { delivery, due: now, attempts: 0 });
             }
         }

@@ -7,8 +7,8 @@ use super::events::Event;
 use super::naks::Nak;
 use crate::message::Time;
 use crate::nats::info::limit;
-use crate::policy::{ConsumerState, DeliveryInfo, MessageId, Source};
-use crate::store::{Custody, Notice};
+use crate::policy::{ConsumerState, DeliveryInfo, MessageId, RetryQueueState, Source};
+use crate::store::{Custody, Notice, Woken};
 
 use super::Sidecar;
 
@@ -107,8 +107,8 @@ impl Sidecar {
             }
             Notice::Wake { key, now: hurry } => {
                 if let Some(order) = self.order.as_mut().filter(|order| order.is_active()) {
-                    order.sequencer.wake(now, key, hurry);
-                    self.notices.answer(reply, Custody::Held);
+                    let goes_on = order.sequencer.wake(now, key, hurry);
+                    self.notices.answer(reply, if goes_on { Woken::GoesOn } else { Woken::Held });
                 }
             }
             Notice::Cancelled { sequence, time } => {
@@ -189,11 +189,14 @@ impl Sidecar {
             nothing_new,
             memory_full: full && !nothing_new,
             has_peers: self.binding.has_peers(self.intake.open_consumer_pulls()),
+            pending: info.num_pending,
             unacknowledged: info.num_ack_pending,
             max_ack_pending: limit(info.config.max_ack_pending),
         };
         self.dispatcher.described(now, state);
-        if self.order.as_ref().is_none_or(|order| order.is_active() && !order.is_at_barrier()) {
+        // A stuck key fills the window only while its messages move out of it.
+        let makes_room = self.keys.is_some() && self.retry_queue.mover.state(now) == RetryQueueState::Usable;
+        if !makes_room && self.order.as_ref().is_none_or(|order| order.is_active() && !order.is_at_barrier()) {
             self.reporter.explain_standstill(&self.dispatcher, info, full);
         }
         self.intake.follow_limits(&info.config);

@@ -28,14 +28,16 @@ enum Stage {
 
 pub struct Shutdown {
     grace: Duration,
+    /// No other sidecar works until this one has stopped, so the copies do not get what is left of the grace.
+    keeps_order: bool,
     stage: Stage,
     /// Kept until no pull is open, which would bring the messages straight back.
     deferred_naks: Vec<Nak>,
 }
 
 impl Shutdown {
-    pub fn new(grace: Duration) -> Self {
-        Self { grace, stage: Stage::Running, deferred_naks: Vec::new() }
+    pub fn new(grace: Duration, keeps_order: bool) -> Self {
+        Self { grace, keeps_order, stage: Stage::Running, deferred_naks: Vec::new() }
     }
 
     pub fn begin(&mut self, now: Instant) {
@@ -79,7 +81,7 @@ impl Shutdown {
             if in_flight > 0 {
                 warn!(in_flight, "REDRIVE_SHUTDOWN_GRACE ran out; unfinished messages will be delivered again");
             }
-            let exit_at = grace_ends.max(now) + RELEASE_TIME;
+            let exit_at = if self.keeps_order { now } else { grace_ends.max(now) } + RELEASE_TIME;
             self.stage = Stage::Releasing { requeue_at: exit_at - RELEASE_TIME / 2, exit_at };
         }
         match self.stage {

@@ -62,6 +62,11 @@ impl Sidecar {
         }
 
         consumer_checks::warn_of_risks(&stream_info, &consumer, settings);
+        if settings.key_from.is_some() && mode == RetryQueueMode::Off {
+            tracing::warn!(
+                "REDRIVE_RETRY_QUEUE is off, so a stuck key's messages stay in the consumer, and can hold up other keys"
+            );
+        }
         let (events, inbox) = Events::channel();
         let retry_queue =
             RetryQueue::start(retries, mode, settings.order.is_kept(), &queue, telemetry, &events).await?;
@@ -95,7 +100,7 @@ impl Sidecar {
             naks: Naks::new(link, &queue.store, &notices, &events, &retrier),
             acknowledger: Acknowledger::new(link, queue, retrier, final_deliveries),
             awaiting_io: AwaitingIo::new(&events),
-            shutdown: Shutdown::new(settings.shutdown_grace),
+            shutdown: Shutdown::new(settings.shutdown_grace, settings.order.is_kept()),
             reporter,
             keys: settings.key_from.clone().map(|from| KeyReport::new(now, from, telemetry)),
             notices,

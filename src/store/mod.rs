@@ -30,7 +30,7 @@ pub use dlq_writer::DlqWriter;
 pub use entry_store::{Entry, EntryStore};
 pub use fingerprint::fingerprint;
 pub use format::Head;
-pub use notices::{Custody, Notice, Notices};
+pub use notices::{Custody, Notice, Notices, Woken};
 pub use order_stream::{Hold, Lease, OrderStream};
 pub use parked::{Front, ParkedKeys};
 pub use record::{Cause, EntryKind, Parked, Record, Wait};

@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::replay_queue::{ReplayOutcome, outcome_subject};
@@ -43,7 +44,7 @@ pub enum Notice {
     /// A sidecar that has a retry queue to move messages to answers this with [`Custody::Held`].
     WhoMoves,
     /// An operator has taken a parked message of this key away or, with `now`, wants its head sent at once.
-    /// The active sidecar answers with [`Custody::Held`].
+    /// The active sidecar answers with a [`Woken`].
     Wake {
         key: KeyId,
         now: bool,
@@ -63,6 +64,14 @@ pub enum Custody {
     Held,
     /// The app has accepted it, or its copy is stored.
     Finished,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Woken {
+    GoesOn,
+    /// By a dead letter.
+    Held,
 }
 
 #[derive(Clone)]
@@ -91,9 +100,9 @@ impl Notices {
         self.publish(self.subject.as_bytes(), notice);
     }
 
-    pub fn answer(&self, reply: &[u8], custody: Custody) {
+    pub fn answer(&self, reply: &[u8], answer: impl Serialize) {
         if !reply.is_empty() {
-            self.publish(reply, &custody);
+            self.publish(reply, &answer);
         }
     }
 
@@ -105,16 +114,16 @@ impl Notices {
 
     /// Whether a sidecar is running that moves messages to the retry queue before their stream's limits reach them.
     pub async fn ask_whether_any_moves(&self) -> Result<bool, Error> {
-        Ok(self.ask(&Notice::WhoMoves, AFTER_REMOVAL).await?.is_some())
+        Ok(self.ask::<Custody>(&Notice::WhoMoves, AFTER_REMOVAL).await?.is_some())
     }
 
-    /// Tells whether a sidecar that keeps the order has heard.
+    /// Tells whether a sidecar that keeps the order has heard, and the key can go on.
     pub async fn wake(&self, key: KeyId, now: bool) -> Result<bool, Error> {
-        Ok(self.ask(&Notice::Wake { key, now }, AFTER_QUESTION).await?.is_some())
+        Ok(self.ask(&Notice::Wake { key, now }, AFTER_QUESTION).await? == Some(Woken::GoesOn))
     }
 
     /// The question is put several times, since one is lost if a server on its way restarts.
-    async fn ask(&self, question: &Notice, patience: Duration) -> Result<Option<Custody>, Error> {
+    async fn ask<T: DeserializeOwned>(&self, question: &Notice, patience: Duration) -> Result<Option<T>, Error> {
         let (body, none) = (&serde_json::to_vec(question).unwrap_or_default(), &Headers::default());
         let ask = |turn| async move {
             tokio::time::sleep(patience * turn / QUESTIONS).await;

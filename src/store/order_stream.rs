@@ -36,13 +36,21 @@ pub struct OrderStream {
     settings: config::Streams,
     lease: String,
     holds: String,
+    complete: String,
 }
 
 impl OrderStream {
     pub fn new(js: &JetStream, settings: &config::Streams, scope: &Scope) -> Self {
         let subject = |kind| settings.namespace.subject(format!("order.{}.{kind}", scope.tokens()));
         let stream = settings.namespace.order_stream();
-        Self { js: js.clone(), stream, settings: settings.clone(), lease: subject("lease"), holds: subject("held") }
+        Self {
+            js: js.clone(),
+            stream,
+            settings: settings.clone(),
+            lease: subject("lease"),
+            holds: subject("held"),
+            complete: subject("complete"),
+        }
     }
 
     pub fn stream_config(settings: &config::Streams) -> Value {
@@ -82,6 +90,15 @@ impl OrderStream {
             }
         };
         key_subjects::list(&self.js, &self.stream, subjects, (&self.holds, "*.*"), each).await.map(|()| holds)
+    }
+
+    /// Not after the stream has been deleted or purged.
+    pub async fn has_every_hold(&self) -> Result<bool, Error> {
+        Ok(self.js.get_small(&self.stream, Lookup::Next(&self.complete, 1)).await?.is_some())
+    }
+
+    pub async fn note_every_hold(&self) -> Result<(), Error> {
+        self.js.publish(&self.complete, &Headers::default(), "complete".into()).await.map(drop)
     }
 
     pub async fn add(&self, hold: Hold) -> Result<(), Error> {

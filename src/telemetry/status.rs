@@ -92,8 +92,10 @@ pub struct StuckKey {
 #[serde(rename_all = "kebab-case")]
 pub enum StuckReason {
     Failing,
+    Hanging,
     RetryAfter,
     Retrying,
+    DeadLettering,
     Held,
 }
 
@@ -101,6 +103,8 @@ impl StuckReason {
     pub fn explanation(self) -> &'static str {
         match self {
             Self::Failing => "all its messages fail, so it is probed, and no attempt is spent",
+            Self::Hanging => "its last request timed out, so it has one at a time",
+            Self::DeadLettering => "its next message has died, and the DLQ has not taken it yet",
             Self::RetryAfter => "the app has told it to wait",
             Self::Retrying => "its next message is being retried",
             Self::Held => "a dead letter holds it, until that is replayed with success or removed",

@@ -30,7 +30,8 @@ fn messages_seen(app: &App, skipped: usize) -> usize {
 }
 
 async fn costs_nothing(outage: Outage, state: &str, cause: &str, max_deliver: i64, concurrency: usize) {
-    const BACKLOG: usize = 100;
+    // More than the look-ahead reaches in ten seconds.
+    const BACKLOG: usize = 400;
     let case = format!("{outage:?}, max_deliver {max_deliver}, concurrency {concurrency}");
     let mut rig = Rig::with_consumer(json!({"max_deliver": max_deliver, "ack_wait": nanos(2000)})).await;
     let sidecar = rig.sidecar().env("REDRIVE_CONCURRENCY", concurrency.to_string()).env("REDRIVE_MAX_ATTEMPTS", "3");

@@ -76,8 +76,9 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Exit> {
         return cancel(&args.change, &dlq, &replays, &selection).await;
     }
 
-    let mut audience = Audience::of(&options.destination);
+    let (mut audience, mut holding) = (Audience::of(&options.destination), 0);
     let plan = args.change.plan(&dlq, &selection, |entry| {
+        holding += u64::from(entry.head.record.holds_key && audience.is_some());
         audience.iter_mut().for_each(|audience| audience.add(entry));
         true
     });
@@ -87,6 +88,10 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Exit> {
             [] => "No consumer takes these subjects now.".into(),
             names => format!("These consumers will all see them: {}.", names.join(", ")),
         });
+    }
+    if holding > 0 {
+        let holding = crate::util::text::count(holding, "entry holds its key", "entries hold their keys");
+        output::note(format!("{holding}, and will stay in the DLQ; replay without --republish or --to."));
     }
     replay.stopped.iter().for_each(|scope| {
         output::note(format!("No sidecar is running for {scope}; its replays will wait in the replay queue."))

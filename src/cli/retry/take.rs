@@ -21,9 +21,19 @@ pub enum Action {
 }
 
 pub async fn run(action: Action, args: &change::Args, selection: &Selection, mover: &Mover) -> anyhow::Result<Exit> {
-    let plan = args.plan(&mover.retries, selection, |_| true).await?;
+    let mut parked = 0;
+    let plan = args.plan(&mover.retries, selection, |entry| {
+        parked += u64::from(entry.head.record.parked.is_some());
+        true
+    });
+    let plan = plan.await?;
     if action == Action::Now {
         note_unserved(&mover.replays, &plan).await?;
+    } else if parked > 0 {
+        let parked = text::count(parked, "of them is", "of them are");
+        output::note(format!(
+            "{parked} parked in order. Later messages of the same keys will go on, also under strict order."
+        ));
     }
     if args.dry_run {
         output::note("Dry run: nothing was moved.");
@@ -73,7 +83,10 @@ fn report(action: Action, totals: &Totals, format: Format) -> anyhow::Result<()>
     Output::report(format, totals, line)?;
     let notes = [
         (totals.skipped, "Taken meanwhile by a sidecar or another command"),
-        (totals.left_in_order, "Left parked, since no sidecar that keeps their order is running"),
+        (
+            totals.left_in_order,
+            "Left parked, since a dead letter holds their key, or no sidecar that keeps their order is running",
+        ),
         (totals.also_retried, "In the DLQ, but also taken at that moment, so the app may get them once more"),
     ];
     for (count, note) in notes.into_iter().filter(|(count, _)| *count > 0) {

@@ -69,6 +69,57 @@ fn a_backlog_of_a_hanging_tenant_does_not_keep_the_others_out() {
 }
 
 #[test]
+fn tenants_that_hang_from_the_start_do_not_keep_the_others_out() {
+    let rules = Rules { timeout: Duration::from_secs(8), ..rules() };
+    let mut world = World::new(0, 100, rules, |call| (if call.messages[0] % 100 < 20 { FOR_EVER } else { 0.02 }, OK));
+    world.server.key_of = Some(|message| message % 100);
+    assert_eq!(world.run_until(1.0).acked.len(), 80);
+}
+
+#[test]
+fn a_tenant_that_is_alone_at_first_leaves_room_for_the_others() {
+    let throttled = Outcome::NotNow { after: Some(Duration::from_secs(30)) };
+    for (trouble, burst) in
+        [((FOR_EVER, OK), 200), ((0.001, throttled), 200), ((2.0, OK), 3000), ((0.001, ERROR), 3000)]
+    {
+        let mut world = World::new(0, 1000, rules(), move |call| match call.messages[0] {
+            1000..4000 => trouble,
+            _ => (0.02, OK),
+        });
+        world.server.key_of = Some(|message| if (1000..4000).contains(&message) { 9 } else { message % 4 });
+        world.server.max_ack_pending = Some(1000);
+        world.run_until(30.0).server.backlog = 4000 - burst..4000;
+        world.run_until(35.0).server.backlog.end += 8;
+        let done = world.run_until(37.1).acked.range(4000..).count();
+        assert_eq!((done, world.dead()), (8, vec![]), "{trouble:?}");
+    }
+}
+
+#[test]
+fn an_old_bad_message_does_not_use_up_its_keys_grace() {
+    let is_bad = |at, message| message == 0 || (message % 2 == 0 && at < 65.0);
+    let mut world =
+        World::new(0, 2, Rules { outage_grace: Duration::from_secs(15), ..rules() }, failing_if(is_bad, ERROR));
+    world.server.key_of = Some(|message| message % 2);
+    world.server.max_attempts = Some(1);
+    world.run_until(60.0).publish_until(65.0, 20.0).run_until(120.0);
+    assert_eq!((world.dead(), world.acked.len()), (vec![0], 101));
+}
+
+#[test]
+fn hanging_tenants_leave_a_probe_for_one_that_has_recovered() {
+    let mut world =
+        World::new(0, 0, Rules { timeout: Duration::from_secs(20), ..rules() }, |call| match call.messages[0] % 50 {
+            0..20 => (FOR_EVER, OK),
+            20 if (45.0..47.0).contains(&call.at) => (0.01, ERROR),
+            _ => (0.01, OK),
+        });
+    world.server.key_of = Some(|message| message % 50);
+    world.publish_until(50.0, 200.0);
+    assert!(world.acked.contains_key(&9820));
+}
+
+#[test]
 fn a_bad_message_dies_as_usual_in_a_healthy_key_and_in_its_own() {
     for key_of in [|message| message % 5, |message| message] as [fn(u64) -> u64; 2] {
         each(|seed, rules| {

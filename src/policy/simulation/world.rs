@@ -207,6 +207,7 @@ impl World {
                 nothing_new: self.server.has_nothing_new(),
                 memory_full: false,
                 has_peers: shared,
+                pending: self.server.backlog.end - self.server.backlog.start,
                 unacknowledged: self.server.unacknowledged.len() as u64,
                 max_ack_pending: self.server.max_ack_pending,
             };

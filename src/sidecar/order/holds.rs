@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, stream};
 
 use crate::config::Scope;
-use crate::nats::Error;
+use crate::nats::{Error, QueueScan, code, found};
 use crate::sidecar::events::{Event, Events, OrderEvent};
 use crate::sidecar::periodic::Periodic;
-use crate::store::{Dlq, Hold, OrderStream, ReplayStream};
+use crate::store::{Dlq, Entry, Hold, OrderStream, ReplayStream};
 
 /// All holds are looked into if the DLQ has lost an entry since the last look; and now and then anyway.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -39,6 +39,10 @@ pub struct Checker {
 impl Holds {
     pub fn new(now: Instant, checker: Checker) -> Self {
         Self { held: BTreeSet::new(), checker: Arc::new(checker), look: Periodic::at_once(now), swept: None }
+    }
+
+    pub fn checker(&self) -> Arc<Checker> {
+        self.checker.clone()
     }
 
     /// Each tells whether that is a change.
@@ -96,6 +100,24 @@ impl Holds {
 }
 
 impl Checker {
+    /// If the markers' stream is new, they are first written anew from the entries.
+    pub async fn list(&self) -> Result<Vec<Hold>, Error> {
+        if !self.markers.has_every_hold().await? {
+            for store in [&*self.dlq, &*self.replays, &*self.dlq] {
+                let mut scan = QueueScan::new(&store.js, &store.stream, store.filter(&self.scope), u64::MAX);
+                while let Some(stored) = found(scan.next().await, &[code::STREAM_NOT_FOUND])?.flatten() {
+                    if let Some(Ok(Entry { head, .. })) = store.read(&stored)
+                        && let Some(key) = head.record.key.filter(|_| head.record.holds_key)
+                    {
+                        self.markers.add(Hold { key: key.id(), sequence: head.record.origin.sequence }).await?;
+                    }
+                }
+            }
+            self.markers.note_every_hold().await?;
+        }
+        self.markers.holds().await
+    }
+
     async fn removals(&self) -> Result<u64, Error> {
         let info = self.dlq.js.stream(&self.dlq.stream).await?;
         Ok(info.map_or(u64::MAX, |info| info.state.last_seq.saturating_sub(info.state.messages)))

@@ -105,7 +105,7 @@ impl Order {
         let checker = Checker { markers: markers.clone(), dlq, replays, scope: scope.clone(), events: events.clone() };
         Ok(Self {
             lease: LeaseKeeper::start(markers.clone(), own),
-            tasks: ParkedTasks::new(parked, markers.clone(), writer.clone(), retrier.clone(), events),
+            tasks: ParkedTasks::new(parked, writer.clone(), retrier.clone(), events),
             markers,
             is_strict,
             memory: sidecar.memory,
@@ -228,7 +228,8 @@ impl Order {
         let (info, here) = (binding.info(), self.messages_mut().filter(|held| held.is_counted_in(binding)).count());
         let (missing, ack_wait) =
             ((info.num_ack_pending as usize).saturating_sub(here + elsewhere), info.config.shortest_ack_wait());
-        let Some(barrier) = &mut self.barrier else { return Vec::new() };
+        // Nothing can come from a paused consumer, so that time does not count.
+        let Some(barrier) = self.barrier.as_mut().filter(|_| missing == 0 || !info.paused) else { return Vec::new() };
         let Some(Opening { messages, missing }) =
             barrier.described(asked, info.delivered.consumer_seq, missing, ack_wait)
         else {
@@ -358,7 +359,8 @@ impl Order {
             binding.describe_soon();
         }
         if self.list.start(now, LIST_EVERY) {
-            self.tasks.list(self.is_strict && matches!(self.recovery, Recovery::Listing));
+            let lists_holds = self.is_strict && matches!(self.recovery, Recovery::Listing);
+            self.tasks.list(lists_holds.then(|| self.holds.checker()));
         }
         let info = binding.info();
         let crowded = limit(info.config.max_ack_pending).map_or(CROWDED, |max| CROWDED.min(max as usize / 2));

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::holds::Checker;
 use crate::message::{KeyId, Time};
 use crate::nats::{Error, Retrier};
 use crate::sidecar::events::{Event, Events, OrderEvent};
 use crate::sidecar::task_limit::TaskLimit;
-use crate::store::{DlqWriter, Entry, EntryKind, Front, OrderStream, ParkedKeys, Record};
+use crate::store::{DlqWriter, Entry, EntryKind, Front, ParkedKeys, Record};
 
 pub struct ParkedTasks {
     shared: Arc<Shared>,
@@ -16,25 +17,23 @@ pub struct ParkedTasks {
 
 struct Shared {
     parked: ParkedKeys,
-    markers: OrderStream,
     writer: DlqWriter,
     retrier: Retrier,
 }
 
 impl ParkedTasks {
-    pub fn new(parked: ParkedKeys, markers: OrderStream, writer: DlqWriter, retrier: Retrier, events: &Events) -> Self {
-        let shared = Arc::new(Shared { parked, markers, writer, retrier });
+    pub fn new(parked: ParkedKeys, writer: DlqWriter, retrier: Retrier, events: &Events) -> Self {
+        let shared = Arc::new(Shared { parked, writer, retrier });
         Self { shared, events: events.clone(), deletions: TaskLimit::new() }
     }
 
-    /// The holds are listed only `with_holds`.
-    pub fn list(&self, with_holds: bool) {
+    pub fn list(&self, holds: Option<Arc<Checker>>) {
         let shared = self.shared.clone();
         self.events.spawn(async move {
             let list = || async {
                 let mut keys = Vec::new();
                 shared.parked.list(|_, _, key, _| keys.push(key)).await?;
-                Ok::<_, Error>((keys, if with_holds { shared.markers.holds().await? } else { Vec::new() }))
+                Ok::<_, Error>((keys, if let Some(holds) = &holds { holds.list().await? } else { Vec::new() }))
             };
             let (keys, holds) = shared.retrier.until_done("list the parked keys", list).await;
             Event::Order(OrderEvent::Listed { keys, holds })

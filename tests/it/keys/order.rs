@@ -140,3 +140,30 @@ async fn the_servers_partitions_give_each_sidecar_its_own_keys() {
     }
     assert!(statuses(&rig).await.iter().all(|status| status["blocked"].is_null() && status["processed"] != 0));
 }
+
+#[tokio::test]
+async fn an_outage_that_meets_only_a_few_keys_costs_nothing() {
+    let rig = Rig::new().await;
+    let ledger = Ledger::serve(&rig.app, |_| Some(Reply::status(500)));
+    for key in ["a", "b", "c"] {
+        publish(&rig, key, 0..5).await;
+    }
+    let mut sidecar = ordered(&rig, "key").start().await;
+    sidecar.wait_for_log("looks like an outage").await;
+    rig.app.wait_for_requests(30).await;
+    ledger.mend();
+    for key in ["a", "b", "c"] {
+        ledger.expect_in_order(key, 5).await;
+    }
+}
+
+#[tokio::test]
+async fn a_sidecar_that_parks_a_long_queue_does_not_take_itself_for_another_worker() {
+    let rig = Rig::with_consumer(json!({"max_ack_pending": 100})).await;
+    let ledger = Ledger::serve(&rig.app, |body| body.starts_with('a').then(|| Reply::status(503)));
+    let sidecar = ordered(&rig, "key").start().await;
+    publish(&rig, "a", 0..3000).await;
+    publish(&rig, "b", [0]).await;
+    ledger.expect_in_order("b", 1).await;
+    assert!(sidecar.logged("ERROR").is_empty());
+}

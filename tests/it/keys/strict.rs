@@ -41,7 +41,20 @@ async fn only_an_accepted_replay_releases_the_key() {
     expect_only_a_to_wait(&rig, &ledger).await;
     gate.open();
     assert_eq!(ledger.wait_for("a", 3).await, [1, 2, 3]);
-    eventually("only the lease to be left", async || rig.js.message_count("REDRIVE_ORDER").await == 1).await;
+    eventually("the marker to go", async || rig.js.message_count("REDRIVE_ORDER").await == 2).await;
+}
+
+#[tokio::test]
+async fn the_key_stays_held_when_the_markers_are_deleted_or_an_operator_hurries_it() {
+    let rig = Rig::new().await;
+    let (ledger, mut sidecar) = hold_a(&rig).await;
+    sidecar.stop().await;
+    rig.js.api("STREAM.DELETE.REDRIVE_ORDER", Value::Null).await;
+    let _sidecar = ordered(&rig, "strict").start().await;
+    expect_only_a_to_wait(&rig, &ledger).await;
+    let hurry = rig.redrive(&["retry", "now", "--all", "--yes", "--json"]).exits(0).await;
+    assert_fields(&hurry.json_lines()[0], json!({"moved": 0, "left_in_order": 3}));
+    expect_only_a_to_wait(&rig, &ledger).await;
 }
 
 #[tokio::test]

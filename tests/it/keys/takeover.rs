@@ -56,6 +56,22 @@ async fn a_sidecar_whose_app_is_down_leaves_the_work_to_a_standby() {
 }
 
 #[tokio::test]
+async fn a_full_dlq_names_its_key_and_does_not_delay_the_takeover() {
+    let rig = Rig::with_consumer(json!({"ack_wait": nanos(3_600_000)})).await;
+    let ledger = Ledger::serve(&rig.app, |body| body.starts_with("a 0").then(|| Reply::status(422)));
+    let run = || ordered(&rig, "key").env("REDRIVE_DLQ_MAX_BYTES", "4KiB").env("REDRIVE_SHUTDOWN_GRACE", "1h");
+    let mut active = run().start().await;
+    rig.js.publish("orders.a", &[], format!("a 0{}", " ".repeat(10_000))).await;
+    publish(&rig, "a", [1]).await;
+    wait_for_stuck_key(&rig, "a", "dead-lettering").await;
+    let _standby = run().start().await;
+    active.stop().await;
+    publish(&rig, "b", [0]).await;
+    ledger.expect_in_order("b", 1).await;
+    assert!(ledger.of("a").is_empty());
+}
+
+#[tokio::test]
 async fn the_order_outlasts_a_restart_of_the_server() {
     let mut rig = Rig::with_consumer(json!({"ack_wait": nanos(2000)})).await;
     let ledger = Ledger::serve(&rig.app, |body| (body == "a 1").then(|| Reply::status(503)));

@@ -110,7 +110,14 @@ impl Rig {
         let retries =
             async || Some(self.js.try_api(&format!("STREAM.INFO.{RETRY}"), Value::Null).await?["state"].take());
         eventually("the retries to end", async || {
-            let Some(before) = retries().await.filter(|state| state["last_seq"] != 0) else { return true };
+            let Some(before) = retries().await else {
+                // On a busy machine, silence does not mean that there is no such stream.
+                let names = self.js.try_api("STREAM.NAMES", Value::Null).await;
+                return names.is_some_and(|names| !names["streams"].to_string().contains(RETRY));
+            };
+            if before["last_seq"] == 0 {
+                return true;
+            }
             // A retry passes to and fro between the two streams.
             before["messages"] == 0
                 && self.js.message_count(REPLAY_STREAM).await == 0
