@@ -20,7 +20,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use plan::Plan;
 use report::Report;
-use sidecar::{Language, deaths, footprint, keys, pace, retries, throughput};
+use sidecar::{Language, deaths, footprint, keys, pace, retries, tenants, throughput};
 
 const PARTS: &[&str] = &[
     "throughput",
@@ -34,6 +34,7 @@ const PARTS: &[&str] = &[
     "scale",
     "retries",
     "keys",
+    "tenants",
     "dlq",
 ];
 /// Stands for every part but `dlq`.
@@ -87,6 +88,7 @@ async fn run(part: &str, plan: &Plan, report: &mut Report) -> Result<()> {
         "scale" => pace::scale(plan, report).await,
         "retries" => retries::run(plan, report).await,
         "keys" => keys::run(plan, report).await,
+        "tenants" => tenants::run(plan, report).await,
         "dlq" => dlq::run(plan, report).await,
         _ => bail!("there is no benchmark {part}"),
     }

@@ -104,7 +104,12 @@ impl Evidence {
                 } else if !history.refusals.are_its_own() && (request.ids.len() == 1 || self.refusals.may_concern_all())
                 {
                     let cuts = history.refusals.step < 2 && !(has_key && after.is_some());
-                    self.overloaded(now, sent, after.filter(|_| !has_key), cuts, in_flight);
+                    if cuts {
+                        self.limit.refused(now, sent);
+                    }
+                    if !(has_key && self.other_keys_may_be_well()) {
+                        self.overloaded(now, sent, after.filter(|_| !has_key), in_flight);
+                    }
                 }
             }
             Outcome::Failed { .. } => {
@@ -178,7 +183,8 @@ impl Evidence {
         }
         let timed_out = outcome == Outcome::TimedOut && !overtaken;
         let setback = Setback { first_try, refused, timed_out, retry_after: outcome.retry_after() };
-        if self.keys.failed(now, key, setback) && refused && self.health.has_recent_evidence(now) {
+        let others_are_well = self.health.has_recent_evidence(now) || self.other_keys_may_be_well();
+        if self.keys.failed(now, key, setback) && refused && others_are_well {
             self.limit.undo_cuts();
         }
     }
@@ -186,7 +192,12 @@ impl Evidence {
     fn is_only_its_keys(&self, now: Instant, held: &Held) -> bool {
         held.delivery.key.is_some_and(|key| self.keys.is_troubled(now, key))
             && (self.health.succeeded_since(now.checked_sub(ALL_KEYS_FAIL).unwrap_or(held.arrived))
-                || (self.has_pending && self.keys.are_few()))
+                || self.other_keys_may_be_well())
+    }
+
+    /// They would lie behind the backlog of the few that have failed.
+    fn other_keys_may_be_well(&self) -> bool {
+        self.has_pending && self.keys.are_few()
     }
 
     /// Takes in another sidecar's news. Returns what [`Self::learn_of_request`] does.
@@ -226,10 +237,7 @@ impl Evidence {
         first && !amid_success && !is_expected
     }
 
-    fn overloaded(&mut self, now: Instant, sent: Sent, after: Option<Duration>, cuts: bool, in_flight: usize) {
-        if cuts {
-            self.limit.refused(now, sent);
-        }
+    fn overloaded(&mut self, now: Instant, sent: Sent, after: Option<Duration>, in_flight: usize) {
         let in_a_row = self.health.refused(now, sent.at, in_flight);
         if let Some(after) =
             after.filter(|_| in_a_row.is_multiple_of(ALL_TOLD_TO_WAIT) && self.refusals.may_concern_all())

@@ -8,6 +8,7 @@ pub mod pace;
 mod proxy;
 pub mod retries;
 pub mod source;
+pub mod tenants;
 pub mod throughput;
 mod trial;
 mod waiting;

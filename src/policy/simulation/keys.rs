@@ -96,6 +96,14 @@ fn a_tenant_that_is_alone_at_first_leaves_room_for_the_others() {
 }
 
 #[test]
+fn a_refused_backlog_at_the_start_is_soon_passed() {
+    let mut world = World::new(0, 5001, rules(), failing_if(|_, message| message < 5000, NOT_NOW));
+    world.server.key_of = Some(|message| message / 5000);
+    world.server.max_ack_pending = Some(1000);
+    assert!(world.run_until(2.0).acked.contains_key(&5000));
+}
+
+#[test]
 fn an_old_bad_message_does_not_use_up_its_keys_grace() {
     let is_bad = |at, message| message == 0 || (message % 2 == 0 && at < 65.0);
     let mut world =

@@ -40,6 +40,8 @@ const LIST_EVERY: Duration = Duration::from_secs(60);
 /// Stuck keys are parked once so many messages wait, or half of the window or the memory is taken.
 const CROWDED: usize = 2000;
 const MAX_WAITING: usize = 10_000;
+/// More copies than this would only wait for each other, in memory.
+const MAX_PARKING: usize = 1000;
 /// An active sidecar whose app has been in trouble for this long leaves the work to a healthy standby.
 const STEP_DOWN_AFTER: Duration = Duration::from_secs(10);
 /// It lets that one take the lease first. And unless its app is down, it does not do so again soon: the trouble may be
@@ -183,7 +185,10 @@ impl Order {
         match self.barrier.as_ref().map(|barrier| barrier.wanted(now)) {
             None => Wanted::default(),
             Some(Some(consumer)) => Wanted { consumer, ..wanted },
-            Some(None) => Wanted { consumer: wanted.consumer.min(MAX_WAITING.saturating_sub(self.len())), ..wanted },
+            Some(None) => {
+                let room = MAX_WAITING.saturating_sub(self.len()).min(MAX_PARKING.saturating_sub(self.parking.len()));
+                Wanted { consumer: wanted.consumer.min(room), ..wanted }
+            }
         }
     }
 
