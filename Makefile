@@ -8,7 +8,8 @@ TEST ?=
 # Lints only these: `make lint LINT="python node"`. Unset: shell python node go java rust.
 LINT ?=
 # A short benchmark: `make bench BENCH=dlq ROUNDS=1 SIZES=1000,2000 PROFILE=dev`. Unset, every part runs in full.
-# Parts: throughput python node handler latency deaths memory idle scale retries keys tenants (together: sidecar; Linux only), and dlq.
+# Parts: throughput python node handler latency deaths memory idle scale retries keys tenants several rate
+# (together: sidecar; Linux only), and dlq.
 BENCH ?=
 ROUNDS ?=
 SIZES ?=

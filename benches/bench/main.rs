@@ -20,7 +20,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use plan::Plan;
 use report::Report;
-use sidecar::{Language, deaths, footprint, keys, pace, retries, tenants, throughput};
+use sidecar::{Language, deaths, footprint, keys, pace, retries, several, tenants, throughput, total_rate};
 
 const PARTS: &[&str] = &[
     "throughput",
@@ -35,6 +35,8 @@ const PARTS: &[&str] = &[
     "retries",
     "keys",
     "tenants",
+    "several",
+    "rate",
     "dlq",
 ];
 /// Stands for every part but `dlq`.
@@ -89,6 +91,8 @@ async fn run(part: &str, plan: &Plan, report: &mut Report) -> Result<()> {
         "retries" => retries::run(plan, report).await,
         "keys" => keys::run(plan, report).await,
         "tenants" => tenants::run(plan, report).await,
+        "several" => several::run(plan, report).await,
+        "rate" => total_rate::run(report).await,
         "dlq" => dlq::run(plan, report).await,
         _ => bail!("there is no benchmark {part}"),
     }

@@ -131,3 +131,44 @@ tests:
           - exp_labels: {job: shop, severity: info}
             exp_annotations:
               summary: A dead letter is over three days old. Replay or delete it.
+  - name: one blocked consumer of several fires alone, and a standby never
+    interval: 1m
+    input_series:
+      - {series: 'redrive_blocked{instance="a", stream="S", consumer="x", reason="dlq-full"}', values: 1x70}
+      - {series: 'redrive_blocked{instance="a", stream="S", consumer="y", reason="dlq-full"}', values: 0x70}
+      - {series: 'redrive_blocked{instance="a", stream="S", consumer="y", reason="standby"}', values: 1x70}
+      - {series: 'redrive_blocked{instance="b", reason="paused"}', values: 1x70}
+    alert_rule_test:
+      - {alertname: RedriveBlocked, eval_time: 4m}
+      - alertname: RedriveBlocked
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {instance: a, stream: S, consumer: x, reason: dlq-full, severity: critical}
+            exp_annotations:
+              summary: Work is not moving, although the app may be well. `redrive status` gives the remedy.
+      - {alertname: RedrivePaused, eval_time: 55m}
+      - alertname: RedrivePaused
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {instance: b, reason: paused, severity: warning}
+            exp_annotations:
+              summary: The consumer has been paused for an hour, and its retries and replays with it.
+  - name: the first death and the first dropped line fire, each where it happened
+    interval: 1m
+    input_series:
+      - {series: 'redrive_dead_letters_total{instance="a", stream="S", consumer="x", reason="failed"}', values: _x4 0 1x14}
+      - {series: 'redrive_dead_letters_total{instance="a", stream="S", consumer="y", reason="failed"}', values: 0x19}
+      - {series: 'redrive_log_lines_dropped_total{instance="a"}', values: 0x5 9x14}
+    alert_rule_test:
+      - alertname: RedriveDeadLetters
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {instance: a, stream: S, consumer: x, severity: warning}
+            exp_annotations:
+              summary: There are new dead letters. Start with `redrive dlq stats`.
+      - alertname: RedriveLogLinesDropped
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: info}
+            exp_annotations:
+              summary: Nothing reads redrive's standard error in time, so its log has gaps.

@@ -1,4 +1,5 @@
 # Alert rules for redrive. docs/monitoring.md explains the metrics.
+# A rule keeps the labels stream and consumer, where a process has several and so gives them.
 # Every process reports the whole DLQ, so the rules about it take the maximum of a job.
 groups:
   - name: redrive
@@ -22,6 +23,24 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The app is down, busy or failing. `redrive status` gives the cause.
+      # A standby is meant to wait, and so, for a while, is a paused consumer.
+      - alert: RedriveBlocked
+        expr: redrive_blocked{reason!~"standby|paused"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Work is not moving, although the app may be well. `redrive status` gives the remedy.
+      - alert: RedrivePaused
+        expr: redrive_blocked{reason="paused"} == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The consumer has been paused for an hour, and its retries and replays with it.
+      - alert: RedriveLogLinesDropped
+        expr: increase(redrive_log_lines_dropped_total[15m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: Nothing reads redrive's standard error in time, so its log has gaps.
       - alert: RedriveDeadLetters
         expr: sum without (reason) (increase(redrive_dead_letters_total[15m])) > 0
         labels: {severity: warning}
@@ -40,7 +59,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More and more messages wait for a retry. `redrive retry ls` shows their errors.
-      # Only a watcher's series have the labels, and only they outlive the sidecars.
+      # Only a watcher's series outlive the sidecars.
       - alert: RedriveRetriesUnattended
         expr: >
           max by (stream, consumer) (redrive_retries_waiting{consumer!=""}) > 0

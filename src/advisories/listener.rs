@@ -11,14 +11,14 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tracing::warn;
+use tracing::{Instrument, warn};
 
 use super::advisory::{Advisory, AdvisoryKind};
 use super::capture::Capture;
 use super::consumers::{AdvisoryConsumer, open_consumers};
 use crate::config::{self, Scope};
 use crate::message::Message;
-use crate::nats::{Ack, Error, JetStream, PullEvent, PullFrame, Puller, RawLink, Subscription};
+use crate::nats::{Ack, Error, Frame, JetStream, PullEvent, PullFrame, Puller, RawLink, Subscription};
 use crate::util::LogThrottle;
 
 /// Live advisories beyond this many are left to the stream, which keeps memory flat in a burst.
@@ -31,6 +31,8 @@ const REOPEN_AFTER: Duration = Duration::from_secs(2);
 
 /// Another stream may stop capturing advisories, or start to, and nothing would tell.
 const RECHECK_AFTER: Duration = Duration::from_secs(30);
+/// In a process with very many listeners, each pulls and checks up to so many times less often.
+const MAX_SLOWDOWN: usize = 10;
 /// How long an advisory waits when its stream cannot be read, or a sidecar still has its message.
 const POSTPONE: Duration = Duration::from_secs(30);
 
@@ -47,6 +49,7 @@ pub struct AdvisoryListener {
     consumers: Vec<(AdvisoryConsumer, Puller)>,
     pulled: mpsc::UnboundedReceiver<(usize, PullFrame)>,
     reopen: Option<Instant>,
+    slowdown: u32,
     queue: VecDeque<(Advisory, Ack)>,
     copying: JoinSet<(Id, Result<Option<usize>, Error>)>,
     /// The advisories being copied, each with its latest delivery from the stream.
@@ -73,7 +76,11 @@ impl AdvisoryListener {
         let (sender, live) = mpsc::channel(LIVE_QUEUE);
         let subscribe = |kind: AdvisoryKind| {
             let sender = sender.clone();
-            link.subscribe(&kind.subject(&scope), move |frame| drop(sender.try_send(Advisory::parse(&frame.message))))
+            let sink = move |frame: Frame| drop(sender.try_send(Advisory::parse(&frame.message)));
+            match scope.stream.is_some() && scope.consumer.is_some() {
+                true => link.subscribe_for_consumer(&kind.subject(&scope), sink),
+                false => link.subscribe(&kind.subject(&scope), sink),
+            }
         };
         Self {
             _subscriptions: AdvisoryKind::ALL.into_iter().filter(|_| !js.imported).map(subscribe).collect(),
@@ -87,6 +94,7 @@ impl AdvisoryListener {
             consumers: Vec::new(),
             pulled: mpsc::unbounded_channel().1,
             reopen: Some(Instant::now()),
+            slowdown: 1,
             queue: VecDeque::new(),
             copying: JoinSet::new(),
             started: HashMap::new(),
@@ -98,8 +106,14 @@ impl AdvisoryListener {
         }
     }
 
+    /// For one of so many in a process.
+    pub fn among(self, listeners: usize) -> Self {
+        Self { slowdown: (listeners / 5).clamp(1, MAX_SLOWDOWN) as u32, ..self }
+    }
+
     pub fn adopt(&mut self, consumers: Vec<AdvisoryConsumer>) {
-        self.reopen = Some(Instant::now() + RECHECK_AFTER);
+        // Each check lists all of the stream's consumers, so many must not come at once.
+        self.reopen = Some(Instant::now() + RECHECK_AFTER * fastrand::u32(1..2 * self.slowdown));
         let identity = |consumer: &AdvisoryConsumer| (consumer.info.stream_name.clone(), consumer.info.name.clone());
         if consumers.iter().map(identity).eq(self.consumers.iter().map(|(consumer, _)| identity(consumer))) {
             return;
@@ -108,7 +122,8 @@ impl AdvisoryListener {
         let pullers = consumers.into_iter().enumerate().map(|(index, consumer)| {
             let (info, sender) = (&consumer.info, sender.clone());
             let sink = move |pulled| drop(sender.send((index, pulled)));
-            let puller = Puller::new(&self.js, &self.link, info, sink);
+            let mut puller = Puller::new(&self.js, &self.link, info, sink);
+            puller.expires *= self.slowdown;
             (consumer, puller)
         });
         (self.consumers, self.pulled) = (pullers.collect(), pulled);
@@ -121,7 +136,7 @@ impl AdvisoryListener {
             let now = Instant::now();
             if opening.is_empty() && self.reopen.take_if(|at| *at <= now).is_some() {
                 let (js, settings, scope) = (self.js.clone(), self.settings.clone(), self.scope.clone());
-                opening.spawn(async move { open_consumers(&js, &settings, &scope).await });
+                opening.spawn(async move { open_consumers(&js, &settings, &scope).await }.in_current_span());
             }
             while self.has_room() {
                 let Some((advisory, ack)) = self.queue.pop_front() else { break };
@@ -208,7 +223,7 @@ impl AdvisoryListener {
         } else {
             self.started.insert(id, ack);
             let capture = self.capture.clone();
-            self.copying.spawn(async move { (id, capture.capture(&advisory).await) });
+            self.copying.spawn(async move { (id, capture.capture(&advisory).await) }.in_current_span());
         }
     }
 

@@ -9,6 +9,7 @@ mod final_deliveries;
 #[cfg(test)]
 mod fuzz;
 mod listener;
+mod never_exhausted;
 mod stranded;
 mod watch;
 

@@ -1,23 +1,29 @@
 //! `redrive watch`: capture alone, beside consumers that stay as they are.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::maybe_done;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::capture::Capture;
+use super::never_exhausted::warn_of_unlimited_deliveries;
 use super::stranded::StrandedSearch;
 use super::{AdvisoryListener, FinalDeliveries, open_consumers};
 use crate::config::{Config, Scope, Setting, refuse_leftover};
 use crate::dlq::retry_stream_for_new_dlq;
-use crate::nats::info::{Retention, StreamInfo};
+use crate::nats::info::{ConsumerInfo, Retention, StreamInfo};
 use crate::nats::{BRIEFLY, JetStream, Retrier, UNTIL_ANSWERED, retry};
 use crate::store::{Dlq, DlqWriter};
-use crate::telemetry::{Telemetry, service};
+use crate::telemetry::{ProcessTelemetry, Telemetry, service};
+
+const WAIT_FOR_SURVEY: Duration = Duration::from_secs(1);
 
 /// Returns only if it cannot start.
-pub async fn watch(js: &JetStream, config: &Config, telemetry: &Telemetry) -> anyhow::Result<()> {
-    let Config { scope, streams: settings, .. } = config;
+pub async fn watch(js: &JetStream, config: &Config, process: &ProcessTelemetry) -> anyhow::Result<()> {
+    let (Config { scope, streams: settings, .. }, telemetry) = (config, &process.parts[0]);
     if let Some(stream) = scope.stream.as_ref().filter(|stream| settings.namespace.owns(stream)) {
         anyhow::bail!("{stream} is one of redrive's own streams; set REDRIVE_STREAM to yours, or leave it unset");
     }
@@ -51,14 +57,39 @@ pub async fn watch(js: &JetStream, config: &Config, telemetry: &Telemetry) -> an
         _ => {}
     }
     let mut service = JoinSet::new();
-    service.spawn(service::serve(js.client.clone(), telemetry.clone(), None));
+    service.spawn(service::serve(js.client.clone(), process.clone(), Vec::new()));
+    // Capture does not wait long for that, in an account with very many consumers.
+    let mut survey = pin!(maybe_done(survey(js, config, &streams, telemetry)));
+    let _ = tokio::time::timeout(WAIT_FOR_SURVEY, &mut survey).await;
     link.flush().await;
     telemetry.lock().status.unready = None;
     info!(scope = %scope, dlq = writer.dlq.stream, clear_source = config.clear_source, "watching");
 
     let search = StrandedSearch { js, config, capture: &capture, retrier: &retrier };
-    tokio::join!(listener.run(), writer.dlq.keep_deleting_orphan_parts(), search.run(marked_consumer, searched));
+    tokio::join!(
+        listener.run(),
+        survey,
+        writer.dlq.keep_deleting_orphan_parts(),
+        search.run(marked_consumer, searched)
+    );
     Ok(())
+}
+
+/// Looks at the consumers that are there at the start.
+async fn survey(js: &JetStream, config: &Config, streams: &[StreamInfo], telemetry: &Telemetry) {
+    let mut consumers = Vec::new();
+    for stream in streams.iter().filter(|stream| stream.state.consumer_count > 0) {
+        let listed = retry(BRIEFLY, || js.list_consumers(&stream.config.name)).await.unwrap_or_default().found;
+        let is_watched =
+            |it: &ConsumerInfo| !it.config.durable_name.is_empty() && config.scope.includes(&it.stream_name, &it.name);
+        consumers.extend(listed.into_iter().filter(is_watched));
+    }
+    // redrive's own are found on a stream of advisories that it shares.
+    consumers.retain(|it| !it.config.filter_subject.starts_with("$JS.EVENT.ADVISORY."));
+    if let Some(watched) = &telemetry.metrics.watched {
+        consumers.iter().for_each(|it| watched.add(Scope::one(&it.stream_name, &it.name)));
+    }
+    warn_of_unlimited_deliveries(js, &config.streams.namespace, &consumers).await;
 }
 
 /// What does not exist yet is waited for, unless its name looks damaged.

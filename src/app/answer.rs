@@ -14,11 +14,13 @@ pub struct Answer {
     pub error: String,
     /// After a 207 to a batch, each message's own answer.
     pub each: Vec<Answer>,
+    /// redrive had no descriptor for the request, so this says nothing of the app.
+    pub is_shortage: bool,
 }
 
 impl Answer {
     pub fn without_status(outcome: Outcome, error: impl ToString) -> Self {
-        Self { outcome, status: None, error: error.to_string(), each: Vec::new() }
+        Self { outcome, status: None, error: error.to_string(), each: Vec::new(), is_shortage: false }
     }
 
     /// The reason of a dead letter whose last answer this is.

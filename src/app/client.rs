@@ -10,17 +10,19 @@ use tracing::warn;
 
 use super::answer::{Answer, ERROR_BYTES, error_text};
 use super::batch;
-use super::pool::{Connection, Pool};
+use super::descriptors::Descriptors;
+use super::pool::{Connection, NoConnection, Pool};
 use super::request::{self, Envelope, Request};
 use crate::config::{self, AppAddress};
 use crate::policy::{self, Outcome, Statuses};
-use crate::util::{LogThrottle, text};
+use crate::util::{LogThrottle, RetryPolicy, text};
 
 /// A body that nobody needs is read this far, and for this long, to keep the connection.
 const DRAIN_BYTES: usize = 64 * 1024;
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+const AFTER_A_SHORTAGE: Duration = Duration::from_millis(100);
 /// An idle connection that the app closed just as it was reused breaks within this time.
 const STALE_WINDOW: Duration = Duration::from_millis(100);
 /// A `Retry-After` is obeyed up to this, or up to the longest backoff.
@@ -38,11 +40,11 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(settings: &config::App, sidecar: &config::Sidecar) -> anyhow::Result<Self> {
+    pub fn new(settings: &config::App, sidecar: &config::Sidecar, descriptors: &Descriptors) -> anyhow::Result<Self> {
         let address = settings.address.clone().context("REDRIVE_APP is not set")?;
         Ok(Self {
             template: request::Template::new(settings, &address)?,
-            pool: Pool::new(address),
+            pool: Pool::new(address, descriptors),
             timeout: settings.timeout,
             health_path: settings.health_path.clone(),
             statuses: Statuses { busy: sidecar.busy_status.clone(), rejecting: sidecar.reject_status.clone() },
@@ -75,22 +77,35 @@ impl App {
             .unwrap_or_else(|answer| answer)
     }
 
+    /// How many requests may be in flight, while descriptors are short.
+    pub fn max_in_flight(&self, now: Instant) -> Option<usize> {
+        self.pool.trim(now)
+    }
+
     /// Asks the health path, or else only connects. The error is the cause.
     pub async fn check(&self) -> Result<(), String> {
-        let Some(path) = &self.health_path else {
-            return self.connect().await.map(drop).map_err(|answer| answer.error);
-        };
+        let checked = RetryPolicy::every(AFTER_A_SHORTAGE).run(|| self.check_once(), |answer| answer.is_shortage).await;
+        checked.map_err(|answer| answer.error)
+    }
+
+    async fn check_once(&self) -> Result<(), Answer> {
+        let Some(path) = &self.health_path else { return self.connect().await.map(drop) };
         let build = || self.template.get(path).map_err(|why| Answer::without_status(Outcome::Undeliverable, why));
         match self.exchange(build, true, CHECK_TIMEOUT, &[]).await.unwrap_or_else(|answer| answer) {
             Answer { outcome: Outcome::Accepted, .. } => Ok(()),
-            answer => Err(format!("the health check GET {path} failed: {}", answer.cause())),
+            answer => {
+                Err(Answer { error: format!("the health check GET {path} failed: {}", answer.cause()), ..answer })
+            }
         }
     }
 
     async fn connect(&self) -> Result<Connection, Answer> {
         let cause = match tokio::time::timeout(CONNECT_TIMEOUT, self.pool.connect()).await {
             Ok(Ok(connection)) => return Ok(connection),
-            Ok(Err(error)) => error.to_string(),
+            Ok(Err(NoConnection::Shortage)) => {
+                return Err(Answer { is_shortage: true, ..Answer::without_status(Outcome::Unreachable, "") });
+            }
+            Ok(Err(NoConnection::Failed(error))) => error.to_string(),
             Err(_) => "timed out".into(),
         };
         Err(Answer::without_status(Outcome::Unreachable, format!("cannot connect to {}: {cause}", self.address())))
@@ -170,6 +185,7 @@ impl App {
             status: Some(status),
             error,
             each: Vec::new(),
+            is_shortage: false,
         };
         let partial = status == 207 && !batch.is_empty();
         let (keep, read_time) = match status {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::answer::ERROR_BYTES;
 use super::request::Template;
 use super::{App, Envelope, batch};
-use crate::config::{self, AppAddress, Config, Pairs, Setting, Sources};
+use crate::config::{self, AppAddress, Pairs, Setting, Sources};
 use crate::fuzz::run;
 use crate::message::{Headers, Message, Origin, Received};
 
@@ -44,8 +44,8 @@ fn settings_that_are_accepted_make_an_app() {
         let text = String::from_utf8_lossy(text);
         let pairs = keys.iter().zip(text.split('\n')).map(|(key, value)| (key.to_string(), value.to_owned()));
         let sources = Sources::gather(pairs.collect(), &Pairs::new());
-        let Ok(config) = Config::parse(&sources, &[Setting::App]) else { return false };
-        App::new(&config.app, &config.sidecar).unwrap();
+        let Ok(config) = crate::config::parse(&sources, &[Setting::App]) else { return false };
+        App::new(&config.app, &config.sidecar, &super::Descriptors::default()).unwrap();
         true
     });
 }

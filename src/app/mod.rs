@@ -3,6 +3,7 @@
 mod answer;
 mod batch;
 mod client;
+mod descriptors;
 #[cfg(test)]
 mod fuzz;
 mod pool;
@@ -11,4 +12,5 @@ mod request;
 pub use answer::Answer;
 pub use batch::encoded_size;
 pub use client::App;
+pub use descriptors::Descriptors;
 pub use request::Envelope;

@@ -6,7 +6,7 @@
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
+use super::descriptors::{Counted, Descriptors};
 use super::request::Request;
 use crate::config::AppAddress;
 use crate::util::RetryPolicy;
@@ -27,17 +28,34 @@ const BUFFER: usize = 128 * 1024;
 pub struct Pool {
     pub address: AppAddress,
     idle: Mutex<Vec<Connection>>,
+    descriptors: Descriptors,
+    counted: Counted,
 }
 
 pub struct Connection {
     sender: SendRequest<Full<Bytes>>,
     /// `None` once the connection has closed.
     driver: Option<Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>>,
+    _counted: Counted,
+}
+
+pub enum NoConnection {
+    /// Of file descriptors, here.
+    Shortage,
+    Failed(io::Error),
 }
 
 impl Pool {
-    pub fn new(address: AppAddress) -> Self {
-        Self { address, idle: Mutex::default() }
+    pub fn new(address: AppAddress, descriptors: &Descriptors) -> Self {
+        Self { address, idle: Mutex::default(), descriptors: descriptors.clone(), counted: descriptors.add_pool() }
+    }
+
+    /// In a shortage of descriptors, closes idle connections, and tells how many there may be in all.
+    pub fn trim(&self, now: Instant) -> Option<usize> {
+        let (max, mut idle) = (self.descriptors.max_connections(now)?, self.idle.lock());
+        let surplus = self.counted.connections().saturating_sub(max).min(idle.len());
+        idle.drain(..surplus);
+        Some(max)
     }
 
     /// The connection used last, which is the least likely to have timed out.
@@ -51,33 +69,38 @@ impl Pool {
     }
 
     /// A failure closes the idle connections: the app is gone, or their descriptors are needed.
-    pub async fn connect(&self) -> io::Result<Connection> {
-        self.open().await.inspect_err(|_| self.idle.lock().clear())
+    pub async fn connect(&self) -> Result<Connection, NoConnection> {
+        self.open(self.counted.clone()).await.map_err(|error| {
+            let why =
+                if self.descriptors.explain(&error) { NoConnection::Shortage } else { NoConnection::Failed(error) };
+            self.idle.lock().clear();
+            why
+        })
     }
 
-    async fn open(&self) -> io::Result<Connection> {
+    async fn open(&self, counted: Counted) -> io::Result<Connection> {
         match &self.address {
             AppAddress::Unix(path) => {
                 // The app's queue of new connections is full. TCP would wait here by itself.
                 let is_full = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
                 let policy = RetryPolicy::every(Duration::from_millis(5));
-                Connection::over(policy.run(|| UnixStream::connect(path), is_full).await?).await
+                Connection::over(policy.run(|| UnixStream::connect(path), is_full).await?, counted).await
             }
             AppAddress::Tcp(authority) => {
                 let stream = TcpStream::connect(authority).await?;
                 stream.set_nodelay(true)?;
-                Connection::over(stream).await
+                Connection::over(stream, counted).await
             }
         }
     }
 }
 
 impl Connection {
-    async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Self> {
+    async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, counted: Counted) -> io::Result<Self> {
         let mut builder = Builder::new();
         builder.title_case_headers(true).max_buf_size(BUFFER);
         let (sender, driver) = builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-        Ok(Self { sender, driver: Some(Box::pin(driver)) })
+        Ok(Self { sender, driver: Some(Box::pin(driver)), _counted: counted })
     }
 
     pub fn send(&mut self, request: Request) -> impl Future<Output = hyper::Result<hyper::Response<Incoming>>> {

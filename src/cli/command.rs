@@ -16,7 +16,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Pull from a consumer, post each message to the app, retry, and keep the dead letters
+    /// Pull from one consumer or several, post each message to the app, retry, and keep the dead letters
     #[command(
         after_help = "Example:\n  redrive run --stream ORDERS --consumer billing --app http://127.0.0.1:8080/events"
     )]

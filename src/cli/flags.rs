@@ -23,7 +23,9 @@ pub fn add_settings(root: Command) -> Command {
     let root = root.args(general.map(|flag| flag.global(true)));
     // These change the permissions that `setup` prints.
     let permissions =
-        [Setting::CreateConsumer, Setting::ClearSource, Setting::KeyFrom, Setting::Order].into_iter().flat_map(flags);
+        [Setting::Consumers, Setting::CreateConsumer, Setting::ClearSource, Setting::KeyFrom, Setting::Order]
+            .into_iter()
+            .flat_map(flags);
     let root = root.mut_subcommand("setup", |setup| setup.args(permissions));
     EXTRA.iter().fold(root, |root, (path, sections)| add_at(root, path, sections))
 }

@@ -1,15 +1,12 @@
 //! The commands that run until they are told to stop.
 
-use std::time::Instant;
-
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::exit::Exit;
 use crate::config::Config;
 use crate::dlq::backlog::BacklogCounter;
 use crate::nats::JetStream;
-use crate::sidecar::{Ending, Sidecar};
-use crate::telemetry::{Role, Telemetry};
+use crate::telemetry::{ProcessTelemetry, Role};
 
 /// Completes on SIGTERM or Ctrl-C.
 pub fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
@@ -28,15 +25,20 @@ pub fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
     Ok(futures_util::FutureExt::map(stopped, drop))
 }
 
-async fn connect(config: &Config, role: Role) -> anyhow::Result<(JetStream, Telemetry)> {
-    let telemetry = Telemetry::new(role, config)?;
+async fn connect(config: &Config, role: Role) -> anyhow::Result<(JetStream, ProcessTelemetry)> {
+    let telemetry = ProcessTelemetry::new(role, config)?;
     if let Some(address) = &config.admin_addr {
-        crate::telemetry::admin::start(address, &telemetry, config.streams.namespace.dlq_stream()).await?;
+        crate::telemetry::admin::start(address, &telemetry).await?;
     }
-    let name = format!("redrive {} {}", role.name(), config.scope.tokens());
+    let name = match &telemetry.statuses()[..] {
+        [one] => format!("redrive {} {}", role.name(), one.scope().tokens()),
+        all => format!("redrive {} of {} consumers", role.name(), all.len()),
+    };
     let js = JetStream::connect_patiently(&config.nats, &name).await?;
-    telemetry.lock().js = Some(js.clone());
-    tokio::spawn(BacklogCounter::new(&js, &config.streams, &config.scope).serve(telemetry.backlogs.clone()));
+    for part in telemetry.parts.iter() {
+        part.lock().js = Some(js.clone());
+        tokio::spawn(BacklogCounter::new(&js, &config.streams, &part.status().scope()).serve(part.backlogs.clone()));
+    }
     Ok((js, telemetry))
 }
 
@@ -46,18 +48,7 @@ pub async fn run(config: &Config) -> anyhow::Result<Exit> {
         connected = connect(config, Role::Run) => connected?,
         () = &mut stop => return Ok(Exit::Fine),
     };
-    let mut stepped_down = None;
-    loop {
-        let sidecar = tokio::select! {
-            sidecar = Sidecar::start(&js, config, &telemetry, stepped_down) => sidecar?,
-            () = &mut stop => return Ok(Exit::Fine),
-        };
-        match sidecar.run(&mut stop).await {
-            Ending::Stopped => return Ok(Exit::Fine),
-            Ending::LostLease => {}
-            Ending::SteppedDown => stepped_down = Some(Instant::now()),
-        }
-    }
+    crate::sidecar::process::serve(&js, config, &telemetry, stop).await.map(|()| Exit::Fine)
 }
 
 /// It needs no shutdown: an advisory that is not finished stays in its stream.

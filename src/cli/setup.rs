@@ -17,7 +17,7 @@ pub struct Args {
     /// Print this instead, without connecting
     #[arg(long, value_name = "WHAT")]
     print: Option<Printable>,
-    /// Whose permissions to print; --stream and --consumer narrow them
+    /// Whose permissions to print; --stream and --consumer narrow them, and for `run` so does --consumers
     #[arg(long, requires = "print")]
     role: Option<Role>,
     /// With --print nack: give every stream a size, for an account that requires one
@@ -57,7 +57,12 @@ impl From<Role> for setup::Role {
 }
 
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
-    let keeps_order = config.sidecar.order.is_kept();
+    let keeps_order = config.served().iter().any(|one| one.sidecar.order.is_kept());
+    let needs_retries = config.served().iter().any(|one| one.streams.retry_queue == RetryQueueMode::On);
+    let config = &mut config.clone();
+    if needs_retries {
+        config.streams.retry_queue = RetryQueueMode::On;
+    }
     match (args.print, args.role) {
         (None, _) => {
             let streams =

@@ -8,7 +8,7 @@ use tracing::warn;
 use super::command::{Cli, Command};
 use super::exit::Exit;
 use super::{console, demo, dlq, doctor, flags, output, probe, retry, serve, settings, setup, status, usage};
-use crate::config::{Config, Invalid, Setting, Source, Sources};
+use crate::config::{self, Invalid, Setting, Source, Sources};
 use crate::telemetry::logs;
 use crate::util::{Panicked, supervise};
 
@@ -19,7 +19,12 @@ pub fn main() -> ExitCode {
     let environment = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.to_string_lossy().into_owned())));
     let sources = Sources::gather(flags::settings(&matches), &environment.collect());
-    exit_code(start(command, &sources))
+    let outcome = start(command, &sources);
+    match logs::flush() {
+        true => exit_code(outcome),
+        // To print the error would block.
+        false => ExitCode::from(u8::from(outcome.is_err())),
+    }
 }
 
 fn exit_code(outcome: anyhow::Result<Exit>) -> ExitCode {
@@ -48,7 +53,7 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Exit> {
         _ => &[],
     };
     // A misspelled name is the likeliest reason for a missing setting.
-    let mut config = Config::parse(sources, required).inspect_err(|_| {
+    let mut config = config::parse(sources, required).inspect_err(|_| {
         sources.warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
     })?;
     if matches!(command, Command::Demo(_))
@@ -56,7 +61,8 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Exit> {
     {
         config.log.level = tracing::level_filters::LevelFilter::OFF;
     }
-    logs::start(config.log);
+    // Nothing may stop these, but the other commands' logs keep their place among their output.
+    logs::start(config.log, matches!(command, Command::Run | Command::Watch | Command::Console(_)));
     sources.warnings.iter().for_each(|warning| warn!("{warning}"));
 
     block_on(async {
@@ -106,7 +112,7 @@ mod tests {
     #[test]
     fn a_task_that_panics_is_logged_and_ends_the_process() {
         if let Ok(level) = std::env::var(LEVEL) {
-            logs::start(crate::config::Log { level: level.parse::<LevelFilter>().unwrap(), json: Some(true) });
+            logs::start(crate::config::Log { level: level.parse::<LevelFilter>().unwrap(), json: Some(true) }, false);
             let outcome = block_on(async {
                 tokio::spawn(async { panic!("index {} is out of range", std::hint::black_box(7)) });
                 tokio::time::sleep(Duration::from_secs(10)).await;

@@ -6,7 +6,7 @@ use super::dlq::listing::age;
 use super::exit::Exit;
 use super::output::{self, Format, Output};
 use super::table::{Column, Table};
-use crate::config::{Config, Scope};
+use crate::config::Config;
 use crate::nats::Client;
 use crate::policy::State;
 use crate::telemetry::{Blocked, Role, Status, StuckKey, service};
@@ -17,7 +17,10 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
     // No JetStream call is made, so this also works while a cluster has no leader.
     let client = Client::connect(&config.nats, "redrive").await?;
     let (sidecars, watchers) = tokio::join!(service::gather(&client, Role::Run), service::gather(&client, Role::Watch));
-    let mut sidecars = sidecars?;
+    let (mut sidecars, mut watchers) = (sidecars?, watchers.unwrap_or_default());
+    for all in [&mut sidecars, &mut watchers] {
+        all.retain(|status| status.namespace.as_ref().is_none_or(|it| it == config.streams.namespace.as_str()));
+    }
     let names =
         |status: &Status| (status.stream.clone().unwrap_or_default(), status.consumer.clone().unwrap_or_default());
     sidecars.retain(|status| {
@@ -59,7 +62,7 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
             &time(status.handler.map(|times| times.p99)),
             &HumanCount(status.processed).to_string(),
             &HumanCount(status.dead_letters).to_string(),
-            if status.blocked == Some(Blocked::Standby) { "standby" } else { status.state.name() },
+            &state(status),
             &status.retries_waiting.map_or("-".into(), |count| HumanCount(count).to_string()),
         ];
         table.row(&mut out, &cells[..shown])?;
@@ -72,11 +75,40 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
         let state = if status.state == State::Healthy { "up, but needs attention" } else { status.state.name() };
         output::note(format!("The app of {} on {} is {state}: {cause}", names(status).1, status.host));
     }
-    sidecars.iter().flat_map(notes_on_keys).for_each(output::note);
-    for Status { stream, consumer, host, .. } in watchers.unwrap_or_default() {
-        output::note(format!("A watcher on {host} covers {}.", Scope { stream, consumer }));
+    for status in &sidecars {
+        notes_on_work(&format!("The sidecar of {} on {}", names(status).1, status.host), status).for_each(output::note);
+        notes_on_keys(status).into_iter().for_each(output::note);
+    }
+    for status in &watchers {
+        output::note(format!("A watcher on {} covers {}.", status.host, status.scope()));
+        notes_on_work("It", status).for_each(output::note);
     }
     Ok(Exit::Fine)
+}
+
+/// The app is called healthy only while nothing else keeps work from it.
+fn state(status: &Status) -> String {
+    let hindrance = match status.blocked {
+        Some(Blocked::DlqFull) => Some("DLQ full"),
+        Some(blocked) => Some(blocked.name()),
+        None => status.unready.as_ref().map(|_| "not ready"),
+    };
+    match (status.state, hindrance) {
+        (State::Healthy, Some(hindrance)) => hindrance.into(),
+        (state, Some(hindrance)) => format!("{}, {hindrance}", state.name()),
+        (state, None) => state.name().into(),
+    }
+}
+
+fn notes_on_work(who: &str, status: &Status) -> impl Iterator<Item = String> {
+    let unready = status.unready.as_ref().filter(|why| status.blocked_cause.as_ref() != Some(why));
+    let shortage = "has run out of file descriptors, which lowers its limit; raise `ulimit -n`";
+    let notes = [
+        status.blocked_cause.as_ref().map(|cause| format!("{who} is blocked: {cause}")),
+        unready.map(|why| format!("{who} is not ready: {why}")),
+        status.short_of_descriptors.then(|| format!("{who} {shortage}.")),
+    ];
+    notes.into_iter().flatten()
 }
 
 fn notes_on_keys(status: &Status) -> Vec<String> {

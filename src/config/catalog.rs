@@ -50,6 +50,15 @@ impl Setting {
         matches!(self.row().kind, Kind::Secret | Kind::Url).then(|| format!("{}_file", self.key()))
     }
 
+    /// Whether it may differ between the consumers of one process.
+    pub fn is_per_consumer(self) -> bool {
+        match self {
+            Self::Stream | Self::Consumer | Self::RetryQueue => true,
+            Self::Consumers | Self::Memory => false,
+            other => other.row().section == Section::Sidecar,
+        }
+    }
+
     pub fn keys(self) -> impl Iterator<Item = String> {
         std::iter::once(self.key().to_owned()).chain(self.file_key())
     }
@@ -129,8 +138,9 @@ settings! {
     RetryQueue("retry_queue", Streams, Text, "auto", "on", "Whether waiting messages may move to the retry queue: auto (where its stream exists), on (create it) or off"),
     RetryMaxBytes("retry_max_bytes", Streams, Text, "", "10GiB", "Size at which a new retry queue is full; by default that of the DLQ"),
 
+    Consumers("consumers", Sidecar, Text, "", "ORDERS/billing,PAY/refunds", "Several consumers to serve, in place of --stream and --consumer"),
     App("app", Sidecar, Text, "", "unix:///run/app.sock or http://127.0.0.1:8080/events", "Where the app listens"),
-    AppPath("app_path", Sidecar, Text, "", "/events/{subject}", "Path to post to, which may hold {subject}; by default the URL's, or /"),
+    AppPath("app_path", Sidecar, Text, "", "/events/{subject}", "Path to post to, which may hold {subject}, {stream} and {consumer}; by default the URL's, or /"),
     AppToken("app_token", Sidecar, Secret, "", "s3cret", "Sent to the app as `Authorization: Bearer`"),
     HealthPath("health_path", Sidecar, Text, "", "/healthz", "Polled with GET; while it fails, nothing is pulled"),
     CreateConsumer("create_consumer", Sidecar, Switch, "false", "true", "Create the consumer at start if it is missing"),
@@ -142,7 +152,8 @@ settings! {
     Batch("batch", Sidecar, Text, "1", "256", "Most messages in one request; above 1 the body is a JSON array"),
     Concurrency("concurrency", Sidecar, Text, "64", "64", "Most requests in flight"),
     Rate("rate", Sidecar, Text, "", "100/s or 600/m", "Most messages per time for this sidecar"),
-    Memory("memory", Sidecar, Text, "64MiB", "64MiB", "Most message bytes held at once"),
+    TotalRate("total_rate", Sidecar, Text, "", "50/s", "Most messages per time for all sidecars of the consumer together"),
+    Memory("memory", Sidecar, Text, "64MiB", "64MiB", "Most message bytes held at once, for all consumers together"),
     MaxAttempts("max_attempts", Sidecar, Text, "5", "5", "Attempts before a dead letter; 0 is unlimited"),
     Backoff("backoff", Sidecar, Text, "1s,5s,30s,2m", "1s,5s,30s,2m", "Waits between attempts, the last repeating"),
     RejectStatus("reject_status", Sidecar, Text, "400,413,422", "400,413,422", "Answers that dead-letter at once, or `none`"),

@@ -1,5 +1,5 @@
 use super::catalog::{CONFIG_KEY, Setting};
-use super::{Config, Pairs, Sources, context, file, redacted};
+use super::{Pairs, Sources, context, file, parse, redacted};
 use crate::fuzz::run;
 use crate::message::subject;
 
@@ -30,7 +30,7 @@ fn accepts(mut pairs: Pairs) -> bool {
     for setting in Setting::ALL {
         pairs.get(setting.key()).map(|text| redacted(*setting, text));
     }
-    let config = match Config::parse(&Sources::gather(pairs, &Pairs::new()), &[]) {
+    let config = match parse(&Sources::gather(pairs, &Pairs::new()), &[]) {
         Ok(config) => config,
         Err(invalid) => {
             assert!(!invalid.to_string().is_empty());
@@ -53,7 +53,7 @@ fn a_value_is_usable_or_refused() {
     samples.extend([
         "app=http://127.0.0.1:8080/in/{subject}?a=1", "app=unix:///run/app.sock", "rate=100/s", "rate=1.5/2m",
         "nats_url=nats://a:b@one:4222,nats://two", "filter=a.*,b.>", "admin_addr=:9090", "stream=ORDERS",
-        "dlq_max_bytes=1.5GiB", "dlq_max_age=30d", "health_path=/up",
+        "dlq_max_bytes=1.5GiB", "dlq_max_age=30d", "health_path=/up/{consumer}", "consumers=A/b,C/d",
     ].map(String::from));
     run("setting values", &samples, WORDS, |line| {
         let line = String::from_utf8_lossy(line);
@@ -67,9 +67,10 @@ fn a_settings_file_is_usable_or_refused() {
     let samples = [
         "consumer = 2031\nreject_status = [400, 422]\napp = \"unix:///a\" # b\n[nats]\nurl = 'nats://x:4222'\n",
         "timeout = \"30s\"\ndlq = { replicas = 3, max.age = \"1d\" }\nbatch = 10\n",
+        "batch = 2\n[[consumers]]\nstream = 'A'\nconsumer = 'b'\n",
     ];
     run("settings files", &samples, WORDS, |text| match file::parse(&String::from_utf8_lossy(text)) {
-        Ok(pairs) => {
+        Ok(file::File { pairs, .. }) => {
             assert!(pairs.keys().all(|key| key.len() <= file::MAX_KEY_BYTES));
             accepts(pairs)
         }

@@ -28,7 +28,7 @@ enum Trust {
 fn trust(setting: Setting) -> Trust {
     use Setting::*;
     match setting {
-        Stream | Consumer | Filter | NatsUser => Trust::Server,
+        Stream | Consumer | Consumers | Filter | NatsUser => Trust::Server,
         NatsUrl | JsDomain | JsApiPrefix | InboxPrefix | Namespace | App | AppPath | HealthPath | ContentType
         | AdminAddr | ConsoleHost => Trust::Nobody,
         _ => Trust::Parser,

@@ -1,8 +1,10 @@
 //! Settings, parsed into types once.
 //!
-//! `catalog` declares each setting, `sources` finds its text, and `parsed` turns the texts into a `Config`.
+//! `catalog` declares each setting, `sources` finds its text, and `parsed` turns the texts into a `Config`,
+//! once for each of the `consumers`.
 
 pub mod catalog;
+mod consumers;
 mod context;
 mod file;
 #[cfg(test)]
@@ -26,6 +28,7 @@ mod user_key;
 pub mod values;
 
 pub use catalog::Setting;
+pub use consumers::{each_consumer, parse};
 pub use invalid::Invalid;
 pub use leftovers::refuse_leftover;
 pub use namespace::Namespace;

@@ -6,12 +6,10 @@ use std::time::Duration;
 use tracing::level_filters::LevelFilter;
 
 use super::catalog::Setting;
-use super::invalid::Invalid;
 use super::namespace::Namespace;
 use super::nats::Nats;
 use super::reader::Reader;
 use super::scope::Scope;
-use super::sources::Sources;
 use super::values::{self, AppAddress, Secret};
 use crate::message::KeyFrom;
 
@@ -26,6 +24,8 @@ pub struct Config {
     pub clear_source: bool,
     pub admin_addr: Option<String>,
     pub console: Console,
+    /// The settings of each consumer that `REDRIVE_CONSUMERS` or `[[consumers]]` names.
+    pub consumers: Vec<Config>,
 }
 
 #[derive(Clone, Debug)]
@@ -102,6 +102,8 @@ pub struct Sidecar {
     pub concurrency: u32,
     /// The time between two messages at `REDRIVE_RATE`.
     pub rate: Option<Duration>,
+    /// The same, at `REDRIVE_TOTAL_RATE`.
+    pub total_rate: Option<Duration>,
     pub memory: usize,
     /// Zero is unlimited.
     pub max_attempts: u32,
@@ -143,10 +145,13 @@ impl Order {
 }
 
 impl Config {
-    /// Parses every setting, and reports all the bad ones together. Those in `required` must be set.
-    pub fn parse(sources: &Sources, required: &[Setting]) -> Result<Self, Invalid> {
+    /// The settings of each consumer that `run` serves.
+    pub fn served(&self) -> &[Self] {
+        if self.consumers.is_empty() { std::slice::from_ref(self) } else { &self.consumers }
+    }
+
+    pub(super) fn read(read: &mut Reader) -> Self {
         use values::{duration, list, number, one_of, positive_duration, secret};
-        let mut read = Reader::new(sources, required);
         let (address, url_path) = read.optional(Setting::App, values::app).unzip();
         let orders = [Order::None, Order::Key, Order::Strict].map(|order| (order.name(), order));
         let mut config = Self {
@@ -154,7 +159,7 @@ impl Config {
                 stream: read.optional(Setting::Stream, values::name),
                 consumer: read.optional(Setting::Consumer, values::name),
             },
-            nats: Nats::read(&mut read),
+            nats: Nats::read(read),
             streams: Streams {
                 namespace: read.value(Setting::Namespace, Namespace::parse),
                 replicas: read.optional(Setting::DlqReplicas, number(1..=5)),
@@ -187,6 +192,7 @@ impl Config {
                 deliver_new: read.value(Setting::Deliver, one_of(&[("all", false), ("new", true)])),
                 concurrency: read.value(Setting::Concurrency, number(1..=10_000)),
                 rate: read.optional(Setting::Rate, values::rate),
+                total_rate: read.optional(Setting::TotalRate, values::rate),
                 memory: usize::try_from(read.value(Setting::Memory, values::size)).unwrap_or(usize::MAX),
                 max_attempts: read.value(Setting::MaxAttempts, number(0..=1_000_000)),
                 backoff: read.value(Setting::Backoff, values::waits),
@@ -210,26 +216,35 @@ impl Config {
                 hosts: read.value(Setting::ConsoleHost, list(values::host)),
             },
             clear_source: read.value(Setting::ClearSource, values::switch),
+            consumers: Vec::new(),
         };
-        config.contradictions().for_each(|problem| read.report(problem));
-        let Sidecar { reject_status, busy_status, order, key_concurrency, key_rate, .. } = &config.sidecar;
-        if read.found(Setting::KeyFrom).is_some() {
-            if config.streams.retry_queue == RetryQueueMode::Auto {
-                config.streams.retry_queue = RetryQueueMode::On;
-            }
-        } else if order.is_kept() || key_concurrency.is_some() || key_rate.is_some() {
-            read.report(
+        if config.sidecar.key_from.is_some() && config.streams.retry_queue == RetryQueueMode::Auto {
+            config.streams.retry_queue = RetryQueueMode::On;
+        }
+        for path in [&mut config.app.path].into_iter().chain(&mut config.app.health_path) {
+            *path = values::with_names(path, &config.scope);
+        }
+        config
+    }
+
+    /// Reports the settings that cannot go together.
+    pub(super) fn check(&self, read: &mut Reader) {
+        self.contradictions().for_each(|problem| read.report_conflict(problem));
+        let Sidecar { reject_status, busy_status, order, key_concurrency, key_rate, .. } = &self.sidecar;
+        if read.found(Setting::KeyFrom).is_none()
+            && (order.is_kept() || key_concurrency.is_some() || key_rate.is_some())
+        {
+            read.report_conflict(
                 "REDRIVE_ORDER, REDRIVE_KEY_CONCURRENCY and REDRIVE_KEY_RATE go by a message's key; say where that is \
                  with REDRIVE_KEY_FROM, for example subject:2",
             );
         }
         if let Some(status) = reject_status.iter().find(|status| busy_status.contains(status)) {
-            read.report(format!(
+            read.report_conflict(&format!(
                 "{status} means \"not now\", so it cannot reject a message; take it out of REDRIVE_REJECT_STATUS or of \
                  REDRIVE_BUSY_STATUS"
             ));
         }
-        read.finish().map(|()| config)
     }
 
     fn contradictions(&self) -> impl Iterator<Item = &'static str> {

@@ -32,9 +32,12 @@ impl<'a> Reader<'a> {
         let problem = match self.found(setting).map(|found| (found, checked(setting, &found.text, &parse))) {
             Some((_, Ok(value))) => return Some(value),
             Some((found, Err(why))) => format!("{} is {:?}: {why}", found.spelling, refused(setting, &found.text)),
-            None if self.required.contains(&setting) => {
-                format!("{} (or --{}) is not set", catalog::variable(setting.key()), catalog::flag(setting.key()))
-            }
+            None if self.required.contains(&setting) => match &self.sources.place {
+                Some(place) => format!("{place} has no {}", setting.key()),
+                None => {
+                    format!("{} (or --{}) is not set", catalog::variable(setting.key()), catalog::flag(setting.key()))
+                }
+            },
             None => return None,
         };
         self.report(format!("{problem}; for example {}", setting.row().example));
@@ -48,6 +51,11 @@ impl<'a> Reader<'a> {
 
     pub fn report(&mut self, problem: impl Into<String>) {
         self.problems.push(problem.into());
+    }
+
+    /// For a problem between settings, none of which is alone to blame.
+    pub fn report_conflict(&mut self, problem: &str) {
+        self.report(self.sources.place.as_ref().map_or(problem.into(), |place| format!("{place}: {problem}")));
     }
 
     pub fn finish(self) -> Result<(), Invalid> {

@@ -1,7 +1,7 @@
 //! Which consumers a command is about.
 
 /// Unset means all.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Scope {
     pub stream: Option<String>,
     pub consumer: Option<String>,
@@ -15,6 +15,11 @@ impl Scope {
     /// `<stream>.<consumer>`, with `*` for whichever is unset.
     pub fn tokens(&self) -> String {
         format!("{}.{}", self.stream.as_deref().unwrap_or("*"), self.consumer.as_deref().unwrap_or("*"))
+    }
+
+    /// The stream and the consumer, each empty if it is unset.
+    pub fn names(&self) -> [&str; 2] {
+        [&self.stream, &self.consumer].map(|name| name.as_deref().unwrap_or_default())
     }
 
     pub fn includes(&self, stream: &str, consumer: &str) -> bool {

@@ -18,6 +18,12 @@ pub enum Source {
     File(String),
     Environment,
     Flag,
+    /// One of the file's `[[consumers]]`, counted from 1.
+    Entry {
+        path: String,
+        number: usize,
+        line: usize,
+    },
 }
 
 impl Source {
@@ -26,7 +32,7 @@ impl Source {
         match self {
             Self::Default | Self::Environment => catalog::variable(key),
             Self::Flag => format!("--{}", catalog::flag(key)),
-            Self::Context(_) | Self::File(_) => format!("{key} in {self}"),
+            Self::Context(_) | Self::File(_) | Self::Entry { .. } => format!("{key} in {self}"),
         }
     }
 }
@@ -39,6 +45,7 @@ impl fmt::Display for Source {
             Self::File(path) => f.write_str(path),
             Self::Environment => f.write_str("environment"),
             Self::Flag => f.write_str("flag"),
+            Self::Entry { path, number, line } => write!(f, "[[consumers]] entry {number} ({path}, line {line})"),
         }
     }
 }

@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use figment::providers::Serialized;
 use figment::value::{Dict, Map};
 use figment::{Figment, Metadata, Profile, Provider};
 
 use super::catalog::{self, CONFIG_KEY, Setting};
+use super::file::{Entry, File};
 use super::redact::shown_path;
 use super::source::{Pairs, Source};
 use super::text_file::read_text;
@@ -25,12 +27,25 @@ pub struct Found {
     pub spelling: String,
 }
 
+impl Found {
+    fn warnings(&self, setting: Setting) -> impl Iterator<Item = String> + use<> {
+        [leftovers::warning, slips::warning]
+            .map(|warning| warning(setting, &self.spelling, &self.text))
+            .into_iter()
+            .flatten()
+    }
+}
+
 /// The settings as text, before any is parsed.
 #[derive(Default)]
 pub struct Sources {
     found: BTreeMap<Setting, Found>,
     /// A setting may name any variable.
-    pub(super) environment: Pairs,
+    pub(super) environment: Arc<Pairs>,
+    /// The file's `[[consumers]]`, each laid over these.
+    pub(super) entries: Vec<Sources>,
+    /// Where it is, if this is one of those.
+    pub(super) place: Option<Source>,
     pub warnings: Vec<String>,
     pub problems: Vec<String>,
 }
@@ -67,16 +82,19 @@ impl Provider for Layer {
 impl Sources {
     /// `flags` is keyed like the file. The process's environment is passed in, so tests set no variables.
     pub fn gather(flags: Pairs, environment: &Pairs) -> Self {
-        let mut sources = Self { environment: environment.clone(), ..Self::default() };
+        let mut sources = Self { environment: Arc::new(environment.clone()), ..Self::default() };
         let defaults = Setting::ALL.iter().map(|setting| (setting.key().to_owned(), setting.row().default.to_owned()));
         let mut layers = vec![Layer { source: Source::Default, values: defaults.collect() }];
         let paths = [flags.get(CONFIG_KEY), environment.get(&catalog::variable(CONFIG_KEY))];
+        let mut entries = Vec::new();
         if let Some(path) = paths.into_iter().flatten().map(|path| leftovers::trim(path)).find(|path| !path.is_empty())
         {
-            layers.push(Layer { source: Source::File(path.into()), values: sources.read_file(path) });
+            let File { pairs, consumers } = sources.read_file(path);
+            layers.push(Layer { source: Source::File(path.into()), values: pairs });
+            entries.extend(consumers.into_iter().map(|entry| (path, entry)));
         }
         layers.push(Layer { source: Source::Environment, values: sources.read_environment(environment) });
-        layers.push(Layer { source: Source::Flag, values: flags });
+        layers.push(Layer { source: Source::Flag, values: flags.clone() });
         layers.iter_mut().for_each(Layer::trim);
         if let Some(context) = sources.read_context(&layers[1..], environment) {
             layers.insert(1, context);
@@ -94,11 +112,55 @@ impl Sources {
             Some(Found { text: figment.extract_inner(key).ok()?, spelling: source.spelling(key), source })
         };
         sources.found = Setting::ALL.iter().filter_map(|setting| Some((*setting, find(setting.key())?))).collect();
-        for (&setting, Found { text, spelling, .. }) in &sources.found {
-            sources.warnings.extend(leftovers::warning(setting, spelling, text));
-            sources.warnings.extend(slips::warning(setting, spelling, text));
+        sources.warnings.extend(sources.found.iter().flat_map(|(setting, found)| found.warnings(*setting)));
+        for (number, (path, entry)) in (1..).zip(entries) {
+            sources.add_entry(path, number, entry);
         }
         sources
+    }
+
+    /// The same settings, for one consumer of `REDRIVE_CONSUMERS`.
+    pub(super) fn for_listed(&self, list: &Found, stream: String, consumer: String) -> Self {
+        let mut one = self.inherited();
+        one.found.insert(Setting::Stream, Found { text: stream, ..list.clone() });
+        one.found.insert(Setting::Consumer, Found { text: consumer, ..list.clone() });
+        one
+    }
+
+    fn inherited(&self) -> Self {
+        let mut found = self.found.clone();
+        found.retain(|setting, _| !matches!(setting, Setting::Consumer | Setting::Consumers));
+        Self { found, environment: self.environment.clone(), ..Self::default() }
+    }
+
+    fn add_entry(&mut self, path: &str, number: usize, entry: Entry) {
+        let at = |line| Source::Entry { path: path.into(), number, line };
+        let source_of = |setting: Setting| {
+            let value = entry.values.iter().find(|value| setting.keys().any(|key| key == value.key))?;
+            Some((setting, at(value.line)))
+        };
+        for value in entry.values.iter().filter(|value| !keys().any(|known| known == value.key)) {
+            self.warnings.push(unknown_key(&value.key, at(value.line)));
+        }
+        let values = entry.values.iter().map(|value| (value.key.clone(), value.text.clone())).collect();
+        let (mut layer, mut one) = (Layer { source: at(entry.line), values }, self.inherited());
+        layer.trim();
+        layer.values.retain(|_, value| !value.is_empty());
+        self.read_secret_files(&mut layer);
+        for (setting, source) in Setting::ALL.iter().copied().filter_map(source_of) {
+            let spelling = source.spelling(setting.key());
+            if !setting.is_per_consumer() {
+                self.problems
+                    .push(format!("{spelling} is for the whole process; move it above the first [[consumers]]"));
+                continue;
+            }
+            let text = layer.values.remove(setting.key()).unwrap_or(setting.row().default.into());
+            let found = Found { text, source, spelling };
+            self.warnings.extend(found.warnings(setting));
+            one.found.insert(setting, found);
+        }
+        one.found.retain(|_, found| !found.text.is_empty());
+        self.entries.push(Self { place: Some(layer.source), ..one });
     }
 
     pub fn get(&self, setting: Setting) -> Option<&Found> {
@@ -121,16 +183,14 @@ impl Sources {
         Some(Layer { source: Source::Context(name), values })
     }
 
-    fn read_file(&mut self, path: &str) -> Pairs {
-        let values = file::read(Path::new(path)).unwrap_or_else(|problem| {
+    fn read_file(&mut self, path: &str) -> File {
+        let file = file::read(Path::new(path)).unwrap_or_else(|problem| {
             self.problems.push(format!("the settings file {}: {}", shown_path(path), cause(path, problem)));
-            Pairs::new()
+            File::default()
         });
-        for key in values.keys().filter(|key| !keys().any(|known| known == **key)) {
-            let nearest = nearest(&key.to_lowercase(), keys());
-            self.warnings.push(format!("{key} in {path} is not a setting; did you mean {nearest}?"));
-        }
-        values
+        let unknown = file.pairs.keys().filter(|key| !keys().any(|known| known == **key));
+        self.warnings.extend(unknown.map(|key| unknown_key(key, path)));
+        file
     }
 
     fn read_environment(&mut self, environment: &Pairs) -> Pairs {
@@ -180,6 +240,10 @@ fn cause(path: &str, problem: String) -> String {
 
 fn keys() -> impl Iterator<Item = String> {
     Setting::ALL.iter().copied().flat_map(Setting::keys)
+}
+
+fn unknown_key(key: &str, place: impl std::fmt::Display) -> String {
+    format!("{key} in {place} is not a setting; did you mean {}?", nearest(&key.to_lowercase(), keys()))
 }
 
 fn nearest(name: &str, known: impl Iterator<Item = String>) -> String {

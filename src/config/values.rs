@@ -5,13 +5,17 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
+use super::scope::Scope;
 use super::text_file::{MAX_FILE_BYTES, TOO_LARGE};
 use crate::message::subject;
 use crate::util::text::parse_duration;
 
 pub type Parsed<T> = Result<T, String>;
+
+const PLACEHOLDERS: [&str; 3] = ["subject", "stream", "consumer"];
 
 /// Text that no log or error can show by accident.
 #[derive(Clone, PartialEq, Eq)]
@@ -166,11 +170,28 @@ pub fn statuses(text: &str) -> Parsed<Vec<u16>> {
 }
 
 pub fn http_path(text: &str) -> Parsed<String> {
-    if text.starts_with('/') && text.replace("{subject}", "x").parse::<hyper::http::uri::PathAndQuery>().is_ok() {
-        let stray_brace = text.replace("{subject}", "").contains(['{', '}']);
-        return if stray_brace { Err("the only placeholder is {subject}".into()) } else { Ok(text.to_owned()) };
+    let filled = PLACEHOLDERS.iter().fold(text.to_owned(), |text, name| text.replace(&format!("{{{name}}}"), "x"));
+    if !text.starts_with('/') || filled.parse::<hyper::http::uri::PathAndQuery>().is_err() {
+        return Err("a path starts with / and has no spaces".into());
     }
-    Err("a path starts with / and has no spaces".into())
+    match filled.contains(['{', '}']) {
+        true => Err("the only placeholders are {subject}, {stream} and {consumer}".into()),
+        false => Ok(text.to_owned()),
+    }
+}
+
+/// Fills in a path's `{stream}` and `{consumer}`.
+pub fn with_names(path: &str, scope: &Scope) -> String {
+    const NOT_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'~');
+    let encoded =
+        |name: &Option<String>| utf8_percent_encode(name.as_deref().unwrap_or_default(), NOT_IN_SEGMENT).to_string();
+    path.replace("{stream}", &encoded(&scope.stream)).replace("{consumer}", &encoded(&scope.consumer))
+}
+
+/// `STREAM/consumer`.
+pub fn consumer(text: &str) -> Parsed<(String, String)> {
+    let (stream, consumer) = text.split_once('/').ok_or("each consumer is its stream, a slash and its name")?;
+    Ok((name(stream.trim())?, name(consumer.trim())?))
 }
 
 pub fn http_url(text: &str) -> Parsed<Url> {
@@ -210,7 +231,9 @@ pub fn app(text: &str) -> Parsed<(AppAddress, String)> {
         return Err("credentials go in REDRIVE_APP_TOKEN, not in the URL".into());
     }
     let authority = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80));
-    let path = url[url::Position::BeforePath..url::Position::AfterQuery].replace("%7Bsubject%7D", "{subject}");
+    let path = url[url::Position::BeforePath..url::Position::AfterQuery].to_owned();
+    let path =
+        PLACEHOLDERS.iter().fold(path, |path, name| path.replace(&format!("%7B{name}%7D"), &format!("{{{name}}}")));
     Ok((AppAddress::Tcp(authority), http_path(&path)?))
 }
 

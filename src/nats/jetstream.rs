@@ -99,10 +99,11 @@ impl JetStream {
         own.is_none_or(|own| holder.is_some_and(|holder| holder != &*own))
     }
 
-    /// Fails unless each connection that was opened is up, and may pull and acknowledge.
-    pub fn check_ready(&self) -> Result<(), Error> {
-        self.client.check_ready()?;
-        self.raw_link.get().map_or(Ok(()), |link| link.connection().check_ready())
+    /// Fails unless each connection that was opened is up, and may pull from and acknowledge to each
+    /// `<stream>.<consumer>` that `matters`.
+    pub fn check_ready(&self, matters: &dyn Fn(&[u8]) -> bool) -> Result<(), Error> {
+        self.client.check_ready(matters)?;
+        self.raw_link.get().map_or(Ok(()), |link| link.connection().check_ready(matters))
     }
 
     /// What depends on the version is known once a stream has been looked up.

@@ -34,6 +34,6 @@ pub use jetstream::JetStream;
 pub use names::durable_name;
 pub use pull::{PullEvent, PullFrame, Puller};
 pub use queue_scan::QueueScan;
-pub use raw::{RawLink, Subscription};
+pub use raw::{Frame, RawLink, Subscription};
 pub use retry::{BRIEFLY, MaybeTransient, Retrier, UNTIL_ANSWERED, UNTIL_DONE, retry};
 pub use scan::Scan;

@@ -6,7 +6,7 @@ use super::evidence::Evidence;
 use super::held::Held;
 use super::key_queues::{Slots, Turn};
 use super::queues::{Queue, Queues};
-use super::{MessageId, Rate};
+use super::{MessageId, Rate, TotalRate};
 
 /// A batch grows no further than this, which is what many HTTP servers accept by default.
 const BATCH_BYTES: usize = 1 << 20;
@@ -16,6 +16,9 @@ pub struct Batch<'a> {
     is_probe: bool,
     rate: Option<&'a mut Rate>,
     rate_allows_at: Option<Instant>,
+    total_rate: Option<&'a mut TotalRate>,
+    /// The total rate has kept a message out.
+    pub lacks_permit: bool,
     /// That of its first message.
     max: Option<usize>,
     messages: usize,
@@ -23,8 +26,23 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(now: Instant, is_probe: bool, rate: Option<&'a mut Rate>) -> Self {
-        Self { now, is_probe, rate, rate_allows_at: None, max: None, messages: 0, bytes: 0 }
+    pub fn new(
+        now: Instant,
+        is_probe: bool,
+        rate: Option<&'a mut Rate>,
+        total_rate: Option<&'a mut TotalRate>,
+    ) -> Self {
+        Self {
+            now,
+            is_probe,
+            rate,
+            rate_allows_at: None,
+            total_rate,
+            lacks_permit: false,
+            max: None,
+            messages: 0,
+            bytes: 0,
+        }
     }
 
     /// When the message can go that the rate kept out, if it did.
@@ -41,9 +59,19 @@ impl<'a> Batch<'a> {
         {
             return false;
         }
+        self.rate_allows_at = self.rate.as_ref().and_then(|rate| rate.allows_at(self.now));
+        self.lacks_permit =
+            self.rate_allows_at.is_none() && self.total_rate.as_ref().is_some_and(|it| !it.has_permit(self.now));
+        if self.lacks_permit || self.rate_allows_at.is_some() {
+            return false;
+        }
         self.rate_allows_at = self.rate.as_mut().and_then(|rate| rate.take(self.now).err());
-        self.messages += usize::from(self.rate_allows_at.is_none());
-        self.rate_allows_at.is_none()
+        if self.rate_allows_at.is_some() {
+            return false;
+        }
+        self.total_rate.iter_mut().for_each(|rate| rate.take());
+        self.messages += 1;
+        true
     }
 
     /// Fills it with messages of one key, so that no other shares its fate. In order, it has one message each of many.

@@ -11,9 +11,10 @@ use super::judge::{Judge, TOO_LATE_TO_TELL};
 use super::key_health::Stuck;
 use super::peers::Company;
 use super::placement::RetryQueueState;
-use super::queues::Queues;
+use super::queues::{Queue, Queues};
 use super::request::Try;
 use super::scheduler::{Scheduler, Wanted};
+use super::total_rate::{RateNotice, TotalRate};
 use super::verdict::{Failure, Verdict};
 use super::{Action, ConsumerState, DeliveryInfo, MessageId, News, Outcome, Reason, Reply, Request, Rules, State};
 use crate::message::KeyId;
@@ -24,6 +25,7 @@ const QUIET_TIME: Duration = Duration::from_secs(1);
 const JUDGE_EVERY: Duration = Duration::from_millis(20);
 /// So many messages that spent their attempts while nothing succeeded get one more try, once something does.
 const EXHAUSTED_TOGETHER: usize = 3;
+const AFTER_NOT_SENT: Duration = Duration::from_millis(50);
 const DESCRIBE_FOR_FAILURES: Duration = Duration::from_millis(100);
 const DESCRIBE_FOR_WAITS: Duration = Duration::from_millis(250);
 
@@ -68,6 +70,27 @@ impl<T> Dispatcher<T> {
             _ if self.evidence.health.is_probing() => 1,
             _ => self.evidence.limit.current(),
         }
+    }
+
+    /// A limit that has nothing to do with the app. At 0, nothing is sent or pulled.
+    pub fn set_max_in_flight(&mut self, max: usize) {
+        self.scheduler.max_in_flight = max;
+    }
+
+    /// Whether a message waits for nothing but its turn.
+    pub fn has_ready(&self) -> bool {
+        self.queues.keys.len()
+            + [Queue::New, Queue::Retries, Queue::CrashSuspects].map(|it| self.queues.queued(it)).iter().sum::<usize>()
+            > 0
+    }
+
+    pub fn total_rate(&mut self) -> Option<&mut TotalRate> {
+        self.scheduler.total_rate.as_mut()
+    }
+
+    /// Comes after the last [`Self::next_request`] of a turn. Gives `tell` what the other sidecars are to hear.
+    pub fn ask_for_permits(&mut self, now: Instant, tell: impl FnMut(RateNotice)) {
+        self.scheduler.ask_for_permits(now, &self.queues, &self.evidence, tell);
     }
 
     /// Requests, not messages.
@@ -154,6 +177,7 @@ impl<T> Dispatcher<T> {
             self.queues.next_wait_ends(),
             self.hand_over.head_start_ends(now),
             self.scheduler.deadline(&self.queues),
+            self.scheduler.total_rate.as_ref().and_then(|rate| rate.deadline(now)),
             self.evidence.peers.deadline(),
             self.evidence.health.grace_ends(),
             self.has_undecided().then_some(self.judge_at),
@@ -222,6 +246,13 @@ impl<T> Dispatcher<T> {
         }
         self.refund_short_outage(now, short_outage);
         self.follow_evidence(now, was);
+    }
+
+    /// The sidecar could not make a request, for a reason of its own.
+    pub fn not_sent(&mut self, now: Instant, request: &Request) {
+        self.scheduler.answered(now, request, Outcome::Unreachable);
+        request.turns.iter().for_each(|turn| self.queues.keys.answered(now, *turn, request.sent_at(), false));
+        request.ids.iter().for_each(|id| self.queues.decide(now, *id, |_| Verdict::ResendAt(now + AFTER_NOT_SENT)));
     }
 
     /// The result of the health check or, without one, of a try to connect.

@@ -10,6 +10,7 @@ mod batch;
 mod consumer_state;
 mod dispatcher;
 mod evidence;
+mod granter;
 mod hand_over;
 mod health;
 mod held;
@@ -36,6 +37,7 @@ mod sequencer;
 #[cfg(test)]
 mod simulation;
 mod streaks;
+mod total_rate;
 mod verdict;
 
 pub use attempts::{DeliveryInfo, MessageId, Moved, RefusalCounts, Source};
@@ -52,4 +54,5 @@ pub use request::{Reply, Request};
 pub use rules::{KeyRules, Rules};
 pub use scheduler::Wanted;
 pub use sequencer::{First, Place, Sequencer, Step, Waiting};
+pub use total_rate::{RateNotice, TotalRate};
 pub use verdict::{Action, Move};

@@ -16,6 +16,8 @@ pub struct Rate {
     limiter: RateLimiter<NotKeyed, InMemoryState, FakeRelativeClock, NoOpMiddleware<Nanos>>,
     now: Instant,
     burst: usize,
+    /// When the permit comes that was last refused.
+    next: Instant,
 }
 
 impl Rate {
@@ -24,7 +26,7 @@ impl Rate {
         let burst = NonZeroU32::new(BURST.div_duration_f64(gap) as u32).unwrap_or(NonZeroU32::MIN);
         let quota = Quota::with_period(gap)?.allow_burst(burst);
         let limiter = RateLimiter::direct_with_clock(quota, FakeRelativeClock::default());
-        Some(Self { limiter, now, burst: burst.get() as usize })
+        Some(Self { limiter, now, burst: burst.get() as usize, next: now })
     }
 
     /// The most permits that can be had at once.
@@ -32,11 +34,19 @@ impl Rate {
         self.burst
     }
 
+    /// When there will be a permit, if it is known that there is none now.
+    pub fn allows_at(&self, now: Instant) -> Option<Instant> {
+        Some(self.next).filter(|next| now < *next)
+    }
+
     /// Takes a permit, or tells when there will be one.
     pub fn take(&mut self, now: Instant) -> Result<(), Instant> {
         let clock = self.limiter.clock();
         clock.advance(now.saturating_duration_since(self.now));
         self.now = self.now.max(now);
-        self.limiter.check().map_err(|denied| self.now + denied.wait_time_from(clock.now()))
+        self.limiter
+            .check()
+            .map_err(|denied| self.now + denied.wait_time_from(clock.now()))
+            .inspect_err(|next| self.next = *next)
     }
 }

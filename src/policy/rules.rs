@@ -8,6 +8,8 @@ pub struct Rules {
     pub batch: usize,
     /// The time between two messages at the configured rate.
     pub rate: Option<Duration>,
+    /// The same, for all of the consumer's sidecars together.
+    pub total_rate: Option<Duration>,
     pub timeout: Duration,
     pub backoff: Vec<Duration>,
     pub outage_grace: Duration,

@@ -11,7 +11,7 @@ use super::lookahead::Lookahead;
 use super::peers::Company;
 use super::prefetch::Prefetch;
 use super::queues::{Queue, Queues};
-use super::{DeliveryInfo, Outcome, Rate, Request, Rules, Source, State};
+use super::{DeliveryInfo, Outcome, Rate, RateNotice, Request, Rules, Source, State, TotalRate};
 
 /// At most ten requests a second reach an app that is in trouble, from all sidecars together.
 const PROBE_GAP: Duration = Duration::from_millis(100);
@@ -40,6 +40,11 @@ pub struct Scheduler {
     concurrency: usize,
     batch: usize,
     rate: Option<Rate>,
+    pub total_rate: Option<TotalRate>,
+    /// The total rate kept the last request from going.
+    lacks_permit: bool,
+    /// For reasons of the sidecar's own. At 0, nothing is pulled either.
+    pub max_in_flight: usize,
     prefetch: Prefetch,
     lookahead: Lookahead,
     random: fastrand::Rng,
@@ -62,11 +67,14 @@ struct InFlight {
 }
 
 impl Scheduler {
-    pub fn new(now: Instant, rules: &Rules, random: fastrand::Rng) -> Self {
+    pub fn new(now: Instant, rules: &Rules, mut random: fastrand::Rng) -> Self {
         Self {
             concurrency: rules.concurrency,
             batch: rules.batch,
             rate: rules.rate.and_then(|gap| Rate::new(now, gap)),
+            total_rate: rules.total_rate.map(|gap| TotalRate::new(now, gap, random.u32(..))),
+            lacks_permit: false,
+            max_in_flight: usize::MAX,
             prefetch: Prefetch::new(now),
             lookahead: Lookahead::new(now),
             random,
@@ -163,7 +171,7 @@ impl Scheduler {
 
     fn slots<T>(&self, queues: &Queues<T>, app: &Evidence) -> Slots {
         let probes = queues.keys.probes_in_flight();
-        let limit = app.limit.current().min(self.concurrency.saturating_sub(probes));
+        let limit = app.limit.current().min(self.concurrency.min(self.max_in_flight).saturating_sub(probes));
         Slots { limit, taken: self.in_flight.requests.saturating_sub(probes) }
     }
 
@@ -179,7 +187,7 @@ impl Scheduler {
     pub fn wanted<T>(&mut self, now: Instant, round_trip: Duration, queues: &Queues<T>, app: &Evidence) -> Wanted {
         let (state, slots) = (app.health.state(), app.limit.current() * self.batch);
         let (new, retries) = queues.ready();
-        if state == State::Down || self.holds_too_many(queues, app) {
+        if state == State::Down || self.max_in_flight == 0 || self.holds_too_many(queues, app) {
             return Wanted::default();
         }
         if app.health.is_probing() {
@@ -195,7 +203,8 @@ impl Scheduler {
         let Slots { limit, taken } = self.slots(queues, app);
         let mut free = limit.saturating_sub(taken) * self.batch;
         free += self.prefetch.messages(now, round_trip).min(slots);
-        let max = self.rate.as_ref().map_or(usize::MAX, |rate| rate.burst() + 1);
+        let bursts = self.rate.iter().map(Rate::burst).chain(self.total_rate.iter().map(TotalRate::burst));
+        let max = bursts.min().map_or(usize::MAX, |burst| burst + 1);
         // Retries take turns with new messages, so that a pile of bad ones starves nobody.
         let for_new = if retries > 0 { free.saturating_sub(retries).max(self.batch) } else { free };
         let consumer = for_new.min(max).saturating_sub(new);
@@ -208,10 +217,10 @@ impl Scheduler {
     }
 
     pub fn next_request<T>(&mut self, now: Instant, queues: &mut Queues<T>, app: &mut Evidence) -> Option<Request> {
-        self.wake = None;
+        (self.wake, self.lacks_permit) = (None, false);
         let probe = app.health.is_probing();
         let InFlight { requests, probe: probing, isolated: isolating } = self.in_flight;
-        if app.health.state() == State::Down || isolating {
+        if app.health.state() == State::Down || isolating || requests >= self.max_in_flight {
             return None;
         }
         if probe && looks_ahead(queues, app) {
@@ -253,7 +262,7 @@ impl Scheduler {
             queues.bring_forward(Queue::New, self.pick_probe(queues.queued(Queue::New)));
         }
 
-        let mut batch = Batch::new(now, probe, self.rate.as_mut());
+        let mut batch = Batch::new(now, probe, self.rate.as_mut(), self.total_rate.as_mut());
         let (mut ids, mut turns) = (Vec::new(), Vec::new());
         match keyed.filter(|_| !isolated) {
             Some(first) => (ids, turns, turn) = batch.of_keys(first, slots, queues, app),
@@ -263,6 +272,7 @@ impl Scheduler {
                 ids.extend(std::iter::from_fn(|| queues.send_first(queue, |held| batch.admits(held))));
             }
         }
+        self.lacks_permit = batch.lacks_permit;
         self.wake = batch.rate_allows_at().or(self.wake.filter(|_| ids.is_empty()));
         if ids.is_empty() {
             return None;
@@ -277,6 +287,23 @@ impl Scheduler {
         }
         app.limit.learned_rate.sent(now);
         Some(Request { ids, isolated, probe, turns, sent: Sent { at: now, level: slots.taken + 1 } })
+    }
+
+    /// Comes after the last [`Self::next_request`] of a turn.
+    pub fn ask_for_permits<T>(
+        &mut self,
+        now: Instant,
+        queues: &Queues<T>,
+        app: &Evidence,
+        tell: impl FnMut(RateNotice),
+    ) {
+        let (Slots { limit, taken }, (new, retries)) = (self.slots(queues, app), queues.ready());
+        let could_go =
+            if app.health.is_probing() { 1 } else { (new + retries).min(limit.saturating_sub(taken) * self.batch) };
+        let need = if std::mem::take(&mut self.lacks_permit) { could_go.max(1) } else { 0 };
+        if let Some(rate) = &mut self.total_rate {
+            rate.tick(now, need, tell);
+        }
     }
 
     /// The newest is the likeliest to lie past a run of bad messages, unless the good ones lie within it.

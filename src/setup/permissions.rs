@@ -1,5 +1,6 @@
 //! The least that each role must be allowed, once `redrive setup` has made the streams.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
@@ -31,7 +32,7 @@ pub struct Permissions {
 
 #[derive(Serialize)]
 pub struct Allowed {
-    pub allow: Vec<String>,
+    pub allow: BTreeSet<String>,
 }
 
 /// `{API}` and the like are filled in from the settings, and `{A,B}` stands for each of the two.
@@ -130,7 +131,22 @@ fn template(role: Role, config: &Config) -> Template {
 }
 
 impl Permissions {
+    /// For `run`, those of all its consumers; or of the one that the scope names.
     pub fn of(role: Role, config: &Config) -> Self {
+        let is_meant = |one: &&Config| {
+            let names = one.scope.stream.as_deref().zip(one.scope.consumer.as_deref());
+            config.scope.consumer.is_none() || names.is_some_and(|(stream, name)| config.scope.includes(stream, name))
+        };
+        let served = config.served().iter().filter(|_| role == Role::Run).filter(is_meant);
+        let all = served.map(|one| Self::of_one(role, one)).reduce(|all, one| Self {
+            publish: Allowed { allow: &all.publish.allow | &one.publish.allow },
+            subscribe: Allowed { allow: &all.subscribe.allow | &one.subscribe.allow },
+            ..all
+        });
+        all.unwrap_or_else(|| Self::of_one(role, config))
+    }
+
+    fn of_one(role: Role, config: &Config) -> Self {
         let (scope, namespace) = (&config.scope, &config.streams.namespace);
         let names = [
             ("{API}", config.nats.api_prefix()),
@@ -154,11 +170,8 @@ impl Permissions {
         ];
         let fill = |text: &str| names.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value));
         let subjects = |first, rest: &[&str]| {
-            let mut all: Vec<String> =
-                [first].iter().chain(rest).flat_map(|pattern| expand(pattern)).map(|subject| fill(&subject)).collect();
-            all.sort();
-            all.dedup();
-            Allowed { allow: all }
+            let all = std::iter::once(first).chain(rest.iter().copied()).flat_map(expand);
+            Allowed { allow: all.map(|subject| fill(&subject)).collect() }
         };
         let template = template(role, config);
         Self {

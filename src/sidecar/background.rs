@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
+use super::shared::Shared;
 use crate::advisories::{AdvisoryListener, Capture, open_consumers};
 use crate::config::Config;
 use crate::message::Headers;
 use crate::nats::{BRIEFLY, RawLink, retry};
-use crate::store::{Dlq, EntryStore, ReplayStream, replay_queue};
-use crate::telemetry::{Telemetry, service};
+use crate::store::{EntryStore, replay_queue};
+use crate::telemetry::Telemetry;
 
 /// Work must not wait for an election among the stored advisories. The listener hears live ones, and keeps trying.
 const WAIT_FOR_STORED_ADVISORIES: Duration = Duration::from_secs(2);
@@ -22,11 +24,11 @@ pub async fn start(
     config: &Config,
     telemetry: &Telemetry,
     capture: Capture,
-    dlq: &Dlq,
-    replays: &ReplayStream,
+    shared: &Shared,
 ) -> JoinSet<()> {
-    let (js, Config { scope, streams, .. }) = (&dlq.js, config);
-    let mut listener = AdvisoryListener::new(js, link, streams, scope.clone(), Arc::new(capture));
+    let (Shared { js, dlq, replays, .. }, Config { scope, streams, .. }) = (shared, config);
+    let mut listener =
+        AdvisoryListener::new(js, link, streams, scope.clone(), Arc::new(capture)).among(shared.consumers);
     let opening = retry(BRIEFLY, || open_consumers(js, streams, scope));
     if let Ok(Ok(consumers)) = tokio::time::timeout(WAIT_FOR_STORED_ADVISORIES, opening).await {
         listener.adopt(consumers);
@@ -34,10 +36,9 @@ pub async fn start(
     let mut tasks = JoinSet::new();
     let endpoint = replay_queue::sidecar_subject(&streams.namespace, scope);
     tasks.spawn(answer_with_status(link, telemetry, &endpoint));
-    tasks.spawn(service::serve(js.client.clone(), telemetry.clone(), Some(endpoint)));
-    tasks.spawn(listener.run());
+    tasks.spawn(listener.run().in_current_span());
     let (js, namespace, scope) = (js.clone(), streams.namespace.clone(), scope.clone());
-    tasks.spawn(async move { replay_queue::warn_of_neighbours(&js, &namespace, &scope).await });
+    tasks.spawn(async move { replay_queue::warn_of_neighbours(&js, &namespace, &scope).await }.in_current_span());
     for store in [EntryStore::clone(dlq), EntryStore::clone(replays)] {
         tasks.spawn(async move { store.keep_deleting_orphan_parts().await });
     }
@@ -47,7 +48,7 @@ pub async fn start(
 /// Subscribes at once. It is on the raw link, because the subject has the consumer's name in it.
 fn answer_with_status(link: &RawLink, telemetry: &Telemetry, subject: &str) -> impl Future<Output = ()> + use<> {
     let (answers, telemetry) = (link.clone(), telemetry.clone());
-    let subscription = link.subscribe(subject, move |request| {
+    let subscription = link.subscribe_for_consumer(subject, move |request| {
         if !request.reply.is_empty() {
             let status = serde_json::to_vec(&telemetry.status()).unwrap_or_default();
             let _ = answers.publish(&request.reply, b"", &Headers::default(), &status);

@@ -89,7 +89,7 @@ impl Binding {
             describe: Periodic::after_a_period(now),
             describe_stream: Periodic::after_a_period(now),
             keep_alive: Periodic::at_once(now),
-            _deletions: link.subscribe(&deleted, move |_| sink.send(Event::ConsumerDeleted)),
+            _deletions: link.subscribe_for_consumer(&deleted, move |_| sink.send(Event::ConsumerDeleted)),
         }
     }
 

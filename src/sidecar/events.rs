@@ -5,6 +5,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
+use tracing::{Instrument, Span};
 
 use crate::app::Answer;
 use crate::message::{Key, KeyId, Message, Time};
@@ -75,23 +76,27 @@ pub enum Found {
 }
 
 #[derive(Clone)]
-pub struct Events(mpsc::UnboundedSender<Event>);
+pub struct Events {
+    sender: mpsc::UnboundedSender<Event>,
+    /// Names the consumer in what its tasks log, where a process has several.
+    span: Span,
+}
 
 impl Events {
     pub fn channel() -> (Self, mpsc::UnboundedReceiver<Event>) {
         let (sender, inbox) = mpsc::unbounded_channel();
-        (Self(sender), inbox)
+        (Self { sender, span: Span::current() }, inbox)
     }
 
     /// Once the loop has ended, nobody needs to know.
     pub fn send(&self, event: Event) {
-        let _ = self.0.send(event);
+        let _ = self.sender.send(event);
     }
 
     /// Runs `task` in the background, and hands its result to the loop.
     pub fn spawn(&self, task: impl Future<Output = Event> + Send + 'static) {
-        let events = self.clone();
+        let sender = self.sender.clone();
         // An `async` block here would hold the future twice, and copy it once more.
-        tokio::spawn(task.map(move |event| events.send(event)));
+        tokio::spawn(task.map(move |event| drop(sender.send(event))).instrument(self.span.clone()));
     }
 }

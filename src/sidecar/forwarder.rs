@@ -31,6 +31,10 @@ impl Forwarder {
         &self.cause
     }
 
+    pub fn max_in_flight(&self, now: Instant) -> Option<usize> {
+        self.app.max_in_flight(now)
+    }
+
     /// Starts every request that may go now.
     pub fn send(&self, now: Instant, dispatcher: &mut Dispatcher<Delivery>) {
         while let Some(request) = dispatcher.next_request(now) {

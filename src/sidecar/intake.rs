@@ -8,6 +8,7 @@ use tracing::warn;
 use super::binding::Binding;
 use super::delivery::Delivery;
 use super::events::{Event, Events};
+use super::memory::{Memory, MemoryUse};
 use super::periodic::Periodic;
 use super::task_limit::TaskLimit;
 use crate::app;
@@ -29,6 +30,7 @@ pub struct Intake {
     events: Events,
     retrier: Retrier,
     limits: Limits,
+    memory: MemoryUse,
     consumer: Puller,
     queue: Arc<ReplayQueue>,
     replays: Puller,
@@ -46,7 +48,6 @@ pub struct Intake {
 struct Limits {
     slots: usize,
     batch: usize,
-    memory: usize,
 }
 
 /// What the rest of the sidecar could take, and what it holds.
@@ -61,7 +62,7 @@ impl Intake {
     /// `consumers` are the user's, and the replay queue's.
     pub fn new(
         now: Instant,
-        link: &RawLink,
+        (link, memory): (&RawLink, &Memory),
         config: &Config,
         events: &Events,
         retrier: &Retrier,
@@ -78,11 +79,8 @@ impl Intake {
             link: link.clone(),
             events: events.clone(),
             retrier: retrier.clone(),
-            limits: Limits {
-                slots: 2 * config.sidecar.concurrency as usize * batch,
-                batch,
-                memory: config.sidecar.memory,
-            },
+            limits: Limits { slots: 2 * config.sidecar.concurrency as usize * batch, batch },
+            memory: MemoryUse::new(memory),
             consumer: puller(consumers[0], Source::Consumer),
             queue: Arc::new(queue.clone()),
             replays: puller(consumers[1], Source::ReplayQueue),
@@ -131,10 +129,11 @@ impl Intake {
 
     /// The consumer and the replay queue are each offered the free slots, so that neither starves the other.
     pub fn pull(&mut self, now: Instant, demand: Demand, binding: &Binding) {
-        let Limits { slots, batch, memory } = self.limits;
+        let Limits { slots, batch } = self.limits;
         let slots = slots.saturating_sub(demand.awaiting_io);
         let max = slots.min(MAX_REQUESTED.max(2 * batch));
-        let (free, holds_nothing) = (memory.saturating_sub(demand.held_bytes), demand.held_bytes == 0);
+        let has_backlog = self.consumer.has_backlog() || self.replays.has_backlog();
+        let (free, holds_nothing) = (self.memory.free(demand.held_bytes, has_backlog), demand.held_bytes == 0);
         // A message in a batch is held twice: as it came, and as JSON, a little larger.
         let free = if batch > 1 { free / 7 * 3 } else { free };
 
@@ -150,6 +149,8 @@ impl Intake {
             if self.replays_wait { (wanted, self.consumer.reserved().min(free / 2)) } else { (wanted.min(1), 0) };
         let room = free.saturating_sub(reserved + self.replays.reserved());
         self.replays.pull(now, wanted.saturating_sub(self.replays.requested()), room, holds_nothing);
+        let reserved = self.consumer.reserved() + if self.replays_wait { self.replays.reserved() } else { 0 };
+        self.memory.set(demand.held_bytes + if batch > 1 { reserved / 3 * 7 } else { reserved });
         self.full = slots == 0 || (!fits && self.consumer.open_pulls() == 0);
     }
 

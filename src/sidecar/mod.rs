@@ -6,7 +6,7 @@
 //!
 //! A message goes from the [`Intake`] to the [`Dispatcher`], by the [`Forwarder`] to the app and back,
 //! through the [`Copier`] or the [`RetryQueue`] if it must be stored, and last to the [`Acknowledger`] or [`Naks`].
-//! With `REDRIVE_ORDER` it first waits for its turn in [`Order`].
+//! With `REDRIVE_ORDER` it first waits for its turn in [`Order`]. A process has one such loop for each consumer.
 
 mod acknowledger;
 mod actions;
@@ -20,17 +20,22 @@ mod events;
 mod forwarder;
 mod intake;
 mod key_report;
+mod memory;
 mod mover;
 mod naks;
 mod order;
+mod pause;
 mod periodic;
+pub mod process;
 mod promoter;
 mod reactions;
 mod redeliveries;
 mod reporter;
 mod retry_queue;
 mod sequence_set;
+mod shared;
 mod shutdown;
+mod standstill;
 mod start;
 mod task_limit;
 
@@ -41,8 +46,9 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use crate::nats::{RawLink, Subscription};
-use crate::policy::Dispatcher;
+use crate::policy::{Dispatcher, State};
 use crate::store::{Notice, Notices};
+use crate::telemetry::Blocked;
 use acknowledger::Acknowledger;
 use awaiting_io::AwaitingIo;
 use binding::Binding;
@@ -54,10 +60,12 @@ use intake::{Demand, Intake};
 use key_report::KeyReport;
 use naks::{Nak, Naks};
 use order::Order;
+use pause::PauseCheck;
 use redeliveries::Redeliveries;
 use reporter::Reporter;
 use retry_queue::RetryQueue;
 use shutdown::Shutdown;
+use standstill::Standstill;
 
 /// Events handled between two turns of the loop, at most.
 const EVENTS_A_TURN: usize = 4096;
@@ -68,17 +76,19 @@ const AT_BARRIER: usize = 3;
 const FROZEN: Duration = Duration::from_millis(750);
 
 /// How a sidecar's work has ended.
-pub enum Ending {
+enum Ending {
     Stopped,
     /// Another has the lease now. The process is to start a new sidecar, as a standby.
     LostLease,
     SteppedDown,
 }
 
-pub struct Sidecar {
+struct Sidecar {
     link: RawLink,
     inbox: mpsc::UnboundedReceiver<Event>,
     binding: Binding,
+    pause: PauseCheck,
+    standstill: Standstill,
     intake: Intake,
     redeliveries: Redeliveries,
     order: Option<Box<Order>>,
@@ -99,7 +109,7 @@ pub struct Sidecar {
 
 impl Sidecar {
     /// Works until `stop` completes, and then shuts down; or until it no longer has the lease.
-    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Ending {
+    async fn run(mut self, stop: impl Future<Output = ()>) -> Ending {
         let mut stop = std::pin::pin!(stop);
         let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
         let (mut link, mut lease) = (self.link.watch(), self.order.as_ref().map(|order| order.lease.watch()));
@@ -120,6 +130,7 @@ impl Sidecar {
                 Ok(()) = link.changed() => {
                     self.binding.may_have_been_replaced();
                     self.order.iter_mut().for_each(|order| order.reconnected());
+                    self.dispatcher.total_rate().into_iter().for_each(|rate| rate.reconnected(Instant::now()));
                 }
                 Some(()) = async { lease.as_mut()?.changed().await.ok() } => {}
                 _ = self.inbox.recv_many(&mut events, EVENTS_A_TURN) => {}
@@ -130,7 +141,7 @@ impl Sidecar {
                     warn!("stopped without the lease; unfinished messages will be delivered again");
                     return ending;
                 }
-                self.reporter.update_order(true, None);
+                self.reporter.update_blocked(Some(Blocked::Standby), None);
                 tokio::select! {
                     () = &mut stop => return Ending::Stopped,
                     is_renewed = order.lease.wait_for_renewal() => if !is_renewed { return Ending::LostLease },
@@ -149,6 +160,9 @@ impl Sidecar {
                 ending = Ending::SteppedDown;
             }
         }
+        if let Some(notice) = self.dispatcher.total_rate().and_then(|rate| rate.resign()) {
+            self.notices.tell(&Notice::Rate(notice));
+        }
         let is_confirmed = self.acknowledger.confirm_all(&self.binding).await;
         if let Some(order) = &mut self.order {
             order.lease.give_up().await;
@@ -163,6 +177,10 @@ impl Sidecar {
         ending
     }
 
+    fn is_standby(&self) -> bool {
+        self.order.as_ref().is_some_and(|order| !order.is_active())
+    }
+
     fn begin_shutdown(&mut self, now: Instant) {
         self.dispatcher.begin_shutdown(now);
         self.shutdown.begin(now);
@@ -171,16 +189,14 @@ impl Sidecar {
     /// Does all that can be done now. Returns when to look again, or `None` once stopped.
     fn turn(&mut self, now: Instant) -> Option<Instant> {
         self.intake.expire_pulls(now, &mut self.binding);
-        let is_standby = self.order.as_ref().is_some_and(|order| !order.is_active());
-        self.retry_queue.tick(now, &mut self.dispatcher, &self.binding, self.shutdown.has_begun() || is_standby);
+        let is_idle = self.shutdown.has_begun() || self.is_standby();
+        self.retry_queue.tick(now, &mut self.dispatcher, &self.binding, is_idle);
         self.dispatcher.tick(now, self.intake.is_pulling());
         if self.order.is_some() {
             // What has finished lets its successor go in this turn.
             self.take_steps(now);
         }
-        if self.shutdown.may_send(now) {
-            self.forwarder.send(now, &mut self.dispatcher);
-        }
+        let next_send = self.send(now);
         let next_in_order = self.keep_order(now);
         let next_stage = self.shut_down(now);
         self.take_steps(now);
@@ -189,12 +205,17 @@ impl Sidecar {
         let held = held.chain(self.order.iter_mut().flat_map(|order| order.messages_mut()));
         let next_progress = self.acknowledger.progress(now, held, &self.binding);
         let next_check = self.forwarder.check(now, self.dispatcher.state());
-        let often = [self.dispatcher.describe_every(), self.order.as_ref().and_then(|order| order.describe_every())];
+        let often = [
+            self.dispatcher.describe_every(),
+            self.standstill.describe_every(),
+            self.order.as_ref().and_then(|order| order.describe_every()),
+        ];
         let next_description = self.binding.tick(now, often.into_iter().flatten().min());
         let sequencer = self.order.as_ref().map(|order| &order.sequencer);
         let next_report =
             self.keys.as_mut().and_then(|keys| keys.tick(now, &self.dispatcher, &self.awaiting_io, sequencer));
         let next_notice = self.tell_peers(now);
+        self.report_blocked(now);
 
         let (cause, awaiting_io) =
             (self.forwarder.cause(), self.awaiting_io.len() + self.order.as_ref().map_or(0, |order| order.len()));
@@ -207,6 +228,7 @@ impl Sidecar {
         let deadlines = [
             self.dispatcher.deadline(now),
             self.intake.deadline(),
+            next_send,
             next_progress,
             next_check,
             next_stage,
@@ -218,12 +240,40 @@ impl Sidecar {
         Some(deadlines.into_iter().flatten().fold(next_description, Instant::min))
     }
 
+    /// Starts the requests that a pause, the descriptors and the total rate allow. Returns when to look again.
+    fn send(&mut self, now: Instant) -> Option<Instant> {
+        let could_send = self.dispatcher.state() != State::Down && self.dispatcher.has_ready();
+        let held_until = self.pause.check(now, could_send, &mut self.binding);
+        let by_descriptors = self.forwarder.max_in_flight(now);
+        self.dispatcher.set_max_in_flight(held_until.map(|_| 0).or(by_descriptors).unwrap_or(usize::MAX));
+        if self.shutdown.may_send(now) {
+            self.forwarder.send(now, &mut self.dispatcher);
+        }
+        self.dispatcher.ask_for_permits(now, |notice| self.notices.tell(&Notice::Rate(notice)));
+        self.reporter.update_limit(self.dispatcher.limit(), by_descriptors);
+        held_until
+    }
+
+    fn report_blocked(&mut self, now: Instant) {
+        if self.dispatcher.total_rate().is_some_and(|rate| rate.is_cut_off(now)) {
+            self.reporter.warn_of_no_permits();
+            if let Err(denied) = self.notices.check_allowed() {
+                return self.reporter.update_blocked(Some(Blocked::Denied), Some(&denied.to_string()));
+            }
+        }
+        match self.standstill.blocked().filter(|_| self.binding.is_bound()) {
+            _ if self.is_standby() => self.reporter.update_blocked(Some(Blocked::Standby), None),
+            Some((blocked, cause)) => self.reporter.update_blocked(Some(*blocked), Some(cause)),
+            None => self.reporter.update_blocked(None, None),
+        }
+    }
+
     /// Returns when to look again.
     fn keep_order(&mut self, now: Instant) -> Option<Instant> {
         let order = self.order.as_mut().filter(|_| !self.shutdown.has_begun())?;
         let room = self.dispatcher.wanted(now, self.intake.round_trip());
         let next = order.tick(now, room, &self.dispatcher, &self.retry_queue.mover, &mut self.binding);
-        self.reporter.update_order(!order.is_active(), order.warning());
+        self.reporter.update_order(order.warning());
         next
     }
 

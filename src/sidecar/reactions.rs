@@ -7,7 +7,7 @@ use super::events::Event;
 use super::naks::Nak;
 use crate::message::Time;
 use crate::nats::info::limit;
-use crate::policy::{ConsumerState, DeliveryInfo, MessageId, RetryQueueState, Source};
+use crate::policy::{ConsumerState, DeliveryInfo, MessageId, Source, State};
 use crate::store::{Custody, Notice, Woken};
 
 use super::Sidecar;
@@ -31,6 +31,7 @@ impl Sidecar {
                     self.dispatcher.removed(now, id);
                 }
             }
+            Event::Answered(request, answer) if answer.is_shortage => self.dispatcher.not_sent(now, &request),
             Event::Answered(request, answer) => {
                 self.reporter.count_answer(now, &request, &answer);
                 self.forwarder.answered(now, request, &answer, &mut self.dispatcher, self.keys.as_mut());
@@ -71,6 +72,7 @@ impl Sidecar {
                 self.reporter.log_state(&self.dispatcher, self.forwarder.cause());
             }
             Event::ConsumerDescribed { asked, result } => {
+                self.pause.heard(now);
                 if self.binding.described(now, result) {
                     self.described(now, asked);
                 }
@@ -93,6 +95,11 @@ impl Sidecar {
     fn heard(&mut self, now: Instant, notice: Notice, reply: &[u8]) {
         match notice {
             Notice::News(news) => self.dispatcher.heard(now, &news),
+            Notice::Rate(notice) => {
+                if let Some(rate) = self.dispatcher.total_rate() {
+                    rate.heard(now, notice);
+                }
+            }
             Notice::Moved { due } => self.retry_queue.expect(due),
             Notice::Naked { sequence } => self.redeliveries.naked(sequence, self.binding.info().created),
             Notice::Removed { sequence, at } => {
@@ -140,6 +147,7 @@ impl Sidecar {
         self.redeliveries.arrived(&mut delivery.info, self.binding.info().created);
         self.naks.redelivered(delivery.info.id);
         if delivery.info.id.source == Source::Consumer {
+            self.pause.heard(now);
             self.order.iter_mut().for_each(|order| order.count(now, &delivery, &self.binding));
             if let Some(keys) = self.keys.as_ref().filter(|_| delivery.info.key.is_none() && !delivery.is_redelivery) {
                 keys.count_keyless(&delivery);
@@ -194,11 +202,9 @@ impl Sidecar {
             max_ack_pending: limit(info.config.max_ack_pending),
         };
         self.dispatcher.described(now, state);
-        // A stuck key fills the window only while its messages move out of it.
-        let makes_room = self.keys.is_some() && self.retry_queue.mover.state(now) == RetryQueueState::Usable;
-        if !makes_room && self.order.as_ref().is_none_or(|order| order.is_active() && !order.is_at_barrier()) {
-            self.reporter.explain_standstill(&self.dispatcher, info, full);
-        }
+        let is_active = self.order.as_ref().is_none_or(|order| order.is_active() && !order.is_at_barrier());
+        let is_idle = self.dispatcher.in_flight() == 0 && !self.dispatcher.has_ready();
+        self.standstill.described(now, info, full, is_active && is_idle && self.dispatcher.state() != State::Down);
         self.intake.follow_limits(&info.config);
         if let Some(order) = &mut self.order {
             let held = self.dispatcher.messages_mut().chain(self.awaiting_io.iter_mut());

@@ -9,7 +9,6 @@ use super::delivery::Delivery;
 use crate::app::{Answer, App};
 use crate::config::Config;
 use crate::message::Time;
-use crate::nats::info::ConsumerInfo;
 use crate::policy::{Dispatcher, Outcome, Request, Source, State};
 use crate::telemetry::{Blocked, Telemetry};
 use crate::util::{LogThrottle, text};
@@ -22,13 +21,13 @@ pub struct Reporter {
     concurrency: usize,
     /// Messages a second.
     rate: Option<f64>,
+    total_rate: Option<f64>,
     /// The state last logged, and whether the outage grace was then spent. `None` until the app's first check.
     reported: Option<(State, bool)>,
     /// The app was rejecting everything when last looked at.
     rejecting: bool,
     rejections: LogThrottle,
-    at_ack_cap: LogThrottle,
-    memory_full: LogThrottle,
+    no_permits: LogThrottle,
 }
 
 impl Reporter {
@@ -37,12 +36,12 @@ impl Reporter {
             telemetry: telemetry.clone(),
             outage_grace: config.sidecar.outage_grace,
             concurrency: config.sidecar.concurrency as usize,
-            rate: config.sidecar.rate.map(|gap| 1.0 / gap.as_secs_f64()),
+            rate: per_second(config.sidecar.rate),
+            total_rate: per_second(config.sidecar.total_rate),
             reported: None,
             rejecting: false,
             rejections: LogThrottle::default(),
-            at_ack_cap: LogThrottle::default(),
-            memory_full: LogThrottle::default(),
+            no_permits: LogThrottle::default(),
         }
     }
 
@@ -59,7 +58,8 @@ impl Reporter {
             backoff = settings.backoff.iter().map(|wait| text::duration(*wait)).collect::<Vec<_>>().join(","),
             timeout = text::duration(config.app.timeout),
             memory = %bytesize::ByteSize(settings.memory as u64),
-            rate = self.rate.map(|rate| format!("{rate:.4}").trim_end_matches('0').trim_end_matches('.').to_owned() + "/s"),
+            rate = shown(self.rate),
+            total_rate = shown(self.total_rate),
             key_from = settings.key_from.as_ref().map(ToString::to_string),
             order = settings.order.is_kept().then(|| settings.order.name()),
             dlq = config.streams.namespace.dlq_stream(),
@@ -149,37 +149,45 @@ impl Reporter {
         status.unready = if stopping { Some("stopping".into()) } else { binding.why_unbound() };
         status.pending = Some(binding.info().num_pending);
         status.unacknowledged = Some(binding.info().num_ack_pending);
-        status.limit = dispatcher.limit();
         status.concurrency = self.concurrency;
         status.in_flight = dispatcher.in_flight();
         status.held = dispatcher.held() + awaiting_io;
         status.max_attempts = binding.max_attempts();
-        status.rate = self.rate;
+        (status.rate, status.total_rate) = (self.rate, self.total_rate);
     }
 
-    pub fn update_order(&self, is_standby: bool, warning: Option<String>) {
+    pub fn update_blocked(&self, blocked: Option<Blocked>, cause: Option<&str>) {
         let status = &mut self.telemetry.lock().status;
-        (status.blocked, status.order_warning) = (is_standby.then_some(Blocked::Standby), warning);
+        status.blocked = blocked;
+        if status.blocked_cause.as_deref() != cause {
+            status.blocked_cause = cause.map(str::to_owned);
+        }
     }
 
-    /// Says why a healthy app has nothing to do although messages wait.
-    pub fn explain_standstill(&self, dispatcher: &Dispatcher<Delivery>, info: &ConsumerInfo, memory_full: bool) {
-        if dispatcher.state() != State::Healthy || dispatcher.in_flight() > 0 || info.num_pending == 0 {
-            return;
-        }
-        if info.at_ack_cap() && self.at_ack_cap.is_due() {
+    pub fn update_order(&self, warning: Option<String>) {
+        self.telemetry.lock().status.order_warning = warning;
+    }
+
+    /// `max_in_flight` is what a shortage of descriptors allows.
+    pub fn update_limit(&self, limit: usize, max_in_flight: Option<usize>) {
+        let status = &mut self.telemetry.lock().status;
+        status.short_of_descriptors = max_in_flight.is_some();
+        status.limit = limit.min(max_in_flight.unwrap_or(usize::MAX));
+    }
+
+    pub fn warn_of_no_permits(&self) {
+        if self.no_permits.is_due() {
             warn!(
-                "nothing new can be pulled: messages that wait for a retry, or are with other workers, fill max_ack_pending ({}). \
-                 Unless that is meant to keep their order, make room: nats consumer edit {} {} --max-pending={}",
-                info.num_ack_pending,
-                info.stream_name,
-                info.name,
-                (info.num_ack_pending * 10).max(1000),
-            );
-        } else if memory_full && self.memory_full.is_due() {
-            warn!(
-                "nothing new can be pulled: messages that wait for a retry fill REDRIVE_MEMORY; raise it to let others pass"
+                "nothing is sent, to stay under REDRIVE_TOTAL_RATE: this sidecar does not hear the others, or itself, in time"
             );
         }
     }
+}
+
+fn per_second(gap: Option<Duration>) -> Option<f64> {
+    gap.map(|gap| 1.0 / gap.as_secs_f64())
+}
+
+fn shown(rate: Option<f64>) -> Option<String> {
+    rate.map(|rate| format!("{rate:.4}").trim_end_matches('0').trim_end_matches('.').to_owned() + "/s")
 }

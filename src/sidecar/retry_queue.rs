@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use super::binding::Binding;
 use super::delivery::Delivery;
@@ -50,7 +51,7 @@ impl RetryQueue {
         }
         let usable = checked.map(|result| result.is_ok());
         let mut tasks = JoinSet::new();
-        tasks.spawn(promoter.run(usable));
+        tasks.spawn(promoter.run(usable).in_current_span());
         if usable == Some(true) {
             tasks.spawn(async move { retries.keep_deleting_orphan_parts().await });
         }

@@ -14,49 +14,52 @@ use super::intake::Intake;
 use super::key_report::KeyReport;
 use super::naks::Naks;
 use super::order::Order;
+use super::pause::PauseCheck;
 use super::redeliveries::Redeliveries;
 use super::reporter::Reporter;
 use super::retry_queue::RetryQueue;
+use super::shared::Shared;
 use super::shutdown::Shutdown;
+use super::standstill::Standstill;
 use crate::advisories::{Capture, FinalDeliveries};
 use crate::app::App;
 use crate::config::{self, Config, RetryQueueMode};
-use crate::nats::{JetStream, Retrier, UNTIL_ANSWERED, retry};
+use crate::nats::{Retrier, UNTIL_ANSWERED, retry};
 use crate::policy::{Dispatcher, KeyRules, Rules};
-use crate::store::{Dlq, DlqWriter, Notices, ReplayQueue, ReplayStream, RetryStream};
+use crate::store::{DlqWriter, Notices, ReplayQueue};
 use crate::telemetry::Telemetry;
 
 use super::{Sidecar, background, consumer_checks, order};
 
 impl Sidecar {
     /// Binds to the consumer, and prepares redrive's own streams. `stepped_down` is when this process last did.
-    pub async fn start(
-        js: &JetStream,
+    pub(super) async fn start(
+        shared: &Shared,
         config: &Config,
         telemetry: &Telemetry,
         stepped_down: Option<Instant>,
     ) -> anyhow::Result<Self> {
-        let (scope, settings) = (&config.scope, &config.sidecar);
+        let (js, scope, settings) = (&shared.js, &config.scope, &config.sidecar);
         let (stream, name) =
             scope.stream.as_deref().zip(scope.consumer.as_deref()).context("no stream or consumer is set")?;
         anyhow::ensure!(
             !config.streams.namespace.owns(stream),
             "{stream} is one of redrive's own streams; set REDRIVE_STREAM to yours"
         );
-        let (app, link) = (App::new(&config.app, settings)?, js.raw_link().await?);
+        let (app, link) = (App::new(&config.app, settings, &shared.descriptors)?, js.raw_link().await?);
         let (stream_info, consumer) =
             retry(UNTIL_ANSWERED, || consumer_checks::find_or_create(js, stream, name, settings)).await?;
-        let writer = DlqWriter::new(Dlq::new(js, &config.streams), telemetry);
-        let retries = RetryStream::new(js, &config.streams);
+        let writer = DlqWriter::new(shared.dlq.clone(), telemetry);
         let mode = config.streams.retry_queue;
+        let retries = shared.retries.with_mode(mode);
         let is_new_installation = mode == RetryQueueMode::Auto && retry(UNTIL_ANSWERED, || retries.is_wanted()).await?;
         retry(UNTIL_ANSWERED, || writer.dlq.ensure()).await?;
-        let queue = ReplayQueue { store: ReplayStream::new(js, &config.streams), scope: scope.clone() };
+        let queue = ReplayQueue { store: shared.replays.clone(), scope: scope.clone() };
         let queue_consumer = retry(UNTIL_ANSWERED, || queue.ensure()).await?;
 
         let (retrier, final_deliveries) = (Retrier::default(), FinalDeliveries::default());
         let capture = Capture::new(js, writer.clone(), retrier.clone(), final_deliveries.clone(), false);
-        let background = background::start(link, config, telemetry, capture, &writer.dlq, &queue.store).await;
+        let background = background::start(link, config, telemetry, capture, shared).await;
         if is_new_installation {
             retries.create().await?;
         }
@@ -70,7 +73,8 @@ impl Sidecar {
         let (events, inbox) = Events::channel();
         let retry_queue =
             RetryQueue::start(retries, mode, settings.order.is_kept(), &queue, telemetry, &events).await?;
-        let parts = order::Parts { writer: &writer, replays: &queue.store, retrier: &retrier, events: &events };
+        let memory = shared.memory.fair_share;
+        let parts = order::Parts { writer: &writer, replays: &queue.store, retrier: &retrier, events: &events, memory };
         let order = match settings.order.is_kept() {
             true => Some(Box::new(Order::start(config, parts, stepped_down).await?)),
             false => None,
@@ -80,7 +84,8 @@ impl Sidecar {
         let (notices, sink) = (Notices::new(link, &config.streams.namespace, scope), events.clone());
         let listening = notices.listen(move |notice, reply| sink.send(Event::Heard(notice, reply)));
         let now = Instant::now();
-        let intake = Intake::new(now, link, config, &events, &retrier, &queue, [&consumer, &queue_consumer]);
+        let intake =
+            Intake::new(now, (link, &shared.memory), config, &events, &retrier, &queue, [&consumer, &queue_consumer]);
         let binding = Binding::new(now, js, link, &events, consumer, stream_info.config, settings);
         // What the server refuses of all this is known before the sidecar can be ready.
         link.flush().await;
@@ -90,10 +95,12 @@ impl Sidecar {
             link: link.clone(),
             inbox,
             binding,
+            pause: PauseCheck::new(now),
+            standstill: Standstill::default(),
             intake,
             redeliveries: Redeliveries::default(),
             order,
-            dispatcher: Dispatcher::new(now, &rules(config, &app), fastrand::Rng::new()),
+            dispatcher: Dispatcher::new(now, &rules(config, &app, memory), fastrand::Rng::new()),
             forwarder: Forwarder::new(now, app, &events),
             copier: Copier::new(writer, queue.store.clone(), retrier.clone(), markers),
             retry_queue,
@@ -110,16 +117,17 @@ impl Sidecar {
     }
 }
 
-fn rules(config: &Config, app: &App) -> Rules {
+fn rules(config: &Config, app: &App, memory: usize) -> Rules {
     Rules {
         concurrency: config.sidecar.concurrency as usize,
         batch: config.app.batch,
         rate: config.sidecar.rate,
+        total_rate: config.sidecar.total_rate,
         timeout: config.app.timeout,
         backoff: config.sidecar.backoff.clone(),
         outage_grace: config.sidecar.outage_grace,
         reject_limit: config.sidecar.reject_limit,
-        memory: config.sidecar.memory,
+        memory,
         has_health_check: app.has_health_check(),
         keys: KeyRules {
             ordered: config.sidecar.order.is_kept(),

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use tracing::{error, info, warn};
 
+use super::write::NoRoom;
 use super::{Dlq, Put, Record, fingerprint};
 use crate::message::{Message, json};
 use crate::nats::{Error, UNTIL_DONE};
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Blocked, Telemetry};
 use crate::util::LogThrottle;
 use crate::util::text;
 
@@ -25,21 +26,21 @@ impl DlqWriter {
 
     /// Returns once the DLQ has this death. `same` picks an entry that tells of it already.
     pub async fn dead_letter(&self, record: &Record, message: &Message, same: impl Fn(&Record) -> bool) {
-        let mut was_blocked = false;
+        let mut unwritten = None;
         let failed = |error: &anyhow::Error| {
-            was_blocked = true;
+            unwritten.get_or_insert_with(|| Unwritten::new(&self.telemetry)).failed(error);
             self.telemetry.metrics.dlq_write_failures.inc();
             if self.blocked.is_due() {
                 self.report(error);
             }
         };
         let put = UNTIL_DONE.until_ok(|| self.dlq.put_unless(record, message, None, &same), failed).await;
-        if was_blocked && self.blocked.clear() {
+        if unwritten.is_some() && self.blocked.clear() {
             info!("the DLQ takes entries again");
         }
         if let Put::Stored(entry) = put {
             self.telemetry.lock().status.dead_letters += 1;
-            self.telemetry.metrics.dead_lettered(record.reason);
+            self.telemetry.metrics.dead_lettered(&record.origin, record.reason);
             // The error is left out: an app's answer may quote the message's body.
             warn!(
                 entry,
@@ -68,5 +69,27 @@ impl DlqWriter {
         error!(
             "cannot write to the DLQ {stream}: {error:#}{remedy}. Dead letters wait until it takes them, and a sidecar stops work as they pile up"
         );
+    }
+}
+
+/// Shows in the status, until it is dropped.
+struct Unwritten<'a>(&'a Telemetry);
+
+impl<'a> Unwritten<'a> {
+    fn new(telemetry: &'a Telemetry) -> Self {
+        telemetry.lock().unwritten.0 += 1;
+        Self(telemetry)
+    }
+
+    fn failed(&self, error: &anyhow::Error) {
+        let is_denied = matches!(error.downcast_ref(), Some(Error::Denied { .. }));
+        let blocked = error.is::<NoRoom>().then_some(Blocked::DlqFull).or(is_denied.then_some(Blocked::Denied));
+        self.0.lock().unwritten.1 = blocked.map(|blocked| (blocked, format!("{error:#}")));
+    }
+}
+
+impl Drop for Unwritten<'_> {
+    fn drop(&mut self) {
+        self.0.lock().unwritten.0 -= 1;
     }
 }

@@ -16,7 +16,7 @@ use super::replay_queue::{ReplayOutcome, outcome_subject};
 use crate::config::{Namespace, Scope};
 use crate::message::{Headers, KeyId, Time};
 use crate::nats::{Error, RawLink, Subscription};
-use crate::policy::News;
+use crate::policy::{News, RateNotice};
 
 /// Sidecars that do not have a message keep silent, so it takes this long to learn that none has: from the removal,
 /// which leaves time for a slow link or a pause, and at least from the question, which lets a backlog of them pass.
@@ -28,6 +28,7 @@ const QUESTIONS: u32 = 3;
 #[serde(rename_all = "kebab-case")]
 pub enum Notice {
     News(News),
+    Rate(RateNotice),
     /// Messages have moved to the retry queue, the first of them due then.
     Moved {
         due: Time,
@@ -87,13 +88,19 @@ impl Notices {
 
     /// `hear` is also given the subject for an answer.
     pub fn listen(&self, hear: impl Fn(Notice, Bytes) + Send + Sync + 'static) -> Subscription {
-        self.link.subscribe(&self.subject, move |frame| match serde_json::from_slice(&frame.message.body) {
-            Ok(ReplayOutcome { cancelled: Some((sequence, time)), .. }) => {
-                hear(Notice::Cancelled { sequence, time }, Bytes::new());
+        self.link.subscribe_for_consumer(&self.subject, move |frame| {
+            match serde_json::from_slice(&frame.message.body) {
+                Ok(ReplayOutcome { cancelled: Some((sequence, time)), .. }) => {
+                    hear(Notice::Cancelled { sequence, time }, Bytes::new());
+                }
+                Ok(_) => {}
+                Err(_) => serde_json::from_slice(&frame.message.body).map_or((), |notice| hear(notice, frame.reply)),
             }
-            Ok(_) => {}
-            Err(_) => serde_json::from_slice(&frame.message.body).map_or((), |notice| hear(notice, frame.reply)),
         })
+    }
+
+    pub fn check_allowed(&self) -> Result<(), Error> {
+        self.link.check_subscription(&self.subject).and_then(|()| self.link.check_publish(&self.subject))
     }
 
     pub fn tell(&self, notice: &Notice) {

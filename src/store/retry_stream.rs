@@ -56,6 +56,11 @@ impl RetryStream {
         Self(EntryStore::new(js, settings, &SPEC))
     }
 
+    /// For a consumer with its own `REDRIVE_RETRY_QUEUE`. Both count the room that is left together.
+    pub fn with_mode(&self, retry_queue: RetryQueueMode) -> Self {
+        Self(EntryStore { settings: config::Streams { retry_queue, ..self.settings.clone() }, ..self.0.clone() })
+    }
+
     pub fn stream_config(settings: &config::Streams) -> Value {
         SPEC.stream_config(settings)
     }

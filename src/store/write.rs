@@ -7,7 +7,6 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
 use bytes::Bytes;
 
 use super::capacity::Claim;
@@ -25,6 +24,10 @@ pub enum Put {
     /// The stream had this write a moment ago, and may or may not still have it. Without a number, it may have refused it.
     Repeated(Option<u64>),
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoRoom(String);
 
 impl EntryStore {
     /// Stores a message, unless its death is stored already. An error may leave it stored or not.
@@ -55,10 +58,10 @@ impl EntryStore {
         }
         let stream = &self.stream;
         result.map_err(|error| match error {
-            Error::NeverFits(_) => anyhow!("{stream} is too small: {error}; raise that (`nats stream edit {stream}`)"),
-            _ if error.is_full() => anyhow!(
+            Error::NeverFits(_) => NoRoom(format!("{stream} is too small: {error}; raise that (`nats stream edit {stream}`)")).into(),
+            _ if error.is_full() => NoRoom(format!(
                 "{stream} is full ({error}); replay or delete entries, or raise its limit (`nats stream edit {stream}`) or the account's"
-            ),
+            )).into(),
             _ => error.into(),
         })
     }

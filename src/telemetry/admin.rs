@@ -1,7 +1,6 @@
 //! The admin port of `run` and `watch`. Everything on it is read-only.
 
 use std::io::ErrorKind;
-use std::time::Duration;
 
 use anyhow::anyhow;
 use axum::extract::{Request, State};
@@ -14,15 +13,12 @@ use axum::{Json, Router};
 use tokio::net::TcpListener;
 use tracing::info;
 
-use super::{Status, Telemetry};
+use super::{ProcessTelemetry, Status};
 use crate::config::{Setting, redacted};
 use crate::util::http;
 
-/// A scrape must not wait for a server that is away.
-const SERVER_TIMEOUT: Duration = Duration::from_secs(1);
-
 /// Listens at once, before NATS is reached, so that waiting for a server does not look like being dead.
-pub async fn start(address: &str, telemetry: &Telemetry, dlq: String) -> anyhow::Result<()> {
+pub async fn start(address: &str, telemetry: &ProcessTelemetry) -> anyhow::Result<()> {
     let listener = TcpListener::bind(address).await.map_err(|error| {
         let remedy = match error.kind() {
             // The image sets the variable, so its user may never have seen it.
@@ -40,7 +36,7 @@ pub async fn start(address: &str, telemetry: &Telemetry, dlq: String) -> anyhow:
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/status", get(status))
-        .route("/metrics", get(|State(telemetry)| metrics(telemetry, dlq)))
+        .route("/metrics", get(metrics))
         .fallback((StatusCode::NOT_FOUND, "there are /healthz, /readyz, /metrics and /status\n"))
         .layer(middleware::from_fn(require_get))
         .with_state(telemetry.clone());
@@ -56,27 +52,24 @@ async fn require_get(request: Request, next: Next) -> Response {
     (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "GET, HEAD")], "only GET is served\n").into_response()
 }
 
-async fn ready(State(telemetry): State<Telemetry>) -> (StatusCode, String) {
-    match telemetry.status().unready {
-        None => (StatusCode::OK, "ready\n".into()),
-        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
+async fn ready(State(telemetry): State<ProcessTelemetry>) -> (StatusCode, String) {
+    let line = |status: Status| match (status.scope().names(), &status.unready) {
+        ([stream, consumer], Some(why)) if telemetry.parts.len() > 1 => Some(format!("{stream}/{consumer}: {why}\n")),
+        (_, why) => Some(format!("{}\n", why.as_ref()?)),
+    };
+    match telemetry.statuses().into_iter().filter_map(line).collect::<String>() {
+        why if why.is_empty() => (StatusCode::OK, "ready\n".into()),
+        why => (StatusCode::SERVICE_UNAVAILABLE, why),
     }
 }
 
-async fn status(State(telemetry): State<Telemetry>) -> Json<Status> {
-    Json(telemetry.status())
+async fn status(State(telemetry): State<ProcessTelemetry>) -> Response {
+    match &telemetry.statuses()[..] {
+        [one] => Json(one).into_response(),
+        several => Json(several).into_response(),
+    }
 }
 
-async fn metrics(telemetry: Telemetry, dlq: String) -> impl IntoResponse {
-    let js = telemetry.lock().js.clone();
-    let info = async { tokio::time::timeout(SERVER_TIMEOUT, js?.stream(&dlq)).await.ok()?.ok() };
-    let backlogs = async {
-        match telemetry.status().unready {
-            None => telemetry.backlogs.read(SERVER_TIMEOUT).await,
-            Some(_) => Vec::new(),
-        }
-    };
-    let (info, backlogs) = tokio::join!(info, backlogs);
-    let text = telemetry.metrics.render(&telemetry.status(), info.map(Option::unwrap_or_default).as_ref(), &backlogs);
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.unwrap_or_default())
+async fn metrics(State(telemetry): State<ProcessTelemetry>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], telemetry.metrics().await.unwrap_or_default())
 }

@@ -2,14 +2,19 @@
 
 pub mod admin;
 mod backlogs;
+mod gauges;
 mod histogram;
+mod log_buffer;
 pub mod logs;
 mod metrics;
+mod process;
 mod readings;
 pub mod service;
 mod status;
+mod watched;
 
 pub use backlogs::{Backlog, Backlogs};
 pub use histogram::{Histogram, Quantiles};
+pub use process::ProcessTelemetry;
 pub use readings::Telemetry;
 pub use status::{Blocked, Role, Status, StuckKey, StuckReason};

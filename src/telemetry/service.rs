@@ -1,9 +1,10 @@
 //! Answers the NATS services API, so that `redrive status` and `nats micro ls` both find the process.
 
 use futures_util::future::join_all;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::readings::Telemetry;
+use super::process::ProcessTelemetry;
 use super::status::{Role, Status};
 use crate::nats::{Client, Error};
 
@@ -41,56 +42,82 @@ impl Verb {
     }
 }
 
-/// Answers for as long as it is polled. `endpoint` is the subject on which the process gives its bare [`Status`], if any.
+/// Answers for as long as it is polled. `endpoints` has, for each sidecar, the subject on which it gives its bare [`Status`].
 ///
 /// async-nats' own service takes nine subscriptions, and its counters are not ours to set.
-pub async fn serve(client: Client, telemetry: Telemetry, endpoint: Option<String>) {
-    let Status { id, role, .. } = telemetry.status();
-    let name = role.service();
+pub async fn serve(client: Client, telemetry: ProcessTelemetry, mut endpoints: Vec<String>) {
+    let (id, name) = (telemetry.parts[0].status().id, telemetry.role.service());
     // The `nats` CLI leaves out a service whose endpoint has no subject.
-    let endpoint = endpoint.unwrap_or_else(|| format!("{}.{name}.{id}", Verb::Stats.subject()));
+    endpoints.resize(telemetry.parts.len(), format!("{}.{name}.{id}", Verb::Stats.subject()));
     let answer = |subject: &str| {
         let verb = Verb::ALL.into_iter().find(|verb| Some(verb.name()) == subject.split('.').nth(1))?;
-        Some(answer(verb, &telemetry.status(), &endpoint).to_string().into())
+        let mut statuses = telemetry.statuses();
+        // `allow_responses` allows one answer, so all must fit in that.
+        let whole = answer(verb, &statuses, &endpoints).to_string();
+        if whole.len() <= client.max_payload() {
+            return Some(whole.into());
+        }
+        statuses.iter_mut().for_each(|status| status.stuck_keys.clear());
+        Some(answer(verb, &statuses, &endpoints).to_string().into())
     };
     let subjects = ["$SRV.*".to_owned(), format!("$SRV.*.{name}"), format!("$SRV.*.{name}.{id}")];
     join_all(subjects.map(|subject| client.serve(subject, &answer))).await;
 }
 
-fn answer(verb: Verb, status: &Status, subject: &str) -> Value {
-    let name = |name: &Option<String>| name.clone().unwrap_or_else(|| "*".into());
+fn answer(verb: Verb, statuses: &[Status], subjects: &[String]) -> Value {
+    let (first, each) = (&statuses[0], statuses.iter().zip(subjects));
+    let names = |name: fn(&Status) -> &Option<String>| {
+        statuses.iter().map(|status| name(status).as_deref().unwrap_or("*")).collect::<Vec<_>>().join(",")
+    };
     let mut answer = json!({
         "type": format!("io.nats.micro.v1.{}_response", verb.name().to_lowercase()),
-        "name": status.role.service(), "id": status.id, "version": status.version,
-        "metadata": { "stream": name(&status.stream), "consumer": name(&status.consumer), "host": status.host },
+        "name": first.role.service(), "id": first.id, "version": first.version,
+        "metadata": { "stream": names(|it| &it.stream), "consumer": names(|it| &it.consumer), "host": first.host },
     });
     match verb {
         Verb::Ping => {}
         Verb::Info => {
             answer["description"] = env!("CARGO_PKG_DESCRIPTION").into();
-            answer["endpoints"] = json!([{ "name": "status", "subject": subject, "queue_group": "" }]);
+            let endpoint = |subject| json!({ "name": "status", "subject": subject, "queue_group": "" });
+            answer["endpoints"] = subjects.iter().map(endpoint).collect();
         }
         Verb::Stats => {
-            answer["started"] = json!(status.started);
-            answer["endpoints"] = json!([{
-                "name": "status", "subject": subject, "queue_group": "", "data": status,
-                "num_requests": status.processed + status.dead_letters, "num_errors": status.dead_letters,
-                "last_error": status.cause.as_deref().unwrap_or_default(), "processing_time": 0,
-                "average_processing_time": status.handler.map_or(0, |times| (times.p50 * 1e9) as u64),
-            }]);
+            answer["started"] = json!(first.started);
+            let endpoint = |(status, subject): (&Status, _)| {
+                json!({
+                    "name": "status", "subject": subject, "queue_group": "", "data": status,
+                    "num_requests": status.processed + status.dead_letters, "num_errors": status.dead_letters,
+                    "last_error": status.cause.as_deref().unwrap_or_default(), "processing_time": 0,
+                    "average_processing_time": status.handler.map_or(0, |times| (times.p50 * 1e9) as u64),
+                })
+            };
+            answer["endpoints"] = each.map(endpoint).collect();
         }
     }
     answer
 }
 
-/// Asks every running process of this role.
+#[derive(Deserialize)]
+struct Stats {
+    endpoints: Vec<Endpoint>,
+}
+
+#[derive(Deserialize)]
+struct Endpoint {
+    #[serde(default)]
+    subject: String,
+    data: Status,
+}
+
+/// Asks every running process of this role, whatever its namespace.
 pub async fn gather(client: &Client, role: Role) -> Result<Vec<Status>, Error> {
-    let status = |answer: bytes::Bytes| {
-        let mut stats: Value = serde_json::from_slice(&answer).ok()?;
-        serde_json::from_value(stats.pointer_mut("/endpoints/0/data")?.take()).ok()
+    let status = |Endpoint { subject, data }| {
+        let of_subject = || Some(subject.split_once(".sidecar.")?.0.to_owned());
+        Status { namespace: data.namespace.or_else(of_subject), ..data }
     };
     let answers = client.request_all(&format!("{}.{}", Verb::Stats.subject(), role.service())).await?;
-    let mut all: Vec<Status> = answers.into_iter().filter_map(status).collect();
+    let stats = answers.iter().filter_map(|answer| serde_json::from_slice::<Stats>(answer).ok());
+    let mut all: Vec<Status> = stats.flat_map(|stats| stats.endpoints).map(status).collect();
     all.sort_by(|a, b| (&a.stream, &a.consumer, a.started).cmp(&(&b.stream, &b.consumer, b.started)));
     Ok(all)
 }

@@ -24,7 +24,7 @@ impl Role {
     }
 }
 
-/// One process, as `status` shows it.
+/// One watcher, or one consumer's sidecar, as `status` shows it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
@@ -33,6 +33,8 @@ pub struct Status {
     pub host: String,
     pub version: String,
     pub started: Time,
+    /// A process of the first release does not say.
+    pub namespace: Option<String>,
     /// A watcher may have neither.
     pub stream: Option<String>,
     pub consumer: Option<String>,
@@ -43,7 +45,11 @@ pub struct Status {
     pub cause: Option<String>,
     /// Why work is not moving although the app may be well.
     pub blocked: Option<Blocked>,
+    /// The same in words, with the remedy.
+    pub blocked_cause: Option<String>,
     pub limit: usize,
+    /// The process has run out of file descriptors, and `limit` is lower for that.
+    pub short_of_descriptors: bool,
     pub concurrency: usize,
     pub in_flight: usize,
     /// Messages pulled and not yet acknowledged, those in flight included.
@@ -51,6 +57,7 @@ pub struct Status {
     pub max_attempts: Option<u32>,
     /// `REDRIVE_RATE`, a second.
     pub rate: Option<f64>,
+    pub total_rate: Option<f64>,
     /// The consumer's, as of a few seconds ago.
     pub pending: Option<u64>,
     pub unacknowledged: Option<u64>,
@@ -72,11 +79,34 @@ pub struct Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Blocked {
+    DlqFull,
+    Paused,
+    AckWindowFull,
+    Denied,
+    MemoryFull,
     /// It keeps the order, and does not have the lease.
     Standby,
     /// A reason from a later version.
     #[serde(other)]
     Other,
+}
+
+impl Blocked {
+    pub const ALL: [Self; 6] =
+        [Self::DlqFull, Self::Paused, Self::AckWindowFull, Self::Denied, Self::MemoryFull, Self::Standby];
+
+    /// As in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DlqFull => "dlq-full",
+            Self::Paused => "paused",
+            Self::AckWindowFull => "ack-window-full",
+            Self::Denied => "denied",
+            Self::MemoryFull => "memory-full",
+            Self::Standby => "standby",
+            Self::Other => "blocked",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -135,17 +135,6 @@ async fn a_sidecar_that_was_frozen_blames_no_message() {
 }
 
 #[tokio::test]
-async fn a_sidecar_that_is_short_of_descriptors_blames_no_message() {
-    let rig = Rig::new().await;
-    rig.app.answer(|_| Reply::ok().after(Duration::from_millis(50)));
-    rig.publish_many("order", 300).await;
-    let run = ["run", "--stream", STREAM, "--consumer", CONSUMER, "--max-attempts", "1", "--app", &rig.app.url()];
-    let _sidecar = Redrive::under_ulimit("-n 32", &run).env("NATS_URL", rig.server.url()).start().await;
-    rig.expect_all_processed().await;
-    assert!(rig.app.counts().max_in_flight < 32);
-}
-
-#[tokio::test]
 async fn an_app_that_rejects_everything_is_reported_once() {
     let rig = Rig::new().await;
     rig.app.answer(|_| Reply::status(422).body("unknown field"));

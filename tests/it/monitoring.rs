@@ -85,7 +85,7 @@ async fn a_watcher_counts_its_dead_letters_and_the_writes_that_fail() {
     rig.publish("x".repeat(2048)).await;
     rig.js.terminate(STREAM, CONSUMER).await;
     eventually("a write to fail", async || scrape(&admin).await["redrive_dlq_write_failures_total"] > 0.0).await;
-    let terminated = r#"redrive_dead_letters_total{reason="terminated"}"#;
+    let terminated = r#"redrive_dead_letters_total{consumer="billing",reason="terminated",stream="ORDERS"}"#;
     wait_for(&admin, &[(terminated, 0), ("redrive_dlq_oldest_entry_age_seconds", 0)]).await;
 
     rig.js.update_stream(DLQ, json!({"max_bytes": -1})).await;
@@ -149,4 +149,20 @@ async fn a_message_is_described_as_an_event_unless_it_is_one_already() {
     ];
     assert_eq!([attributes(0), attributes(1), attributes(2)], [described.into(), own.into(), BTreeMap::new()]);
     assert_eq!((requests[0].text(), requests[0].header("content-type")), ("{}", "application/json"));
+}
+
+#[tokio::test]
+async fn a_watcher_shows_0_before_the_first_death_of_a_consumer_that_came_later() {
+    let (rig, admin) = (Rig::new().await, Admin::new());
+    let _watcher = admin.on(rig.watcher()).start().await;
+    rig.js.add_consumer(STREAM, "late", json!({})).await;
+    rig.publish("an order").await;
+    rig.js.terminate(STREAM, "late").await;
+    eventually("the death to be counted", async || admin.status().await["dead_letters"] == 1).await;
+    let of = |name| format!(r#"redrive_dead_letters_total{{consumer="{name}",reason="terminated",stream="ORDERS"}}"#);
+    for expected in [0.0, 1.0] {
+        let metrics = scrape(&admin).await;
+        assert_eq!((metrics[&of("late")], metrics[&of(CONSUMER)]), (expected, 0.0));
+        assert_eq!(metrics.keys().filter(|series| series.starts_with("redrive_info")).count(), 1);
+    }
 }

@@ -62,3 +62,17 @@ async fn the_nats_cli_sees_a_watcher_as_a_service() {
     eventually("`nats micro ls` to list it", async || nats(&rig, &["micro", "ls"]).await.contains("redrive-watch"))
         .await;
 }
+
+#[tokio::test]
+async fn only_its_own_namespace_is_shown() {
+    let rig = Rig::new().await;
+    rig.js.add_consumer(STREAM, "other", json!({})).await;
+    let _own = rig.sidecar().start().await;
+    let _other = rig.sidecar().env("REDRIVE_CONSUMER", "other").env("REDRIVE_NAMESPACE", "team").start().await;
+    let _watcher = rig.watcher().env("REDRIVE_NAMESPACE", "team").start().await;
+    for (namespace, consumer) in [("redrive", CONSUMER), ("team", "other")] {
+        let status = rig.redrive(&["status", "--json", "--namespace", namespace]).exits(0).await;
+        assert_eq!(Vec::from_iter(status.json_lines().iter().map(|row| &row["consumer"])), [consumer]);
+        assert_eq!(status.stderr().contains("A watcher"), namespace == "team");
+    }
+}

@@ -391,3 +391,17 @@ async fn another_streams_consumer_limits_are_kept_to() {
     let _watcher = rig.watcher().start().await;
     assert_fields(&rig.only_dead_letter().await, json!({"reason": "max-deliveries"}));
 }
+
+#[tokio::test]
+async fn a_watcher_names_the_consumers_that_can_never_exhaust_a_message() {
+    let rig = Rig::new().await;
+    rig.sidecar().start().await.stop().await;
+    rig.js.add_consumer(STREAM, "endless", json!({})).await;
+    rig.js.add_consumer(STREAM, "limited", json!({"max_deliver": 3})).await;
+    let mut watcher = rig.watcher().start().await;
+    assert_contains(
+        &watcher.wait_for_log("max_deliver -1").await,
+        &["nats consumer edit ORDERS endless --max-deliver=5"],
+    );
+    assert_eq!(watcher.stderr().matches("max_deliver -1").count(), 1);
+}

@@ -7,9 +7,11 @@ mod language;
 pub mod pace;
 mod proxy;
 pub mod retries;
+pub mod several;
 pub mod source;
 pub mod tenants;
 pub mod throughput;
+pub mod total_rate;
 mod trial;
 mod waiting;
 

@@ -21,9 +21,8 @@ use crate::dlq::{Plan, Selection};
 use crate::message::Headers;
 use crate::nats::{JetStream, UNTIL_ANSWERED, retry};
 use crate::replay::{Options, Replay};
-use crate::sidecar::Sidecar;
 use crate::store::{Dlq, ReplayStream};
-use crate::telemetry::{Role, Telemetry};
+use crate::telemetry::{ProcessTelemetry, Role};
 use crate::util::http;
 use server::Server;
 use shop::{Counts, Order, Shop};
@@ -81,14 +80,23 @@ impl Demo {
             settings.map(|(setting, value)| (setting.key().to_owned(), value.to_owned())).into(),
             &Pairs::new(),
         );
-        let config = Config::parse(&sources, &[])?;
+        let config = crate::config::parse(&sources, &[])?;
         let js = connect(&config).await?;
         js.call::<IgnoredAny>("STREAM.CREATE.ORDERS", &json!({ "name": "ORDERS", "subjects": ["orders.>"] })).await?;
         let shop = Arc::new(Shop::default());
         tokio::spawn(http::serve(listener, shop.clone().router()));
-        let telemetry = Telemetry::new(Role::Run, &config)?;
-        telemetry.lock().js = Some(js.clone());
-        tokio::spawn(Sidecar::start(&js, &config, &telemetry, None).await?.run(std::future::pending()));
+        let (telemetry, own) = (ProcessTelemetry::new(Role::Run, &config)?, (js.clone(), config.clone()));
+        let sidecar = telemetry.parts[0].clone();
+        sidecar.lock().js = Some(js.clone());
+        let serving = tokio::spawn(async move {
+            crate::sidecar::process::serve(&own.0, &own.1, &telemetry, std::future::pending()).await
+        });
+        while sidecar.status().unready.is_some() {
+            if serving.is_finished() {
+                return Err(serving.await?.err().unwrap_or(anyhow::anyhow!("the sidecar has stopped")));
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
         Ok(Self {
             dlq: Dlq::new(&js, &config.streams),
             replays: ReplayStream::new(&js, &config.streams),

@@ -20,7 +20,8 @@ use crate::dlq::Selection;
 use crate::nats::{BRIEFLY, retry};
 use crate::replay::republish::Audience;
 use crate::replay::{self, Destination, Options, Replay, StopReason, Totals};
-use crate::store::{Dlq, ReplayStream};
+use crate::store::{Dlq, ReplayQueue, ReplayStream};
+use crate::telemetry::Status;
 use crate::util::text;
 
 /// The largest `max_payload` that a server allows.
@@ -96,6 +97,13 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Exit> {
     replay.stopped.iter().for_each(|scope| {
         output::note(format!("No sidecar is running for {scope}; its replays will wait in the replay queue."))
     });
+    for (scope, _) in replay.plan.consumers.iter().filter(|_| !args.republish && args.to.is_none()) {
+        let queue = ReplayQueue { store: replays.clone(), scope: scope.clone() };
+        let is_served = !replay.stopped.contains(scope) && !replay.unserved.contains(scope);
+        if is_served && let Ok(Some(Status { blocked_cause: Some(cause), .. })) = queue.sidecar_status().await {
+            output::note(format!("Replays for {scope} may have to wait: {cause}"));
+        }
+    }
     match &replay.unserved[..] {
         [scope] if replay.all_unserved() && !args.change.dry_run => bail!(no_sidecar(scope)),
         all => all.iter().for_each(|scope| output::note(format!("Left in the DLQ: {}.", no_sidecar(scope)))),

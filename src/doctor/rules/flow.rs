@@ -203,10 +203,13 @@ impl RuleInput<'_> {
         let sidecars = self.working_sidecars();
         let more = |now: f64| ((now * needed).ceil() - now).max(1.0) as u64;
         let allowed: Option<f64> = sidecars.iter().map(|sidecar| sidecar.rate).sum();
-        let how = match allowed {
-            Some(allowed) if self.has_sidecar() && self.measures.rates.acks > 0.8 * allowed => {
+        let total = sidecars.iter().filter_map(|sidecar| sidecar.total_rate).reduce(f64::min);
+        let limits = [("REDRIVE_RATE", allowed), ("REDRIVE_TOTAL_RATE", total)];
+        let limits = limits.into_iter().filter_map(|(setting, rate)| Some((setting, rate?)));
+        let how = match limits.min_by(|one, other| one.1.total_cmp(&other.1)) {
+            Some((setting, allowed)) if self.has_sidecar() && self.measures.rates.acks > 0.8 * allowed => {
                 return format!(
-                    "REDRIVE_RATE holds it to {} a second in all. Raise that to {}/s, if the app can take it.",
+                    "{setting} holds it to {} a second in all. Raise that to {}/s, if the app can take it.",
                     number(allowed),
                     (allowed * needed).ceil()
                 );

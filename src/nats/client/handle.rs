@@ -79,8 +79,8 @@ impl Client {
         self.connection.check_up()
     }
 
-    pub(in crate::nats) fn check_ready(&self) -> Result<(), Error> {
-        self.connection.check_ready()
+    pub(in crate::nats) fn check_ready(&self, matters: &dyn Fn(&[u8]) -> bool) -> Result<(), Error> {
+        self.connection.check_ready(matters)
     }
 
     /// The headers must be plain ASCII. Requests go out in the order in which they are first polled.

@@ -66,11 +66,16 @@ impl Refusal {
     }
 
     /// Whether messages cannot be pulled or acknowledged. Without the rest, redrive does less but still works.
-    pub fn stops_work(&self) -> bool {
+    /// Only a `<stream>.<consumer>` that `matters` counts.
+    pub fn stops_work(&self, matters: &dyn Fn(&[u8]) -> bool) -> bool {
+        const PULL: &[u8] = b".CONSUMER.MSG.NEXT.";
         match self {
-            Self::Publish(subject) => memchr::memmem::find(subject, b".CONSUMER.MSG.NEXT.").is_some(),
+            Self::Publish(subject) => {
+                memchr::memmem::find(subject, PULL).is_some_and(|at| matters(&subject[at + PULL.len()..]))
+            }
+            Self::Acks(names) => matters(names),
             Self::Subscribe(_) => false,
-            Self::Acks(_) | Self::Inbox { .. } | Self::TooManySubscriptions => true,
+            Self::Inbox { .. } | Self::TooManySubscriptions => true,
         }
     }
 }
@@ -110,7 +115,7 @@ impl Refusals {
     /// Tells whether this is news.
     pub fn record(&self, refusal: Refusal, subject: Vec<u8>) -> bool {
         self.0.retain(|_, latest| latest.at.elapsed() < STANDS_FOR);
-        let matters = !matches!(refusal, Refusal::Publish(_)) || refusal.stops_work();
+        let matters = !matches!(refusal, Refusal::Publish(_)) || refusal.stops_work(&|_| true);
         (matters || self.0.len() < MAX_STANDING)
             && self.0.insert(refusal, Latest { at: Instant::now(), subject }).is_none()
     }
@@ -137,8 +142,12 @@ impl Refusals {
         self.check(|_| true).is_err()
     }
 
-    pub fn check_work(&self) -> Result<(), Error> {
-        self.check(Refusal::stops_work)
+    pub fn check_work(&self, matters: &dyn Fn(&[u8]) -> bool) -> Result<(), Error> {
+        self.check(|refusal| refusal.stops_work(matters))
+    }
+
+    pub fn has_too_many_subscriptions(&self) -> bool {
+        self.check(|refusal| *refusal == Refusal::TooManySubscriptions).is_err()
     }
 
     pub fn check_inbox(&self) -> Result<(), Error> {

@@ -51,8 +51,8 @@ impl Connection {
     }
 
     /// Fails unless messages can be pulled and acknowledged.
-    pub fn check_ready(&self) -> Result<(), Error> {
-        self.check_up().and_then(|()| self.refusals.check_work())
+    pub fn check_ready(&self, matters: &dyn Fn(&[u8]) -> bool) -> Result<(), Error> {
+        self.check_up().and_then(|()| self.refusals.check_work(matters))
     }
 
     pub fn check_subscription(&self, subject: &str) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! One consumer's pulls: how much to ask for, and what to make of the answers.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use super::inboxes::{Arrival, INBOXES, PullFrame, Sink};
@@ -10,6 +10,9 @@ use crate::nats::info::{ConsumerConfig, ConsumerInfo, limit};
 use crate::nats::{Error, JetStream, PulledMessage, RawLink};
 
 const EXPIRES: Duration = Duration::from_secs(1);
+/// Pulls end on a common beat, so that one wake-up serves many idle consumers.
+const BEAT: Duration = Duration::from_millis(250);
+static FIRST_BEAT: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// A pull on a consumer that is missing or has no leader may get no answer at all.
 const OVERDUE: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(250);
@@ -29,7 +32,7 @@ pub struct PullLimits {
 impl From<&ConsumerConfig> for PullLimits {
     fn from(config: &ConsumerConfig) -> Self {
         let size = |value| limit(value).and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX);
-        let expires = if config.max_expires.is_zero() { EXPIRES } else { config.max_expires.min(EXPIRES) };
+        let expires = if config.max_expires.is_zero() { Duration::MAX } else { config.max_expires };
         Self {
             open: size(config.max_waiting).min(MAX_OPEN),
             batch: size(config.max_batch),
@@ -56,6 +59,8 @@ pub struct Puller {
     replies: [String; INBOXES],
     _sink: Arc<Sink>,
     pub limits: PullLimits,
+    /// How long a pull stays open, where the consumer allows that.
+    pub expires: Duration,
     open: [OpenPulls; INBOXES],
     /// The inbox of the last pull.
     newest: usize,
@@ -82,6 +87,7 @@ impl Puller {
             names,
             _sink: sink,
             limits: (&consumer.config).into(),
+            expires: EXPIRES,
             open: Default::default(),
             newest: 0,
             resume: None,
@@ -100,6 +106,11 @@ impl Puller {
     /// At most this many pulls are open.
     pub fn open_pulls(&self) -> usize {
         self.open.iter().map(OpenPulls::count).sum()
+    }
+
+    /// Whether messages were waiting at the last answer.
+    pub fn has_backlog(&self) -> bool {
+        self.backlog > 0 || self.needs > 0
     }
 
     /// How long a pull takes to bring its first message.
@@ -150,7 +161,8 @@ impl Puller {
     }
 
     fn send(&mut self, now: Instant, messages: usize, max_bytes: usize, bytes: usize) {
-        let (expires, id) = (self.limits.expires, self.link.next_id());
+        let past_beat = Duration::from_nanos(((now - *FIRST_BEAT).as_nanos() % BEAT.as_nanos()) as u64);
+        let (expires, id) = (self.limits.expires.min(self.expires - past_beat), self.link.next_id());
         let inbox = self.open.iter().position(|open| open.messages == 0).unwrap_or(self.newest);
         let request = format!(r#"{{"batch":{messages},"max_bytes":{max_bytes},"expires":{}}}"#, expires.as_nanos());
         let reply = format!("{}.{id}", self.replies[inbox]);

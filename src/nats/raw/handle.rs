@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use super::open::Opened;
 use super::protocol::{self, Frame};
 use super::shared::Shared;
+use super::subscriptions::Entry;
 use crate::message::{Headers, Message};
 use crate::nats::Error;
 use crate::nats::connection::{Connection, Dialer, Expected, Task};
@@ -43,6 +44,11 @@ impl RawLink {
     /// Fails if the server has refused a subscription to this subject.
     pub fn check_subscription(&self, subject: &str) -> Result<(), Error> {
         self.connection().check_subscription(subject)
+    }
+
+    /// Fails if the server has lately refused a message on this subject.
+    pub fn check_publish(&self, subject: &str) -> Result<(), Error> {
+        self.connection().refusals.check_publish(subject)
     }
 
     /// A number that it has not given before.
@@ -87,9 +93,19 @@ impl RawLink {
     /// Calls `sink` with each message, across reconnects, until the result is dropped.
     /// It runs on the link's task, so it must not wait, subscribe or unsubscribe.
     pub fn subscribe(&self, subject: &str, sink: impl Fn(Frame) + Send + Sync + 'static) -> Subscription {
+        self.add(Entry { subject: subject.to_owned(), is_of_consumer: false, sink: Box::new(sink) })
+    }
+
+    /// The same, for a subject that ends in `<stream>.<consumer>`, of which a process may have very many.
+    pub fn subscribe_for_consumer(&self, subject: &str, sink: impl Fn(Frame) + Send + Sync + 'static) -> Subscription {
+        self.add(Entry { subject: subject.to_owned(), is_of_consumer: true, sink: Box::new(sink) })
+    }
+
+    fn add(&self, entry: Entry) -> Subscription {
         let sid = self.shared.next_id();
-        self.shared.subscriptions.insert(sid, (subject.to_owned(), Box::new(sink)));
-        self.shared.send(|out| protocol::subscribe(out, subject, sid));
+        if let Some((sid, subject)) = self.shared.subscriptions.add(sid, entry) {
+            self.shared.send(|out| protocol::subscribe(out, &subject, sid));
+        }
         Subscription { shared: self.shared.clone(), sid }
     }
 }
@@ -101,7 +117,7 @@ pub struct Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.shared.subscriptions.remove(&self.sid);
+        self.shared.subscriptions.remove(self.sid);
         self.shared.send(|out| protocol::unsubscribe(out, self.sid));
     }
 }

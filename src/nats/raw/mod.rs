@@ -12,6 +12,7 @@ mod open;
 pub(super) mod protocol;
 mod shared;
 mod socket;
+mod subscriptions;
 mod websocket;
 
 pub use handle::{RawLink, Subscription};

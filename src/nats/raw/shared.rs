@@ -4,19 +4,16 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use bytes::{BufMut, BytesMut};
-use dashmap::DashMap;
 use parking_lot::Mutex;
-use rustc_hash::FxBuildHasher;
 use tokio::sync::{Notify, oneshot};
 
 use super::protocol::{self, Frame};
+use super::subscriptions::Subscriptions;
 use crate::config;
 use crate::nats::connection::Connection;
 
 /// The subscription that takes the answers to all requests.
 const ANSWERS: u64 = 0;
-
-type Sink = Box<dyn Fn(Frame) + Send + Sync>;
 
 pub(super) struct Shared {
     pub connection: Connection,
@@ -25,7 +22,7 @@ pub(super) struct Shared {
     /// `None` while the link is down.
     outbox: Mutex<Option<Outbox>>,
     pub writable: Notify,
-    pub subscriptions: DashMap<u64, (String, Sink), FxBuildHasher>,
+    pub subscriptions: Subscriptions,
 }
 
 #[derive(Default)]
@@ -43,7 +40,7 @@ impl Shared {
             next_id: AtomicU64::new(ANSWERS + 1),
             outbox: Mutex::default(),
             writable: Notify::new(),
-            subscriptions: DashMap::default(),
+            subscriptions: Subscriptions::default(),
         }
     }
 
@@ -100,6 +97,13 @@ impl Shared {
 
     /// Makes again the subscriptions that the server refused, and learns whether it still refuses acks.
     pub fn retry_refused(&self) {
+        if self.connection.refusals.has_too_many_subscriptions() {
+            let replaced = self.subscriptions.share();
+            if !replaced.is_empty() {
+                tracing::info!("to stay within max_subscriptions, the consumers now share wildcard subscriptions");
+                self.send(|out| replaced.into_iter().for_each(|sid| protocol::unsubscribe(out, sid)));
+            }
+        }
         for (sid, subject) in
             self.subjects().filter(|(_, subject)| self.connection.check_subscription(subject).is_err())
         {
@@ -115,16 +119,14 @@ impl Shared {
 
     /// In the order in which they were made.
     fn subjects(&self) -> impl Iterator<Item = (u64, String)> {
-        let mut all: Vec<_> = self.subscriptions.iter().map(|one| (*one.key(), one.0.clone())).collect();
-        all.sort();
-        [(ANSWERS, self.connection.requests.inbox())].into_iter().chain(all)
+        [(ANSWERS, self.connection.requests.inbox())].into_iter().chain(self.subscriptions.on_server())
     }
 
     pub fn deliver(&self, sid: u64, frame: Frame) {
         if sid == ANSWERS {
             self.connection.requests.answered(frame.message);
-        } else if let Some(subscription) = self.subscriptions.get(&sid) {
-            (subscription.1)(frame);
+        } else {
+            self.subscriptions.deliver(sid, frame);
         }
     }
 }

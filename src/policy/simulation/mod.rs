@@ -14,4 +14,5 @@ mod retry_queue;
 mod server;
 mod shutdown;
 mod tenants;
+mod total_rate;
 mod world;

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 pub use super::server::FIRST_REPLAY;
 use super::server::{Server, id};
 use crate::policy::{
-    Action, ConsumerState, Dispatcher, KeyRules, News, Outcome, Reason, Reply, Request, RetryQueueState, Rules, State,
+    Action, ConsumerState, Dispatcher, KeyRules, News, Outcome, RateNotice, Reason, Reply, Request, RetryQueueState,
+    Rules, State,
 };
 
 /// An even seed has a retry queue, and an odd one has none.
@@ -48,6 +49,8 @@ pub struct Sidecar {
     handler: Handler,
     /// When the app does not listen, or fails its health check.
     pub down: Range<f64>,
+    /// When it neither hears the others' notices of the rate, nor is heard.
+    pub alone: Range<f64>,
     running: Vec<Running>,
     checked: Option<Instant>,
     described: Option<Instant>,
@@ -81,6 +84,10 @@ pub struct World {
     /// Replays fail, if they do, with the cause of their dead letter.
     pub replays_fail_as_before: bool,
     news: Vec<News>,
+    /// With when each was sent.
+    rate_notices: Vec<(Instant, RateNotice)>,
+    /// How long those take.
+    pub latency: Duration,
     pub acked: BTreeMap<u64, f64>,
     pub dead: BTreeMap<u64, (f64, Reason, u32)>,
     /// Moved to the replay queue at a shutdown, with the attempts that each had made.
@@ -93,6 +100,7 @@ pub fn rules() -> Rules {
         concurrency: 64,
         batch: 1,
         rate: None,
+        total_rate: None,
         timeout: Duration::from_secs(60),
         backoff: [1, 5, 30, 120].map(Duration::from_secs).into(),
         outage_grace: Duration::from_secs(600),
@@ -121,6 +129,8 @@ impl World {
             cut_off: 0.0..0.0,
             replays_fail_as_before: true,
             news: Vec::new(),
+            rate_notices: Vec::new(),
+            latency: Duration::from_millis(1),
             acked: BTreeMap::new(),
             dead: BTreeMap::new(),
             requeued: BTreeMap::new(),
@@ -135,6 +145,7 @@ impl World {
             rules,
             handler: Box::new(handler),
             down: 0.0..0.0,
+            alone: 0.0..0.0,
             running: Vec::new(),
             checked: None,
             described: None,
@@ -173,6 +184,11 @@ impl World {
             let mut sidecars = std::mem::take(&mut self.sidecars);
             let shared = sidecars.len() > 1;
             let (count, news) = (sidecars.len(), std::mem::take(&mut self.news));
+            for (_, notice) in self.rate_notices.extract_if(.., |(sent, _)| *sent + self.latency <= self.now) {
+                let at = (self.now - self.start).as_secs_f64();
+                let rates = sidecars.iter_mut().filter(|it| !it.alone.contains(&at));
+                rates.filter_map(|it| it.dispatcher.total_rate()).for_each(|rate| rate.heard(self.now, notice.clone()));
+            }
             // Any of them may be the next whose pull is answered.
             let first = if shared { self.random.usize(..count) } else { 0 };
             let wakes = (0..count).map(|index| self.turn(&mut sidecars[(first + index) % count], shared, &news));
@@ -180,6 +196,7 @@ impl World {
             self.sidecars = sidecars;
             next =
                 next.min(if self.news.is_empty() { self.server.next_due(self.now).unwrap_or(end) } else { self.now });
+            next = self.rate_notices.first().map_or(next, |(sent, _)| next.min(*sent + self.latency));
             self.now = next.max(self.now + Duration::from_micros(10));
         }
         self
@@ -221,6 +238,8 @@ impl World {
         while self.deliver(sidecar) {
             self.send(sidecar);
         }
+        let is_heard = !sidecar.alone.contains(&self.seconds());
+        sidecar.dispatcher.ask_for_permits(now, |notice| self.rate_notices.extend(is_heard.then_some((now, notice))));
         self.news.extend(sidecar.dispatcher.take_news(now));
         let answers = sidecar.running.iter().map(|running| running.due);
         let check = sidecar.checked.filter(|_| checks).map(|last| last + check_every);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tracing::{error, info, warn};
+use tracing::{Instrument, error, info, warn};
 
 use crate::nats::{Error, code};
 use crate::store::{Lease, OrderStream};
@@ -51,10 +51,13 @@ impl LeaseKeeper {
             standing: standing.clone(),
             troubles: LogThrottle::default(),
         };
-        task.spawn(async move {
-            let revision = contender.acquire(candidate).await;
-            contender.keep(revision).await;
-        });
+        task.spawn(
+            async move {
+                let revision = contender.acquire(candidate).await;
+                contender.keep(revision).await;
+            }
+            .in_current_span(),
+        );
         Self { store, own, standing, is_candidate, task }
     }
 

@@ -82,12 +82,14 @@ pub struct Parts<'a> {
     pub replays: &'a ReplayStream,
     pub retrier: &'a Retrier,
     pub events: &'a Events,
+    pub memory: usize,
 }
 
 impl Order {
     /// `stepped_down` is when this process last gave the lease up.
     pub async fn start(config: &Config, parts: Parts<'_>, stepped_down: Option<Instant>) -> anyhow::Result<Self> {
-        let (Parts { writer, replays, retrier, events }, Config { scope, streams, sidecar, .. }) = (parts, config);
+        let (Parts { writer, replays, retrier, events, memory }, Config { scope, streams, sidecar, .. }) =
+            (parts, config);
         let (js, is_strict) = (&replays.js, sidecar.order == config::Order::Strict);
         let markers = OrderStream::new(js, streams, scope);
         retry(UNTIL_ANSWERED, || markers.ensure()).await?;
@@ -110,7 +112,7 @@ impl Order {
             tasks: ParkedTasks::new(parked, writer.clone(), retrier.clone(), events),
             markers,
             is_strict,
-            memory: sidecar.memory,
+            memory,
             stepped_down,
             troubled_since: None,
             barrier: None,

@@ -20,11 +20,16 @@ pub struct Process {
 
 impl Process {
     pub(super) fn spawn(name: String, command: &mut Command) -> Self {
+        Self::spawn_with(name, command, None)
+    }
+
+    pub(super) fn spawn_with(name: String, command: &mut Command, stderr: Option<Stdio>) -> Self {
         let output = tempfile::tempdir().unwrap();
+        let kept = File::create(output.path().join("stderr")).unwrap();
         let child = command
             .stdin(Stdio::null())
             .stdout(File::create(output.path().join("stdout")).unwrap())
-            .stderr(File::create(output.path().join("stderr")).unwrap())
+            .stderr(stderr.unwrap_or(kept.into()))
             .spawn()
             .unwrap_or_else(|error| panic!("cannot start {name}: {error}; try `make test`"));
         Self { name, child, output }

@@ -42,6 +42,12 @@ impl Redrive {
         Process::spawn(format!("redrive {}", args.join(" ")), &mut self.0)
     }
 
+    /// Its standard error goes to the pipe.
+    pub fn spawn_with_log_pipe(mut self) -> (Process, std::io::PipeReader) {
+        let (reader, writer) = std::io::pipe().unwrap();
+        (Process::spawn_with("redrive".into(), &mut self.0, Some(writer.into())), reader)
+    }
+
     /// Spawns a sidecar or a watcher, and waits until it is bound or listening.
     pub async fn start(self) -> Process {
         let watches = self.0.get_args().any(|arg| arg == "watch");
