@@ -27,7 +27,7 @@ const ACK_WAIT: Duration = Duration::from_secs(5);
 /// One of redrive's consumers on a stream that captures advisories.
 pub struct AdvisoryConsumer {
     pub info: ConsumerInfo,
-    /// Filters of redrive's other consumers on this stream, each with the sequence that it has dealt with.
+    /// Filters of redrive's other consumers on this stream that overlap its own, each with the sequence that it has dealt with.
     done_elsewhere: Vec<(String, u64)>,
     /// Filters, its own among them, whose consumers have been searched for stranded messages.
     pub searched: Vec<String>,
@@ -207,13 +207,17 @@ async fn open_consumer(
             create(js, stream, &name, filter).await.with_context(|| format!("cannot add a consumer to {stream}"))?
         }
     };
-    let siblings: Vec<_> = others.into_iter().filter(|other| other.name.starts_with(&prefix)).collect();
-    let searched = siblings.iter().chain([&consumer]).filter(|other| other.config.description.ends_with(SEARCHED));
+    let is_sibling = |other: &&ConsumerInfo| {
+        other.name.starts_with(&prefix) && subject::overlaps(&other.config.filter_subject, filter)
+    };
+    let siblings: Vec<_> = others.iter().filter(is_sibling).collect();
+    let searched =
+        siblings.iter().copied().chain([&consumer]).filter(|other| other.config.description.ends_with(SEARCHED));
     Ok(AdvisoryConsumer {
         searched: searched.map(|other| other.config.filter_subject.clone()).collect(),
         done_elsewhere: siblings
             .into_iter()
-            .map(|other| (other.config.filter_subject, other.ack_floor.stream_seq))
+            .map(|other| (other.config.filter_subject.clone(), other.ack_floor.stream_seq))
             .collect(),
         info: consumer,
     })

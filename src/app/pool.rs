@@ -53,7 +53,9 @@ impl Pool {
     /// In a shortage of descriptors, closes idle connections, and tells how many there may be in all.
     pub fn trim(&self, now: Instant) -> Option<usize> {
         let (max, mut idle) = (self.descriptors.max_connections(now)?, self.idle.lock());
-        let surplus = self.counted.connections().saturating_sub(max).min(idle.len());
+        // There may be more pools than descriptors, so one that has no work keeps none.
+        let kept = if self.counted.connections() == idle.len() { 0 } else { max };
+        let surplus = self.counted.connections().saturating_sub(kept).min(idle.len());
         idle.drain(..surplus);
         Some(max)
     }

@@ -26,6 +26,10 @@ pub fn parse(sources: &Sources, required: &[Setting]) -> Result<Config, Invalid>
     let required = [&[Setting::Stream, Setting::Consumer], &of_each[..]].concat();
     for one in listed(sources, &mut read).iter().chain(&sources.entries) {
         match parse_one(one, &required) {
+            Ok(consumer) if config.streams.namespace.owns(consumer.scope.names()[0]) => {
+                let place = one.get(Setting::Stream).map_or("", |found| &found.spelling);
+                read.report(format!("{place} names one of redrive's own streams; give yours"));
+            }
             Ok(consumer) if names.insert(consumer.scope.clone()) => config.consumers.push(consumer),
             Ok(consumer) => {
                 let place = one.get(Setting::Consumer).map_or("", |found| &found.spelling);

@@ -46,8 +46,18 @@ pub(super) fn parse(text: &str) -> Result<File, String> {
         format!("line {line}: {}; write settings as in: timeout = \"30s\"", error.message())
     })?;
     let (mut table, mut values) = (table.into_inner(), Vec::new());
-    let entries = table.get("consumers").and_then(|value| value.get_ref().as_array());
-    let consumers = match entries.filter(|entries| entries.iter().any(|entry| entry.get_ref().is_table())) {
+    let has_tables =
+        |value: &DeValue<'_>| value.as_array().is_some_and(|items| items.iter().any(|it| it.get_ref().is_table()));
+    let is_misnamed = |name: &str, value: &DeValue<'_>| match name {
+        "consumers" => value.is_table(),
+        other => other == "consumer" && (value.is_table() || has_tables(value)),
+    };
+    if let Some((name, _)) = table.iter().find(|(name, value)| is_misnamed(name.get_ref(), value.get_ref())) {
+        return Err(format!("line {}: begin each consumer with [[consumers]]", document.line(name.span().start)));
+    }
+    let entries =
+        table.get("consumers").filter(|value| has_tables(value.get_ref())).and_then(|value| value.get_ref().as_array());
+    let consumers = match entries {
         Some(entries) if entries.len() > MAX_CONSUMERS => return Err(too_many(entries.len())),
         Some(entries) => entries.iter().map(|entry| document.entry(entry)).collect::<Result<_, _>>()?,
         None => Vec::new(),

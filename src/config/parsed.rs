@@ -224,6 +224,10 @@ impl Config {
         for path in [&mut config.app.path].into_iter().chain(&mut config.app.health_path) {
             *path = values::with_names(path, &config.scope);
         }
+        if let Some(AppAddress::Unix(socket)) = &mut config.app.address {
+            let [stream, consumer] = config.scope.names();
+            *socket = socket.to_string_lossy().replace("{stream}", stream).replace("{consumer}", consumer).into();
+        }
         config
     }
 

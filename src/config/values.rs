@@ -226,6 +226,9 @@ pub fn app(text: &str) -> Parsed<(AppAddress, String)> {
         };
     }
     let url = Url::parse(text).ok().filter(|url| url.scheme() == "http");
+    if text.starts_with("http://") && url.as_ref().is_none_or(|url| url.authority().contains(['{', '}'])) {
+        return Err("its host or its port is not valid; a placeholder goes in the path".into());
+    }
     let url = url.ok_or("must start with unix:// or http:// (the app is local, so there is no https)")?;
     if !url.username().is_empty() || url.password().is_some() {
         return Err("credentials go in REDRIVE_APP_TOKEN, not in the URL".into());

@@ -68,7 +68,7 @@ pub enum Error {
     )]
     TooManyConnections { server: String, cause: String },
     #[error(
-        "the server refuses more subscriptions, and redrive needs up to 8 on a connection; raise max_subscriptions, of the server, the account or the user"
+        "the server refuses more subscriptions, and redrive needs up to 8 on a connection, and tries for 5 more with each further consumer; raise max_subscriptions, of the server, the account or the user"
     )]
     TooManySubscriptions,
     #[error("not connected to NATS")]

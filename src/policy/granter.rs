@@ -15,6 +15,7 @@ const GATHER: Duration = Duration::from_millis(2);
 /// A grant that has not arrived in this time was lost.
 const LOST: Duration = Duration::from_millis(700);
 const FORGET: Duration = Duration::from_secs(1);
+const LOWER_RATE_LASTS: Duration = Duration::from_secs(30);
 const MAX_SIDECARS: usize = 4096;
 const LONGEST_GAP: Duration = Duration::from_secs(86_401);
 const MAX_AT_ONCE: usize = 100_000;
@@ -38,6 +39,8 @@ struct Account {
 
 pub struct Granter {
     gap: Duration,
+    /// A longer one that another sidecar has, and when that last asked.
+    longest: Option<(Duration, Instant)>,
     /// When there is a permit again.
     pub next: Instant,
     last_round: Instant,
@@ -47,10 +50,13 @@ pub struct Granter {
 
 impl Granter {
     pub fn new(gap: Duration, next: Instant) -> Self {
-        Self { gap, next, last_round: next, accounts: VecDeque::new() }
+        Self { gap, longest: None, next, last_round: next, accounts: VecDeque::new() }
     }
 
     pub fn heard(&mut self, now: Instant, want: Want) {
+        if want.gap > self.gap && want.gap >= self.gap_at(now) {
+            self.longest = Some((want.gap.min(LONGEST_GAP), now));
+        }
         if let Some(account) = self.accounts.iter_mut().find(|it| it.want.sidecar == want.sidecar) {
             account.granted = if now >= account.granted_at + LOST { want.has } else { account.granted.max(want.has) };
             (account.want, account.heard) = (want, now);
@@ -68,13 +74,17 @@ impl Granter {
         self.accounts.iter().any(Account::waits).then(|| self.next.max(self.last_round + GATHER))
     }
 
+    fn gap_at(&self, now: Instant) -> Duration {
+        self.longest.filter(|(_, asked)| now < *asked + LOWER_RATE_LASTS).map_or(self.gap, |(gap, _)| gap)
+    }
+
     /// Each sidecar that gets more now, with its new total.
     pub fn grant(&mut self, now: Instant) -> Vec<(u32, u64)> {
         self.accounts.retain(|account| now < account.heard + FORGET);
         if self.deadline().is_none_or(|due| now < due) {
             return Vec::new();
         }
-        let gap = self.accounts.iter().map(|it| it.want.gap).fold(self.gap, Duration::max).min(LONGEST_GAP);
+        let gap = self.gap_at(now);
         let late = if gap < SLOW { BURST.saturating_sub(gap).max(LATE_TIMER) } else { Duration::ZERO };
         (self.next, self.last_round) = (self.next.max(now.checked_sub(late).unwrap_or(now)), now);
         for _ in 0..MAX_AT_ONCE {

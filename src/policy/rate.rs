@@ -15,7 +15,6 @@ const BURST: Duration = Duration::from_millis(50);
 pub struct Rate {
     limiter: RateLimiter<NotKeyed, InMemoryState, FakeRelativeClock, NoOpMiddleware<Nanos>>,
     now: Instant,
-    burst: usize,
     /// When the permit comes that was last refused.
     next: Instant,
 }
@@ -26,12 +25,7 @@ impl Rate {
         let burst = NonZeroU32::new(BURST.div_duration_f64(gap) as u32).unwrap_or(NonZeroU32::MIN);
         let quota = Quota::with_period(gap)?.allow_burst(burst);
         let limiter = RateLimiter::direct_with_clock(quota, FakeRelativeClock::default());
-        Some(Self { limiter, now, burst: burst.get() as usize, next: now })
-    }
-
-    /// The most permits that can be had at once.
-    pub fn burst(&self) -> usize {
-        self.burst
+        Some(Self { limiter, now, next: now })
     }
 
     /// When there will be a permit, if it is known that there is none now.

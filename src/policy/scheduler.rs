@@ -25,6 +25,8 @@ const LEAST_PROBE_CHOICE: usize = 8;
 /// Due retries that may be ready ahead of the app: enough to keep it busy between two rounds of fetching them.
 const RETRIES_AHEAD: std::ops::RangeInclusive<usize> = 256..=1024;
 
+/// Under a rate, the messages of this time are pulled ahead, beyond those of the round trip.
+const AT_A_RATE: Duration = Duration::from_millis(50);
 /// While few keys have messages here, so many more are pulled at a time, to find other keys.
 const KEY_SEARCH: usize = 64;
 const OVERFLOW_EVERY: Duration = Duration::from_millis(20);
@@ -41,6 +43,8 @@ pub struct Scheduler {
     batch: usize,
     rate: Option<Rate>,
     pub total_rate: Option<TotalRate>,
+    /// Between two messages, at the lower of those.
+    gap: Option<Duration>,
     /// The total rate kept the last request from going.
     lacks_permit: bool,
     /// For reasons of the sidecar's own. At 0, nothing is pulled either.
@@ -73,6 +77,7 @@ impl Scheduler {
             batch: rules.batch,
             rate: rules.rate.and_then(|gap| Rate::new(now, gap)),
             total_rate: rules.total_rate.map(|gap| TotalRate::new(now, gap, random.u32(..))),
+            gap: rules.rate.max(rules.total_rate),
             lacks_permit: false,
             max_in_flight: usize::MAX,
             prefetch: Prefetch::new(now),
@@ -203,8 +208,9 @@ impl Scheduler {
         let Slots { limit, taken } = self.slots(queues, app);
         let mut free = limit.saturating_sub(taken) * self.batch;
         free += self.prefetch.messages(now, round_trip).min(slots);
-        let bursts = self.rate.iter().map(Rate::burst).chain(self.total_rate.iter().map(TotalRate::burst));
-        let max = bursts.min().map_or(usize::MAX, |burst| burst + 1);
+        let max = self.gap.map_or(usize::MAX, |gap| {
+            ((AT_A_RATE + 2 * round_trip).div_duration_f64(gap) as usize).clamp(1, MAX_WAITING * self.batch) + 1
+        });
         // Retries take turns with new messages, so that a pile of bad ones starves nobody.
         let for_new = if retries > 0 { free.saturating_sub(retries).max(self.batch) } else { free };
         let consumer = for_new.min(max).saturating_sub(new);

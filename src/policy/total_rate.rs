@@ -23,6 +23,8 @@ const SETTLE: Duration = Duration::from_millis(50);
 const PERMIT_LASTS: Duration = Duration::from_millis(50);
 /// A request that is still open is changed no more often than this.
 const AMEND_EVERY: Duration = Duration::from_millis(20);
+/// How fast a longer delay of the leader's notices comes to count as usual.
+const DRIFT: f64 = 0.1;
 const CUT_OFF: Duration = Duration::from_secs(3);
 const MAX_PERMITS: u64 = 100_000;
 
@@ -54,6 +56,15 @@ struct Leading {
     spoke: Option<Instant>,
 }
 
+/// Another sidecar, which leads.
+#[derive(Clone, Copy)]
+struct Leader {
+    sidecar: u32,
+    heard: Instant,
+    /// In seconds, by how much this sidecar's clock is ahead of its notices when those are not held up.
+    offset: f64,
+}
+
 pub struct TotalRate {
     want: Want,
     started: Instant,
@@ -65,13 +76,12 @@ pub struct TotalRate {
     window: u64,
     /// When the leader was last told, and the total then.
     asked: Option<(Instant, u64)>,
-    /// The other sidecar that leads, and when it was last heard.
-    leader: Option<(u32, Instant)>,
+    leader: Option<Leader>,
     claim_after: Instant,
     next_permit: Instant,
     leading: Option<Leading>,
-    /// Since when permits have been needed with no leader to ask.
-    alone_since: Option<Instant>,
+    /// When permits were first and last needed with no leader to ask.
+    alone: Option<(Instant, Instant)>,
 }
 
 impl TotalRate {
@@ -87,13 +97,8 @@ impl TotalRate {
             claim_after: now + LISTEN,
             next_permit: now,
             leading: None,
-            alone_since: None,
+            alone: None,
         }
-    }
-
-    /// How many messages are worth having ready.
-    pub fn burst(&self) -> usize {
-        (PERMIT_LASTS.div_duration_f64(self.want.gap) as usize).clamp(1, MAX_PERMITS as usize)
     }
 
     pub fn has_permit(&self, now: Instant) -> bool {
@@ -108,7 +113,7 @@ impl TotalRate {
     }
 
     pub fn is_cut_off(&self, now: Instant) -> bool {
-        self.alone_since.is_some_and(|since| now >= since + CUT_OFF)
+        self.alone.is_some_and(|(since, _)| now >= since + CUT_OFF)
     }
 
     /// Whatever was said meanwhile has been missed.
@@ -135,7 +140,7 @@ impl TotalRate {
                 leading.spoke = None;
             }
             (RateNotice::Lead(lead), _) if lead.sidecar != self.want.sidecar => self.follow(now, &lead),
-            (RateNotice::Resign(sidecar), _) if self.leader.is_some_and(|(leader, _)| leader == sidecar) => {
+            (RateNotice::Resign(sidecar), _) if self.leader.is_some_and(|leader| leader.sidecar == sidecar) => {
                 (self.leader, self.claim_after) = (None, now);
             }
             _ => {}
@@ -147,7 +152,6 @@ impl TotalRate {
         self.is_newly_granted = false;
         self.drop_unused(now);
         self.want.total = self.want.has.saturating_add(self.window.min(need as u64));
-        self.leader = self.leader.filter(|(_, heard)| now < *heard + SILENCE);
         if self.leading.as_ref().is_some_and(|it| now >= it.echo.unwrap_or(it.claimed) + TERM) {
             self.step_down();
         }
@@ -155,8 +159,11 @@ impl TotalRate {
             let granter = Granter::new(self.want.gap, self.next_permit.max(now + SETTLE));
             self.leading = Some(Leading { granter, claimed: now, echo: None, spoke: None });
         }
-        let has_leader = self.leader.is_some() || self.leading.as_ref().is_some_and(|it| it.is_settled(now));
-        self.alone_since = (need > 0 && !has_leader).then(|| self.alone_since.unwrap_or(now));
+        let has_leader = self.hears_leader(now) || self.leading.as_ref().is_some_and(|it| it.is_settled(now));
+        self.alone = self.alone.filter(|(_, last)| !has_leader && now < *last + CUT_OFF);
+        if need > 0 && !has_leader {
+            self.alone = Some((self.alone.map_or(now, |(since, _)| since), now));
+        }
         if self.leading.is_some() {
             self.lead(now).into_iter().for_each(tell);
         } else if self.ask_at(now).is_some_and(|due| due <= now) {
@@ -178,9 +185,14 @@ impl TotalRate {
         }
     }
 
+    fn hears_leader(&self, now: Instant) -> bool {
+        self.leader.is_some_and(|leader| now < leader.heard + SILENCE)
+    }
+
     fn ask_at(&self, now: Instant) -> Option<Instant> {
-        let (Want { has, total, .. }, _) = (self.want, self.leader?);
+        let Want { has, total, .. } = self.want;
         match self.asked {
+            _ if !self.hears_leader(now) => None,
             Some((at, told)) if told > has => Some(at + if told == total { REPEAT } else { AMEND_EVERY }),
             _ => (total > has).then_some(now),
         }
@@ -202,7 +214,7 @@ impl TotalRate {
         }
         leading.spoke = Some(now);
         let next_permit_ms = (leading.granter.next - now).as_millis().try_into().unwrap_or(u32::MAX);
-        self.receive(now, &grants);
+        self.receive(now, &grants, Duration::ZERO);
         Some(RateNotice::Lead(Lead { sidecar, sent: now - self.started, is_settled, next_permit_ms, grants }))
     }
 
@@ -210,20 +222,26 @@ impl TotalRate {
         self.step_down();
         self.claim_after = self.claim_after.max(now + if lead.is_settled { SILENCE } else { LISTEN });
         if lead.is_settled {
-            if self.leader.replace((lead.sidecar, now)).is_none_or(|(before, _)| before != lead.sidecar) {
-                self.asked = None;
-            }
+            let known = self.leader.filter(|leader| leader.sidecar == lead.sidecar);
+            let seen = (now - self.started).as_secs_f64() - lead.sent.as_secs_f64();
+            let offset =
+                known.map_or(seen, |it| seen.min(it.offset + DRIFT * REPEAT.min(now - it.heard).as_secs_f64()));
+            (self.leader, self.asked) =
+                (Some(Leader { sidecar: lead.sidecar, heard: now, offset }), known.and(self.asked));
             self.next_permit = now + Duration::from_millis(lead.next_permit_ms.into());
-            self.receive(now, &lead.grants);
+            self.receive(now, &lead.grants, Duration::from_secs_f64((seen - offset).min(1.0)));
         }
     }
 
-    fn receive(&mut self, now: Instant, grants: &[(u32, u64)]) {
+    /// A notice that is `late` was held up, on its way or by a freeze, and its permits have aged meanwhile.
+    fn receive(&mut self, now: Instant, grants: &[(u32, u64)], late: Duration) {
         if let Some(&(_, total)) = grants.iter().find(|(to, total)| *to == self.want.sidecar && *total > self.want.has)
         {
             self.drop_unused(now);
-            // More than the window piles up only while a sidecar is frozen, or its link is.
-            self.permits = (self.permits.0.saturating_add(total - self.want.has).min(self.window), now + PERMIT_LASTS);
+            if late < PERMIT_LASTS {
+                let permits = self.permits.0.saturating_add(total - self.want.has).min(MAX_PERMITS);
+                self.permits = (permits, now + PERMIT_LASTS - late);
+            }
             (self.want.has, self.is_newly_granted) = (total, true);
         }
     }

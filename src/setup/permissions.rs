@@ -143,7 +143,14 @@ impl Permissions {
             subscribe: Allowed { allow: &all.subscribe.allow | &one.subscribe.allow },
             ..all
         });
-        all.unwrap_or_else(|| Self::of_one(role, config))
+        let mut all = all.unwrap_or_else(|| Self::of_one(role, config));
+        if role == Role::Run && config.consumers.len() > 1 {
+            all.note += &format!(
+                "\n# Under a max_subscriptions of less than {}, also allow subscribing with *.* in place of a stream and a consumer.",
+                3 + 5 * config.consumers.len()
+            );
+        }
+        all
     }
 
     fn of_one(role: Role, config: &Config) -> Self {

@@ -95,8 +95,13 @@ impl Events {
 
     /// Runs `task` in the background, and hands its result to the loop.
     pub fn spawn(&self, task: impl Future<Output = Event> + Send + 'static) {
+        self.spawn_unnamed(task.instrument(self.span.clone()));
+    }
+
+    /// The same, but what it logs does not name the consumer, which would cost every message.
+    pub fn spawn_unnamed(&self, task: impl Future<Output = Event> + Send + 'static) {
         let sender = self.sender.clone();
         // An `async` block here would hold the future twice, and copy it once more.
-        tokio::spawn(task.map(move |event| drop(sender.send(event))).instrument(self.span.clone()));
+        tokio::spawn(task.map(move |event| drop(sender.send(event))));
     }
 }

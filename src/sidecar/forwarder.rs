@@ -46,7 +46,7 @@ impl Forwarder {
             };
             let envelopes: Vec<_> = request.ids.iter().filter_map(|id| dispatcher.get(*id)).map(envelope).collect();
             let app = self.app.clone();
-            self.events.spawn(async move {
+            self.events.spawn_unnamed(async move {
                 let answer = app.deliver(&envelopes, request.isolated).await;
                 Event::Answered(request, answer)
             });

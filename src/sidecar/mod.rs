@@ -215,12 +215,12 @@ impl Sidecar {
         let next_report =
             self.keys.as_mut().and_then(|keys| keys.tick(now, &self.dispatcher, &self.awaiting_io, sequencer));
         let next_notice = self.tell_peers(now);
-        self.report_blocked(now);
 
         let (cause, awaiting_io) =
             (self.forwarder.cause(), self.awaiting_io.len() + self.order.as_ref().map_or(0, |order| order.len()));
         self.reporter.log_state(&self.dispatcher, cause);
         self.reporter.update_status(&self.dispatcher, &self.binding, cause, awaiting_io, self.shutdown.has_begun());
+        self.report_blocked(now);
         if self.shutdown.is_over(now, awaiting_io + self.dispatcher.held() + self.naks.unchecked()) {
             return None;
         }
@@ -256,7 +256,7 @@ impl Sidecar {
 
     fn report_blocked(&mut self, now: Instant) {
         if self.dispatcher.total_rate().is_some_and(|rate| rate.is_cut_off(now)) {
-            self.reporter.warn_of_no_permits();
+            self.reporter.has_no_permits();
             if let Err(denied) = self.notices.check_allowed() {
                 return self.reporter.update_blocked(Some(Blocked::Denied), Some(&denied.to_string()));
             }

@@ -13,6 +13,8 @@ use crate::policy::{Dispatcher, Outcome, Request, Source, State};
 use crate::telemetry::{Blocked, Telemetry};
 use crate::util::{LogThrottle, text};
 
+const NO_PERMITS: &str = "nothing is sent, to stay under REDRIVE_TOTAL_RATE, since the sidecars' notices do not come back from \
+    NATS within 0.6 s; check the connection and the permissions";
 const REJECTING: &str = "the app rejects every message";
 
 pub struct Reporter {
@@ -175,11 +177,11 @@ impl Reporter {
         status.limit = limit.min(max_in_flight.unwrap_or(usize::MAX));
     }
 
-    pub fn warn_of_no_permits(&self) {
+    /// Comes after [`Self::update_status`].
+    pub fn has_no_permits(&self) {
+        self.telemetry.lock().status.unready.get_or_insert_with(|| NO_PERMITS.into());
         if self.no_permits.is_due() {
-            warn!(
-                "nothing is sent, to stay under REDRIVE_TOTAL_RATE: this sidecar does not hear the others, or itself, in time"
-            );
+            warn!("{NO_PERMITS}");
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What the sidecars of one process have in common.
 
+use std::sync::atomic::AtomicBool;
+
 use super::memory::Memory;
 use crate::app::Descriptors;
 use crate::config::Config;
@@ -15,6 +17,8 @@ pub struct Shared {
     pub dlq: Dlq,
     pub replays: ReplayStream,
     pub retries: RetryStream,
+    /// One of them found no DLQ, and none has created the retry queue that goes with a new one.
+    pub is_new_installation: AtomicBool,
 }
 
 impl Shared {
@@ -27,6 +31,7 @@ impl Shared {
             descriptors: Descriptors::default(),
             dlq: Dlq::new(js, &config.streams),
             replays: ReplayStream::new(js, &config.streams),
+            is_new_installation: AtomicBool::default(),
             retries: RetryStream::new(js, &config.streams),
         }
     }

@@ -13,8 +13,8 @@ use crate::util::text::shell_word;
 const LASTING: Duration = Duration::from_millis(1500);
 const DESCRIBE_EVERY: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub struct Standstill {
+    lasting: Duration,
     /// The newest sequence that has been delivered, and since when there has been no room for another.
     no_room: Option<(u64, Instant)>,
     found: Option<(Blocked, String)>,
@@ -22,6 +22,11 @@ pub struct Standstill {
 }
 
 impl Standstill {
+    /// Under a rate with this `gap`, a message in the window may only be waiting for its turn at another sidecar.
+    pub fn new(gap: Option<Duration>) -> Self {
+        Self { lasting: LASTING + gap.unwrap_or_default(), no_room: None, found: None, log: LogThrottle::default() }
+    }
+
     /// With the cause and the remedy.
     pub fn blocked(&self) -> Option<&(Blocked, String)> {
         self.found.as_ref()
@@ -42,7 +47,7 @@ impl Standstill {
         if info.paused {
             self.found =
                 Some((Blocked::Paused, format!("the consumer is paused; to resume: nats consumer resume {names}")));
-        } else if has_no_room && now >= since + LASTING && (is_idle || stood_still) {
+        } else if has_no_room && now >= since + self.lasting && (is_idle || stood_still) {
             let (_, cause) = self.found.insert(match info.at_ack_cap() {
                 true => (Blocked::AckWindowFull, full_window(info.num_ack_pending, &names)),
                 false => (Blocked::MemoryFull, FULL_MEMORY.into()),

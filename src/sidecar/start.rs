@@ -1,5 +1,6 @@
 //! Puts a sidecar together.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::Context;
@@ -52,7 +53,8 @@ impl Sidecar {
         let writer = DlqWriter::new(shared.dlq.clone(), telemetry);
         let mode = config.streams.retry_queue;
         let retries = shared.retries.with_mode(mode);
-        let is_new_installation = mode == RetryQueueMode::Auto && retry(UNTIL_ANSWERED, || retries.is_wanted()).await?;
+        let has_no_dlq = retry(UNTIL_ANSWERED, || js.stream(&writer.dlq.stream)).await?.is_none();
+        shared.is_new_installation.fetch_or(has_no_dlq, Relaxed);
         retry(UNTIL_ANSWERED, || writer.dlq.ensure()).await?;
         let queue = ReplayQueue { store: shared.replays.clone(), scope: scope.clone() };
         let queue_consumer = retry(UNTIL_ANSWERED, || queue.ensure()).await?;
@@ -60,7 +62,7 @@ impl Sidecar {
         let (retrier, final_deliveries) = (Retrier::default(), FinalDeliveries::default());
         let capture = Capture::new(js, writer.clone(), retrier.clone(), final_deliveries.clone(), false);
         let background = background::start(link, config, telemetry, capture, shared).await;
-        if is_new_installation {
+        if mode == RetryQueueMode::Auto && shared.is_new_installation.swap(false, Relaxed) {
             retries.create().await?;
         }
 
@@ -96,7 +98,7 @@ impl Sidecar {
             inbox,
             binding,
             pause: PauseCheck::new(now),
-            standstill: Standstill::default(),
+            standstill: Standstill::new(settings.rate.max(settings.total_rate)),
             intake,
             redeliveries: Redeliveries::default(),
             order,

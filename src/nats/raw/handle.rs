@@ -43,7 +43,8 @@ impl RawLink {
 
     /// Fails if the server has refused a subscription to this subject.
     pub fn check_subscription(&self, subject: &str) -> Result<(), Error> {
-        self.connection().check_subscription(subject)
+        self.connection()
+            .check_subscription(self.shared.subscriptions.in_place_of(subject).as_deref().unwrap_or(subject))
     }
 
     /// Fails if the server has lately refused a message on this subject.

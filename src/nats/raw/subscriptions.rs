@@ -61,6 +61,12 @@ impl Subscriptions {
         if helps && !self.shares.swap(true, Relaxed) { replaced.into_keys().collect() } else { Vec::new() }
     }
 
+    /// What the server is asked for in place of `subject`.
+    pub fn in_place_of(&self, subject: &str) -> Option<String> {
+        let entry = self.entries.iter().find(|entry| entry.subject == subject)?;
+        Some(self.as_asked(*entry.key(), &entry).1)
+    }
+
     pub fn deliver(&self, sid: u64, frame: Frame) {
         if sid & SHARED != 0 {
             let takers = self.entries.iter().filter(|it| it.is_of_consumer && frame.message.subject == it.subject);

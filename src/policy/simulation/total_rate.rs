@@ -75,6 +75,24 @@ fn a_sidecar_that_is_cut_off_sends_nothing_and_the_others_go_on() {
 }
 
 #[test]
+fn permits_that_were_held_up_are_not_spent() {
+    let mut world = replicas(0, 1, &at_rate(20.0));
+    world.run_until(1.0);
+    for _ in 0..8 {
+        world.add_sidecar(at_rate(20.0), quick);
+    }
+    world.sidecars[1..].iter_mut().for_each(|sidecar| sidecar.stalled = 4.0..4.6);
+    expect_rate(world.run_until(12.0), 20.0, 1.0..12.0);
+}
+
+#[test]
+fn the_lowest_rate_counts_although_its_sidecar_seldom_asks() {
+    let mut world = replicas(0, 1, &at_rate(50.0));
+    world.run_until(1.0).add_sidecar(Rules { concurrency: 1, ..at_rate(10.0) }, |_| (4.0, OK));
+    assert!((90..=101).contains(&world.run_until(12.0).acked_in(2.0..12.0)));
+}
+
+#[test]
 fn retries_and_replays_count() {
     let mut world = World::with_replicas(0, 3, &at_rate(50.0), failing_if(|_, message| message % 3 == 0, ERROR));
     world.server.backlog.end = 10_000;

@@ -49,6 +49,9 @@ pub struct Sidecar {
     handler: Handler,
     /// When the app does not listen, or fails its health check.
     pub down: Range<f64>,
+    /// When the notices of the rate are held up on their way to it.
+    pub stalled: Range<f64>,
+    held_up: Vec<RateNotice>,
     /// When it neither hears the others' notices of the rate, nor is heard.
     pub alone: Range<f64>,
     running: Vec<Running>,
@@ -145,6 +148,8 @@ impl World {
             rules,
             handler: Box::new(handler),
             down: 0.0..0.0,
+            stalled: 0.0..0.0,
+            held_up: Vec::new(),
             alone: 0.0..0.0,
             running: Vec::new(),
             checked: None,
@@ -186,8 +191,7 @@ impl World {
             let (count, news) = (sidecars.len(), std::mem::take(&mut self.news));
             for (_, notice) in self.rate_notices.extract_if(.., |(sent, _)| *sent + self.latency <= self.now) {
                 let at = (self.now - self.start).as_secs_f64();
-                let rates = sidecars.iter_mut().filter(|it| !it.alone.contains(&at));
-                rates.filter_map(|it| it.dispatcher.total_rate()).for_each(|rate| rate.heard(self.now, notice.clone()));
+                sidecars.iter_mut().filter(|it| !it.alone.contains(&at)).for_each(|it| it.held_up.push(notice.clone()));
             }
             // Any of them may be the next whose pull is answered.
             let first = if shared { self.random.usize(..count) } else { 0 };
@@ -206,6 +210,9 @@ impl World {
     fn turn(&mut self, sidecar: &mut Sidecar, shared: bool, news: &[News]) -> Instant {
         let now = self.now;
         news.iter().for_each(|news| sidecar.dispatcher.heard(now, news));
+        if let Some(rate) = sidecar.dispatcher.total_rate().filter(|_| !sidecar.stalled.contains(&self.seconds())) {
+            sidecar.held_up.drain(..).for_each(|notice| rate.heard(now, notice));
+        }
         let retry_queue = if self.server.has_retry_queue { RetryQueueState::Usable } else { RetryQueueState::Unusable };
         sidecar.dispatcher.set_retry_queue(retry_queue);
         self.take_answers(sidecar);

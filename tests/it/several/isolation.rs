@@ -85,3 +85,14 @@ async fn eight_subscriptions_are_enough_for_many() {
     rig.js.api("CONSUMER.DELETE.ORDERS.c3", Value::Null).await;
     admin.wait_for(503, "ORDERS/c3").await;
 }
+
+#[tokio::test]
+async fn more_consumers_than_descriptors_are_all_served() {
+    let (rig, admin) = (Rig::new().await, Admin::new());
+    rig.publish("an order").await;
+    let consumers = Vec::from_iter((0..24).map(|number| format!("ORDERS/c{number}"))).join(",");
+    let run = ["run", "--consumers", &consumers, "--create-consumer", "--app", &rig.app.url()];
+    let _process = admin.on(Redrive::under_ulimit("-n 32", &run)).env("NATS_URL", rig.server.url()).start().await;
+    rig.app.wait_for_requests(24).await;
+    admin.wait_for(200, "ready").await;
+}

@@ -39,11 +39,31 @@ async fn a_bad_entry_is_reported_with_its_place() {
 }
 
 #[tokio::test]
+async fn a_table_of_another_name_is_pointed_to_the_right_one() {
+    for heading in ["[consumers]", "[consumers.billing]", "[[consumer]]"] {
+        let settings = file(&format!("app = 'unix:///a'\n{heading}\nstream = 'A'\nconsumer = 'a'"));
+        let refused = Redrive::new(&["run", "--config", path(&settings)]).exits(2).await.stderr();
+        assert_contains(&refused, &["line 2: begin each consumer with [[consumers]]"]);
+    }
+}
+
+#[tokio::test]
+async fn an_entry_without_the_retry_queue_does_not_keep_it_from_the_others() {
+    let rig = Rig::new().await;
+    add_shipping(&rig).await;
+    let settings = file("consumers = [{ consumer = 'billing', retry_queue = 'off' }, { consumer = 'shipping' }]");
+    let mut process =
+        rig.redrive(&["run", "--config", path(&settings), "--stream", STREAM, "--app", &rig.app.url()]).spawn();
+    process.wait_for_log("created the retry queue").await;
+}
+
+#[tokio::test]
 async fn a_bad_list_is_refused_once() {
     let many: Vec<_> = (0..257).map(|number| format!("A/c{number}")).collect();
     for (args, told) in [
         (&["--consumers", "billing"][..], "a slash"),
         (&["--consumers", "A/a B/b"], "commas"),
+        (&["--consumers", "A/a,REDRIVE_DLQ/a"], "own streams"),
         (&["--consumers", "A/a,A/a"], "a second time"),
         (&["--consumers", &many.join(",")], "at most 256"),
         (&["--consumers", "A/a,B/b", "--consumer", "c"], "keep one"),
