@@ -8,7 +8,7 @@ open_store lint
 
 lint_shell() {
     shellcheck=$(scripts/debian-tool.sh shellcheck)
-    "$shellcheck" .ci/run scripts/*.sh
+    "$shellcheck" .ci/run scripts/*.sh examples/shell/*.sh
 }
 
 lint_python() {

@@ -29,6 +29,11 @@ impl Process {
         Ok(process)
     }
 
+    /// From now on, its log is this file.
+    pub fn with_log(self, log: NamedTempFile) -> Self {
+        Self { log, ..self }
+    }
+
     pub fn log(&self) -> Result<String> {
         Ok(String::from_utf8_lossy(&std::fs::read(&self.log)?).into_owned())
     }

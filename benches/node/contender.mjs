@@ -1,7 +1,8 @@
 // The same work, parsing each JSON body, behind redrive or on the NATS client.
-// Arguments: FIRST LAST app SOCKET, or FIRST LAST native URL CONSUMER FETCH.
+// Arguments: FIRST LAST app SOCKET, FIRST LAST lines, or FIRST LAST native URL CONSUMER FETCH.
 
 import { createServer } from "node:http";
+import { createInterface } from "node:readline";
 import { jetstream } from "@nats-io/jetstream";
 import { connect } from "@nats-io/transport-node";
 
@@ -36,6 +37,20 @@ function app(socket) {
   server.listen(socket, () => console.error("ready"));
 }
 
+function lines() {
+  console.error("ready");
+  createInterface({ input: process.stdin }).on("line", (line) => {
+    const { id, sequence, data } = JSON.parse(line);
+    handle(sequence, data);
+    // What one read brings is answered with one write.
+    if (!process.stdout.writableCorked) {
+      process.stdout.cork();
+      process.nextTick(() => process.stdout.uncork());
+    }
+    process.stdout.write(`${JSON.stringify({ id, status: 200 })}\n`);
+  });
+}
+
 /** @type {(url: string, name: string, fetch: string) => Promise<void>} */
 async function native(url, name, fetch) {
   const consumer = await jetstream(await connect({ servers: url })).consumers.get("ORDERS", name);
@@ -51,4 +66,5 @@ async function native(url, name, fetch) {
 }
 
 if (role === "app") app(rest[0]);
+else if (role === "lines") lines();
 else await native(rest[0], rest[1], rest[2]);

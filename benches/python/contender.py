@@ -1,6 +1,6 @@
 """The same work, parsing each JSON body, behind redrive or on nats-py.
 
-Arguments: FIRST LAST app SOCKET, or FIRST LAST native URL CONSUMER FETCH.
+Arguments: FIRST LAST app SOCKET, FIRST LAST lines, or FIRST LAST native URL CONSUMER FETCH.
 """
 
 import asyncio
@@ -54,6 +54,14 @@ async def app(work: Work, socket: str) -> None:
     await asyncio.Event().wait()
 
 
+def lines(work: Work) -> None:
+    say("ready")
+    for line in sys.stdin:
+        message = json.loads(line)
+        work.handle(message["sequence"], message["data"])
+        print(json.dumps({"id": message["id"], "status": 200}), flush=True)
+
+
 async def native(work: Work, url: str, consumer: str, fetch: str) -> None:
     client = await nats.connect(url)
     pull = await client.jetstream().pull_subscribe_bind(consumer, stream="ORDERS")
@@ -70,6 +78,8 @@ async def native(work: Work, url: str, consumer: str, fetch: str) -> None:
 def main() -> None:
     first, last, role, *rest = sys.argv[1:]
     work = Work(int(first), int(last))
+    if role == "lines":
+        return lines(work)
     uvloop.run(app(work, *rest) if role == "app" else native(work, *rest))
 
 

@@ -5,6 +5,7 @@ scripts/examples.sh builds the programs, and names them in the environment.
 
 import asyncio
 import os
+import re
 import sys
 import traceback
 from collections import Counter
@@ -69,6 +70,26 @@ async def handler(command: list[str], rig: Rig, *, batch: bool = False) -> None:
             expect(set(dead()), set(rejected), "dead letters after every message came again")
 
 
+async def worker(command: list[str], protocol: str, rig: Rig) -> None:
+    await rig.add_consumer()
+    await rig.publish(b"100", b"-5", b"\xff", b"200")
+    with rig.workers(command, protocol) as log:
+
+        async def charged() -> bool:
+            return sorted(re.findall(r"charged (\d+)", log.read_text())) == ["100", "200"]
+
+        await rig.drained()
+        await until("the log has both charges", charged)
+    dead = sorted((entry["sequence"], entry["reason"], entry["error"]) for entry in rig.ask("dlq", "ls"))
+    expect(dead, [(sequence, "rejected", "the amount must be a positive number") for sequence in (2, 3)], "dead letters")
+
+
+async def readme(rig: Rig) -> None:
+    script = (EXAMPLES / "shell/once.sh").read_text()
+    expect(script in (EXAMPLES.parent / "README.md").read_text(), True, "whether the README has once.sh")
+    await worker([str(EXAMPLES / "shell/once.sh")], "once", rig)
+
+
 async def cloudevents(rig: Rig) -> None:
     requests: list[HTTPMessage] = []
 
@@ -118,6 +139,9 @@ async def order(rig: Rig, *, max_ack_pending: int, kept: bool) -> None:
 
 
 CHECKS: dict[str, Callable[[Rig], Awaitable[None]]] = {
+    "the README's shell script, a process a message": readme,
+    "Python, on lines": partial(worker, [sys.executable, str(EXAMPLES / "python/lines.py")], "lines"),
+    "Node, on lines": partial(worker, ["node", str(EXAMPLES / "node/lines.mjs")], "lines"),
     "Python": partial(handler, PYTHON),
     "Python, in batches": partial(handler, PYTHON, batch=True),
     "Node": partial(handler, NODE),

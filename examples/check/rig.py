@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 import socket
 import subprocess
 import threading
@@ -99,6 +100,12 @@ class Rig:
     def sidecar(self, app_url: str, *flags: str) -> Iterator[None]:
         with process("redrive", self.command("run", "--app", app_url, *flags), self.folder):
             yield
+
+    @contextmanager
+    def workers(self, command: Sequence[str], protocol: str) -> Iterator[Path]:
+        """Yields the file of the sidecar's log."""
+        with process("redrive", self.command("run", "--exec", shlex.join(command), "--protocol", protocol), self.folder):
+            yield self.folder / "redrive.log"
 
     def ask(self, *arguments: str) -> list[dict[str, Any]]:
         command = self.command(*arguments, "--json")

@@ -30,7 +30,7 @@ struct State {
     log: LogThrottle,
 }
 
-/// A pool has one, and each of its connections a clone.
+/// A pool has one, and each of its connections, or processes, a clone.
 #[derive(Clone)]
 pub struct Counted(Arc<()>);
 

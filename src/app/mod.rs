@@ -1,16 +1,15 @@
-//! The application's side: HTTP/1.1 with keep-alive, on a Unix socket or a TCP port.
+//! The application's side: an HTTP server, workers that read lines, or a process for each message.
 
 mod answer;
-mod batch;
-mod client;
 mod descriptors;
-#[cfg(test)]
-mod fuzz;
-mod pool;
-mod request;
+mod envelope;
+mod http;
+mod protocols;
+mod socket;
+mod workers;
 
-pub use answer::Answer;
-pub use batch::encoded_size;
-pub use client::App;
+pub use answer::{Answer, Circumstance};
 pub use descriptors::Descriptors;
-pub use request::Envelope;
+pub use envelope::{Envelope, encoded_size};
+pub use protocols::App;
+pub use workers::end_all_children;

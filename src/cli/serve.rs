@@ -48,7 +48,9 @@ pub async fn run(config: &Config) -> anyhow::Result<Exit> {
         connected = connect(config, Role::Run) => connected?,
         () = &mut stop => return Ok(Exit::Fine),
     };
-    crate::sidecar::process::serve(&js, config, &telemetry, stop).await.map(|()| Exit::Fine)
+    let served = crate::sidecar::process::serve(&js, config, &telemetry, stop).await;
+    crate::app::end_all_children();
+    served.map(|()| Exit::Fine)
 }
 
 /// It needs no shutdown: an advisory that is not finished stays in its stream.

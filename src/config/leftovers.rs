@@ -29,8 +29,8 @@ fn trust(setting: Setting) -> Trust {
     use Setting::*;
     match setting {
         Stream | Consumer | Consumers | Filter | NatsUser => Trust::Server,
-        NatsUrl | JsDomain | JsApiPrefix | InboxPrefix | Namespace | App | AppPath | HealthPath | ContentType
-        | AdminAddr | ConsoleHost => Trust::Nobody,
+        NatsUrl | JsDomain | JsApiPrefix | InboxPrefix | Namespace | App | AppHost | AppPath | HealthPath
+        | ContentType | AdminAddr | ConsoleHost => Trust::Nobody,
         _ => Trust::Parser,
     }
 }
@@ -53,6 +53,7 @@ pub(super) fn leftover(setting: Setting, text: &str) -> Option<&'static str> {
     use Setting::*;
     match setting {
         _ if setting.row().kind == Kind::Secret || holds_a_key(text) => None,
+        Exec => None,
         Stream | Consumer => find(text).or(text.contains([',', ';']).then_some("it looks like a list; give one name")),
         Filter | JsApiPrefix | InboxPrefix => {
             // A subject may start like a variable: `$KV.bucket.>`.

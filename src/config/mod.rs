@@ -26,6 +26,7 @@ mod supplied;
 mod text_file;
 mod user_key;
 pub mod values;
+mod worker_environment;
 
 pub use catalog::Setting;
 pub use consumers::{each_consumer, parse};
@@ -33,7 +34,7 @@ pub use invalid::Invalid;
 pub use leftovers::refuse_leftover;
 pub use namespace::Namespace;
 pub use nats::Nats;
-pub use parsed::{App, Config, Console, Log, Order, RetryQueueMode, Sidecar, Storage, Streams};
+pub use parsed::{App, Config, Console, Log, Order, Protocol, RetryQueueMode, Sidecar, Storage, Streams};
 pub use redact::{HIDDEN, redacted, shown, shown_path};
 pub use scope::Scope;
 pub use server::{Server, server};

@@ -10,7 +10,9 @@ use super::namespace::Namespace;
 use super::nats::Nats;
 use super::reader::Reader;
 use super::scope::Scope;
+use super::source::Source;
 use super::values::{self, AppAddress, Secret};
+use super::worker_environment::hidden_variables;
 use crate::message::KeyFrom;
 
 #[derive(Clone, Debug)]
@@ -84,6 +86,12 @@ pub struct Log {
 #[derive(Clone, Debug)]
 pub struct App {
     pub address: Option<AppAddress>,
+    pub exec: Option<String>,
+    /// What the command's environment leaves out.
+    pub hidden_variables: Vec<String>,
+    pub protocol: Protocol,
+    pub workers: usize,
+    pub host: Option<String>,
     pub path: String,
     pub token: Option<Secret>,
     pub health_path: Option<String>,
@@ -92,6 +100,20 @@ pub struct App {
     pub content_type: Option<String>,
     pub cloudevents: bool,
     pub batch: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Http,
+    Lines,
+    Once,
+}
+
+impl App {
+    /// Whether a message that is being sent is also held as JSON.
+    pub fn sends_json(&self) -> bool {
+        self.batch > 1 || self.protocol == Protocol::Lines
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -152,7 +174,11 @@ impl Config {
 
     pub(super) fn read(read: &mut Reader) -> Self {
         use values::{duration, list, number, one_of, positive_duration, secret};
-        let (address, url_path) = read.optional(Setting::App, values::app).unzip();
+        let exec = read.optional(Setting::Exec, values::text);
+        let has_app = exec.is_none() || read.found(Setting::App).is_some();
+        let (address, url_path) = has_app.then(|| read.optional(Setting::App, values::app)).flatten().unzip();
+        let protocol = read.optional(Setting::Protocol, one_of(PROTOCOLS));
+        let protocol = protocol.unwrap_or(if exec.is_some() { Protocol::Once } else { Protocol::Http });
         let orders = [Order::None, Order::Key, Order::Strict].map(|order| (order.name(), order));
         let mut config = Self {
             scope: Scope {
@@ -176,6 +202,11 @@ impl Config {
             },
             app: App {
                 address,
+                hidden_variables: if exec.is_some() { hidden_variables(read) } else { Vec::new() },
+                exec,
+                protocol,
+                workers: read.value(Setting::Workers, number(1..=256)) as usize,
+                host: read.optional(Setting::AppHost, values::authority),
                 path: read.optional(Setting::AppPath, values::http_path).or(url_path).unwrap_or_default(),
                 token: read.optional(Setting::AppToken, |text| secret(&values::header_text(text)?)),
                 health_path: read.optional(Setting::HealthPath, values::http_path),
@@ -221,6 +252,11 @@ impl Config {
         if config.sidecar.key_from.is_some() && config.streams.retry_queue == RetryQueueMode::Auto {
             config.streams.retry_queue = RetryQueueMode::On;
         }
+        if protocol == Protocol::Lines
+            && read.found(Setting::Concurrency).is_some_and(|it| it.source == Source::Default)
+        {
+            config.sidecar.concurrency = LINES_IN_FLIGHT;
+        }
         for path in [&mut config.app.path].into_iter().chain(&mut config.app.health_path) {
             *path = values::with_names(path, &config.scope);
         }
@@ -252,8 +288,33 @@ impl Config {
     }
 
     fn contradictions(&self) -> impl Iterator<Item = &'static str> {
-        let App { batch, path, cloudevents, health_path, .. } = &self.app;
+        let App { address, exec, protocol, workers, batch, path, cloudevents, health_path, .. } = &self.app;
         let rules = [
+            (address.is_some() && exec.is_some(), "REDRIVE_APP and REDRIVE_EXEC are both set; keep one"),
+            (
+                *protocol == Protocol::Http && exec.is_some(),
+                "a command speaks once or lines; for HTTP, start the server yourself, and set REDRIVE_APP",
+            ),
+            (
+                *protocol == Protocol::Once && address.is_some() && exec.is_none(),
+                "REDRIVE_PROTOCOL=once starts a command for each message; set REDRIVE_EXEC in place of REDRIVE_APP",
+            ),
+            (
+                matches!((protocol, address), (Protocol::Lines, Some(AppAddress::Tcp(_)))),
+                "with REDRIVE_PROTOCOL=lines, REDRIVE_APP starts with tcp:// or unix://",
+            ),
+            (
+                matches!((protocol, address), (Protocol::Http, Some(AppAddress::PlainTcp(_)))),
+                "tcp:// is for REDRIVE_PROTOCOL=lines; set that, or write http:// in REDRIVE_APP",
+            ),
+            (
+                *protocol != Protocol::Http && (*batch > 1 || *cloudevents || health_path.is_some()),
+                "REDRIVE_BATCH, REDRIVE_FORMAT and REDRIVE_HEALTH_PATH are for HTTP; unset them for a worker",
+            ),
+            (
+                *protocol != Protocol::Lines && *workers > 1,
+                "REDRIVE_WORKERS is for REDRIVE_PROTOCOL=lines; otherwise REDRIVE_CONCURRENCY says how many run at once",
+            ),
             (
                 *batch > 1 && path.contains("{subject}"),
                 "a batch has many subjects; take {subject} out of the app's path, or set REDRIVE_BATCH to 1",
@@ -293,6 +354,12 @@ impl Config {
         app == admin || socket(app).zip(socket(admin)).is_some_and(reaches)
     }
 }
+
+/// Enough for a worker that takes ten microseconds over a message never to wait.
+const LINES_IN_FLIGHT: u32 = 1024;
+
+const PROTOCOLS: &[(&str, Protocol)] =
+    &[("http", Protocol::Http), ("lines", Protocol::Lines), ("once", Protocol::Once)];
 
 const RETRY_QUEUE_MODES: &[(&str, RetryQueueMode)] =
     &[("auto", RetryQueueMode::Auto), ("on", RetryQueueMode::On), ("off", RetryQueueMode::Off)];

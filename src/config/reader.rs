@@ -40,7 +40,12 @@ impl<'a> Reader<'a> {
             },
             None => return None,
         };
-        self.report(format!("{problem}; for example {}", setting.row().example));
+        let or_command = if setting == Setting::App && self.found(setting).is_none() {
+            ", or name a command in REDRIVE_EXEC"
+        } else {
+            ""
+        };
+        self.report(format!("{problem}; for example {}{or_command}", setting.row().example));
         None
     }
 

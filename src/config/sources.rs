@@ -147,6 +147,11 @@ impl Sources {
         layer.trim();
         layer.values.retain(|_, value| !value.is_empty());
         self.read_secret_files(&mut layer);
+        for (given, replaced) in [(Setting::App, Setting::Exec), (Setting::Exec, Setting::App)] {
+            if layer.values.contains_key(given.key()) {
+                one.found.remove(&replaced);
+            }
+        }
         for (setting, source) in Setting::ALL.iter().copied().filter_map(source_of) {
             let spelling = source.spelling(setting.key());
             if !setting.is_per_consumer() {

@@ -205,6 +205,8 @@ pub enum AppAddress {
     Unix(PathBuf),
     /// `host:port`.
     Tcp(String),
+    /// The same, given as `tcp://`, for lines.
+    PlainTcp(String),
 }
 
 impl fmt::Display for AppAddress {
@@ -212,6 +214,7 @@ impl fmt::Display for AppAddress {
         match self {
             Self::Unix(path) => write!(f, "unix://{}", path.display()),
             Self::Tcp(authority) => write!(f, "http://{authority}"),
+            Self::PlainTcp(authority) => write!(f, "tcp://{authority}"),
         }
     }
 }
@@ -225,11 +228,17 @@ pub fn app(text: &str) -> Parsed<(AppAddress, String)> {
             _ => Err("a socket's path has from 1 to about 100 bytes".into()),
         };
     }
+    if let Some(authority) = text.strip_prefix("tcp://") {
+        let is_plain = |url: &Url| url.port().is_some() && url.username().is_empty() && url.path().len() <= 1;
+        Url::parse(text).ok().filter(is_plain).ok_or("tcp:// takes a host and a port, and no more")?;
+        return Ok((AppAddress::PlainTcp(authority.trim_end_matches('/').into()), "/".into()));
+    }
     let url = Url::parse(text).ok().filter(|url| url.scheme() == "http");
     if text.starts_with("http://") && url.as_ref().is_none_or(|url| url.authority().contains(['{', '}'])) {
         return Err("its host or its port is not valid; a placeholder goes in the path".into());
     }
-    let url = url.ok_or("must start with unix:// or http:// (the app is local, so there is no https)")?;
+    let url =
+        url.ok_or("must start with unix:// or http://, or for lines tcp:// (the app is local, so there is no https)")?;
     if !url.username().is_empty() || url.password().is_some() {
         return Err("credentials go in REDRIVE_APP_TOKEN, not in the URL".into());
     }
@@ -265,6 +274,12 @@ pub fn listen_address(text: &str) -> Parsed<String> {
         Some(_) => Ok(text.trim().to_owned()),
         None => Err("an address is a host, a colon and a port".into()),
     }
+}
+
+/// A host's name, with a port or without.
+pub fn authority(text: &str) -> Parsed<String> {
+    let authority = text.parse::<hyper::http::uri::Authority>().ok().filter(|_| !text.contains('@'));
+    authority.map(|_| text.to_owned()).ok_or_else(|| "give a host's name, and perhaps a port, without http://".into())
 }
 
 /// A host's name, also out of a URL.

@@ -248,7 +248,12 @@ impl<T> Dispatcher<T> {
         self.follow_evidence(now, was);
     }
 
-    /// The sidecar could not make a request, for a reason of its own.
+    /// Comes before [`Self::answered`], for a request whose worker has ended.
+    pub fn expect_crash(&mut self) {
+        self.evidence.losses.expect_crash();
+    }
+
+    /// A request says nothing of its messages or of the app, since it was never tried.
     pub fn not_sent(&mut self, now: Instant, request: &Request) {
         self.scheduler.answered(now, request, Outcome::Unreachable);
         request.turns.iter().for_each(|turn| self.queues.keys.answered(now, *turn, request.sent_at(), false));

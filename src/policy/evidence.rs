@@ -28,7 +28,7 @@ pub struct Evidence {
     pub limit: Limit,
     pub refusals: Refusals,
     pub peers: Peers,
-    losses: Losses,
+    pub losses: Losses,
     send_after: Instant,
     /// When the sidecar last found that it had not been running.
     pub woke: Option<Instant>,
@@ -43,7 +43,7 @@ impl Evidence {
         Self {
             health: Health::new(rules),
             keys: KeyHealth::new(now, rules),
-            limit: Limit::new(now, rules.concurrency, rules.timeout),
+            limit: Limit::new(now, rules.concurrency, rules.timeout, rules.is_paced_by_app),
             refusals: Refusals::new(now),
             peers: Peers::new(sidecar),
             losses: Losses::default(),

@@ -35,6 +35,7 @@ pub struct Sent {
 #[derive(Debug)]
 pub struct Limit {
     max: usize,
+    starts_at_max: bool,
     slow: Duration,
     began: Instant,
     current: usize,
@@ -60,10 +61,11 @@ pub struct Limit {
 }
 
 impl Limit {
-    pub fn new(now: Instant, max: usize, timeout: Duration) -> Self {
-        let current = max.min(START);
+    pub fn new(now: Instant, max: usize, timeout: Duration, starts_at_max: bool) -> Self {
+        let current = if starts_at_max { max } else { max.min(START) };
         Self {
             max,
+            starts_at_max,
             slow: timeout / 2,
             began: now,
             current,
@@ -93,7 +95,11 @@ impl Limit {
     /// After an outage, what was learned during it says nothing of the app, unless too high a limit was its cause.
     pub fn restart(&mut self, now: Instant) {
         if !self.overrun {
-            *self = Self { cut: Some((now, 0)), last_slow: self.last_slow, ..Self::new(now, self.max, self.slow * 2) };
+            *self = Self {
+                cut: Some((now, 0)),
+                last_slow: self.last_slow,
+                ..Self::new(now, self.max, self.slow * 2, self.starts_at_max)
+            };
         }
     }
 

@@ -39,6 +39,11 @@ impl Losses {
         self.in_a_row = Some(row).filter(|row| row.unanswered > 0);
     }
 
+    /// The loss that is told next is known to be a crash.
+    pub fn expect_crash(&mut self) {
+        self.crashed = true;
+    }
+
     pub fn answered_otherwise(&mut self) {
         self.in_a_row = None;
     }

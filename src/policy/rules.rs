@@ -17,6 +17,8 @@ pub struct Rules {
     pub reject_limit: u32,
     pub memory: usize,
     pub has_health_check: bool,
+    /// The app's side keeps the requests within what it can take, so the limit need not start small.
+    pub is_paced_by_app: bool,
     pub keys: KeyRules,
 }
 

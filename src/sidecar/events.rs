@@ -35,6 +35,8 @@ pub enum Event {
         started: Instant,
         result: Result<(), String>,
     },
+    /// The app's workers can take more.
+    AppHasRoom,
     ConsumerDescribed {
         asked: Instant,
         result: Result<Option<Box<ConsumerInfo>>, nats::Error>,
@@ -93,15 +95,16 @@ impl Events {
         let _ = self.sender.send(event);
     }
 
-    /// Runs `task` in the background, and hands its result to the loop.
-    pub fn spawn(&self, task: impl Future<Output = Event> + Send + 'static) {
-        self.spawn_unnamed(task.instrument(self.span.clone()));
+    /// For a request, which is cheaper without a span.
+    pub fn on_answer(&self, request: Request) -> impl FnOnce(Answer) + Send + use<> {
+        let sender = self.sender.clone();
+        move |answer| drop(sender.send(Event::Answered(request, answer)))
     }
 
-    /// The same, but what it logs does not name the consumer, which would cost every message.
-    pub fn spawn_unnamed(&self, task: impl Future<Output = Event> + Send + 'static) {
+    /// Runs `task` in the background, and hands its result to the loop.
+    pub fn spawn(&self, task: impl Future<Output = Event> + Send + 'static) {
         let sender = self.sender.clone();
         // An `async` block here would hold the future twice, and copy it once more.
-        tokio::spawn(task.map(move |event| drop(sender.send(event))));
+        tokio::spawn(task.map(move |event| drop(sender.send(event))).instrument(self.span.clone()));
     }
 }

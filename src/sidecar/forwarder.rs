@@ -1,13 +1,12 @@
 //! Sends the dispatcher's requests and the health checks to the app, and hands the answers back.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::delivery::Delivery;
 use super::events::{Event, Events};
 use super::key_report::KeyReport;
 use super::periodic::Periodic;
-use crate::app::{Answer, App, Envelope};
+use crate::app::{Answer, App, Circumstance, Envelope};
 use crate::policy::{Dispatcher, Outcome, Reply, Request, State};
 use crate::store::fingerprint;
 
@@ -15,7 +14,7 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECK_WHILE_DOWN: Duration = Duration::from_millis(250);
 
 pub struct Forwarder {
-    app: Arc<App>,
+    pub app: App,
     events: Events,
     check: Periodic,
     /// The last thing that went wrong with the app.
@@ -24,15 +23,11 @@ pub struct Forwarder {
 
 impl Forwarder {
     pub fn new(now: Instant, app: App, events: &Events) -> Self {
-        Self { app: Arc::new(app), events: events.clone(), check: Periodic::at_once(now), cause: String::new() }
+        Self { app, events: events.clone(), check: Periodic::at_once(now), cause: String::new() }
     }
 
     pub fn cause(&self) -> &str {
         &self.cause
-    }
-
-    pub fn max_in_flight(&self, now: Instant) -> Option<usize> {
-        self.app.max_in_flight(now)
     }
 
     /// Starts every request that may go now.
@@ -45,11 +40,7 @@ impl Forwarder {
                 replays: delivery.replays(),
             };
             let envelopes: Vec<_> = request.ids.iter().filter_map(|id| dispatcher.get(*id)).map(envelope).collect();
-            let app = self.app.clone();
-            self.events.spawn_unnamed(async move {
-                let answer = app.deliver(&envelopes, request.isolated).await;
-                Event::Answered(request, answer)
-            });
+            self.app.send(envelopes, request.isolated, self.events.on_answer(request));
         }
     }
 
@@ -81,6 +72,9 @@ impl Forwarder {
                     == fingerprint(answer.reason(), answer.status, &answer.error);
                 dispatcher.compare_with_death(*id, same);
             }
+        }
+        if answer.circumstance == Some(Circumstance::Crash) {
+            dispatcher.expect_crash();
         }
         dispatcher.answered(now, request, reply);
     }

@@ -48,6 +48,7 @@ pub struct Intake {
 struct Limits {
     slots: usize,
     batch: usize,
+    sends_json: bool,
 }
 
 /// What the rest of the sidecar could take, and what it holds.
@@ -79,7 +80,11 @@ impl Intake {
             link: link.clone(),
             events: events.clone(),
             retrier: retrier.clone(),
-            limits: Limits { slots: 2 * config.sidecar.concurrency as usize * batch, batch },
+            limits: Limits {
+                slots: 2 * config.sidecar.concurrency as usize * batch,
+                batch,
+                sends_json: config.app.sends_json(),
+            },
             memory: MemoryUse::new(memory),
             consumer: puller(consumers[0], Source::Consumer),
             queue: Arc::new(queue.clone()),
@@ -129,13 +134,13 @@ impl Intake {
 
     /// The consumer and the replay queue are each offered the free slots, so that neither starves the other.
     pub fn pull(&mut self, now: Instant, demand: Demand, binding: &Binding) {
-        let Limits { slots, batch } = self.limits;
+        let Limits { slots, batch, sends_json } = self.limits;
         let slots = slots.saturating_sub(demand.awaiting_io);
         let max = slots.min(MAX_REQUESTED.max(2 * batch));
         let has_backlog = self.consumer.has_backlog() || self.replays.has_backlog();
         let (free, holds_nothing) = (self.memory.free(demand.held_bytes, has_backlog), demand.held_bytes == 0);
-        // A message in a batch is held twice: as it came, and as JSON, a little larger.
-        let free = if batch > 1 { free / 7 * 3 } else { free };
+        // A message in a batch or a line is held twice: as it came, and as JSON, a little larger.
+        let free = if sends_json { free / 7 * 3 } else { free };
 
         let mut fits = true;
         if binding.is_bound() {
@@ -150,7 +155,7 @@ impl Intake {
         let room = free.saturating_sub(reserved + self.replays.reserved());
         self.replays.pull(now, wanted.saturating_sub(self.replays.requested()), room, holds_nothing);
         let reserved = self.consumer.reserved() + if self.replays_wait { self.replays.reserved() } else { 0 };
-        self.memory.set(demand.held_bytes + if batch > 1 { reserved / 3 * 7 } else { reserved });
+        self.memory.set(demand.held_bytes + if sends_json { reserved / 3 * 7 } else { reserved });
         self.full = slots == 0 || (!fits && self.consumer.open_pulls() == 0);
     }
 
@@ -248,9 +253,9 @@ impl Intake {
         Some(self.sized(delivery))
     }
 
-    /// Adds what it takes in a batch to what it costs.
+    /// Adds what it takes as JSON to what it costs.
     pub fn sized(&self, mut delivery: Delivery) -> Delivery {
-        if self.limits.batch > 1 {
+        if self.limits.sends_json {
             delivery.info.batch_bytes = app::encoded_size(&delivery.received.message);
             delivery.info.bytes += delivery.info.batch_bytes;
         }

@@ -167,6 +167,7 @@ impl Sidecar {
         if let Some(order) = &mut self.order {
             order.lease.give_up().await;
         }
+        self.forwarder.app.stop(self.shutdown.grace_ends(Instant::now())).await;
         match (&ending, is_confirmed) {
             (Ending::Stopped, true) => info!("stopped"),
             (Ending::Stopped, false) => {
@@ -244,13 +245,15 @@ impl Sidecar {
     fn send(&mut self, now: Instant) -> Option<Instant> {
         let could_send = self.dispatcher.state() != State::Down && self.dispatcher.has_ready();
         let held_until = self.pause.check(now, could_send, &mut self.binding);
-        let by_descriptors = self.forwarder.max_in_flight(now);
-        self.dispatcher.set_max_in_flight(held_until.map(|_| 0).or(by_descriptors).unwrap_or(usize::MAX));
+        let by_descriptors = self.forwarder.app.max_by_descriptors(now);
+        let room = self.forwarder.app.room();
+        let limits = [held_until.map(|_| 0), by_descriptors, room];
+        self.dispatcher.set_max_in_flight(limits.into_iter().flatten().min().unwrap_or(usize::MAX));
         if self.shutdown.may_send(now) {
             self.forwarder.send(now, &mut self.dispatcher);
         }
         self.dispatcher.ask_for_permits(now, |notice| self.notices.tell(&Notice::Rate(notice)));
-        self.reporter.update_limit(self.dispatcher.limit(), by_descriptors);
+        self.reporter.update_limit(self.dispatcher.limit().min(room.unwrap_or(usize::MAX)), by_descriptors);
         held_until
     }
 

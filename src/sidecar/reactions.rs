@@ -31,7 +31,7 @@ impl Sidecar {
                     self.dispatcher.removed(now, id);
                 }
             }
-            Event::Answered(request, answer) if answer.is_shortage => self.dispatcher.not_sent(now, &request),
+            Event::Answered(request, answer) if answer.was_not_tried() => self.dispatcher.not_sent(now, &request),
             Event::Answered(request, answer) => {
                 self.reporter.count_answer(now, &request, &answer);
                 self.forwarder.answered(now, request, &answer, &mut self.dispatcher, self.keys.as_mut());
@@ -71,6 +71,7 @@ impl Sidecar {
                 self.reporter.app_was_checked();
                 self.reporter.log_state(&self.dispatcher, self.forwarder.cause());
             }
+            Event::AppHasRoom => {}
             Event::ConsumerDescribed { asked, result } => {
                 self.pause.heard(now);
                 if self.binding.described(now, result) {

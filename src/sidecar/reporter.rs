@@ -53,7 +53,7 @@ impl Reporter {
             stream = consumer.stream_name,
             consumer = consumer.name,
             filter = consumer.config.filters().join(","),
-            app = %app.address(),
+            app = &*app.name,
             concurrency = settings.concurrency,
             batch = config.app.batch,
             max_attempts = binding.max_attempts().unwrap_or(0),
@@ -71,7 +71,7 @@ impl Reporter {
 
     pub fn count_answer(&self, now: Instant, request: &Request, answer: &Answer) {
         let metrics = &self.telemetry.metrics;
-        if answer.status.is_some() || answer.outcome == Outcome::TimedOut {
+        if !matches!(answer.outcome, Outcome::Lost | Outcome::Unreachable | Outcome::Undeliverable) {
             let took = now - request.sent_at();
             self.telemetry.lock().handler.record(now, took);
             metrics.handler.observe(took.as_secs_f64());

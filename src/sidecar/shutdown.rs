@@ -31,16 +31,22 @@ pub struct Shutdown {
     /// No other sidecar works until this one has stopped, so the copies do not get what is left of the grace.
     keeps_order: bool,
     stage: Stage,
+    began: Option<Instant>,
     /// Kept until no pull is open, which would bring the messages straight back.
     deferred_naks: Vec<Nak>,
 }
 
 impl Shutdown {
     pub fn new(grace: Duration, keeps_order: bool) -> Self {
-        Self { grace, keeps_order, stage: Stage::Running, deferred_naks: Vec::new() }
+        Self { grace, keeps_order, stage: Stage::Running, began: None, deferred_naks: Vec::new() }
+    }
+
+    pub fn grace_ends(&self, now: Instant) -> Instant {
+        self.began.unwrap_or(now) + self.grace
     }
 
     pub fn begin(&mut self, now: Instant) {
+        self.began = Some(now);
         self.stage = Stage::Draining { sends_until: now + SEND_TIME.min(self.grace / 2), grace_ends: now + self.grace };
     }
 

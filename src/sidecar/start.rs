@@ -47,7 +47,9 @@ impl Sidecar {
             !config.streams.namespace.owns(stream),
             "{stream} is one of redrive's own streams; set REDRIVE_STREAM to yours"
         );
-        let (app, link) = (App::new(&config.app, settings, &shared.descriptors)?, js.raw_link().await?);
+        let ((events, inbox), link) = (Events::channel(), js.raw_link().await?);
+        let sink = events.clone();
+        let app = App::new(&config.app, settings, &shared.descriptors, move || sink.send(Event::AppHasRoom))?;
         let (stream_info, consumer) =
             retry(UNTIL_ANSWERED, || consumer_checks::find_or_create(js, stream, name, settings)).await?;
         let writer = DlqWriter::new(shared.dlq.clone(), telemetry);
@@ -72,7 +74,6 @@ impl Sidecar {
                 "REDRIVE_RETRY_QUEUE is off, so a stuck key's messages stay in the consumer, and can hold up other keys"
             );
         }
-        let (events, inbox) = Events::channel();
         let retry_queue =
             RetryQueue::start(retries, mode, settings.order.is_kept(), &queue, telemetry, &events).await?;
         let memory = shared.memory.fair_share;
@@ -131,6 +132,7 @@ fn rules(config: &Config, app: &App, memory: usize) -> Rules {
         reject_limit: config.sidecar.reject_limit,
         memory,
         has_health_check: app.has_health_check(),
+        is_paced_by_app: app.room().is_some(),
         keys: KeyRules {
             ordered: config.sidecar.order.is_kept(),
             concurrency: if config.sidecar.order.is_kept() {

@@ -15,6 +15,7 @@ pub struct Outcome {
     pub handler_ms: f64,
     /// The median from publish to handler, of the messages that say when they were sent.
     pub latency_us: f64,
+    pub latency_p99_us: f64,
     /// The lowest and the highest of those.
     pub latency_range_us: [f64; 2],
 }
@@ -51,6 +52,7 @@ impl Tally {
         if self.left == 0 {
             if let Some(latencies) = &self.latencies {
                 self.outcome.latency_us = latencies.median();
+                self.outcome.latency_p99_us = latencies.p99();
                 self.outcome.latency_range_us = [latencies.min(), latencies.max()];
             }
             eprintln!("done {}", serde_json::json!(self.outcome));

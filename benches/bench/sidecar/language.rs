@@ -51,12 +51,23 @@ impl Language {
         Ok(())
     }
 
-    pub async fn start(self, first: u64, last: u64, role: &[&str]) -> Result<Process> {
-        let (program, script) = match self {
+    fn program_and_script(self) -> Result<(PathBuf, PathBuf)> {
+        Ok(match self {
             Self::Rust => (std::env::current_exe()?, contender::FLAG.into()),
             Self::Python => (self.home().join("bin/python"), Path::new(SOURCES).join("python/contender.py")),
             Self::Node => ("node".into(), self.home().join("contender.mjs")),
-        };
+        })
+    }
+
+    /// For `--exec`. What it reports goes to the file `log`.
+    pub fn lines_command(self, first: u64, last: u64, log: &Path) -> Result<String> {
+        let (program, script) = self.program_and_script()?;
+        let path = std::env::var("PATH")?;
+        Ok(format!("PATH={path:?} exec {program:?} {script:?} {first} {last} lines 2>{log:?}"))
+    }
+
+    pub async fn start(self, first: u64, last: u64, role: &[&str]) -> Result<Process> {
+        let (program, script) = self.program_and_script()?;
         let mut command = Command::new(program);
         command.arg(script).args([first.to_string(), last.to_string()]).args(role);
         Process::start(&mut command, "ready\n").await

@@ -57,6 +57,34 @@ pub async fn latency(plan: &Plan, report: &mut Report) -> Result<()> {
     }
     let work = "Median from publish to handler, about 200 a second, against async-nats".into();
     report.compare(work, "µs", behind, &direct, AtMost(1.5));
+    at_half_load(plan, report).await
+}
+
+async fn at_half_load(plan: &Plan, report: &mut Report) -> Result<()> {
+    let messages = plan.size_or(60_000);
+    let (mut rates, mut medians, mut p99s) = (Samples::default(), Samples::default(), Samples::default());
+    for _ in 0..plan.rounds {
+        let server = server_with(messages, BODY).await?;
+        let full = Trial::new(&server, 1..=messages).await?.app(Rust, &[]).await?.sidecar(SINGLE).await?;
+        let rate = full.finish().await?.rate / 2.0;
+        let trial =
+            Trial::new(&server, messages + 1..=2 * messages).await?.app(Rust, &[]).await?.sidecar(SINGLE).await?;
+        let (client, began) = (server.js.client(), tokio::time::Instant::now());
+        for number in 0..messages {
+            let due = began + Duration::from_secs_f64(number as f64 / rate);
+            if due > tokio::time::Instant::now() {
+                tokio::time::sleep_until(due).await;
+            }
+            client.publish(SUBJECT, format!("{:BODY$}", format!("sent {:.0}", now() * 1e6)).into()).await?;
+        }
+        let outcome = trial.finish().await?.outcome;
+        rates.push(rate);
+        medians.push(outcome.latency_us);
+        p99s.push(outcome.latency_p99_us);
+    }
+    report.note("Half of full load, one message a request".into(), "msg/s", rates);
+    report.note("From publish to handler at that load, median".into(), "µs", medians);
+    report.note("The same, p99".into(), "µs", p99s);
     Ok(())
 }
 

@@ -19,14 +19,15 @@ const SINGLE_SHARE: u64 = 4;
 enum Mode {
     Batch,
     Single,
+    Lines,
     Native(usize),
 }
 
 pub async fn run(language: Language, plan: &Plan, report: &mut Report) -> Result<()> {
-    let (messages, client, batch_target, single_target) = match language {
-        Language::Rust => (300_000, "async-nats that only acks", 0.85, Some(0.28)),
-        Language::Python => (100_000, "nats-py", 4.0, None),
-        Language::Node => (200_000, "the NATS client for Node", 0.9, None),
+    let (messages, client, batch_target, single_target, lines_target) = match language {
+        Language::Rust => (300_000, "async-nats that only acks", 0.85, Some(0.28), None),
+        Language::Python => (100_000, "nats-py", 4.0, None, Some(2.0)),
+        Language::Node => (200_000, "the NATS client for Node", 0.9, None, Some(0.7)),
     };
     let messages = plan.size_or(messages);
     language.install().await?;
@@ -34,14 +35,17 @@ pub async fn run(language: Language, plan: &Plan, report: &mut Report) -> Result
     // So that the first contender does not pay for a cold store.
     Trial::new(&server, 1..=messages).await?.native(Language::Rust, "native", &["1024"]).await?.finish().await?;
 
-    let (mut batch, mut single) = (Runs::default(), Runs::default());
+    let (mut batch, mut single, mut lines) = (Runs::default(), Runs::default(), Runs::default());
     let mut natives = FETCHES.map(|fetch| (fetch, Runs::<Figures>::default()));
-    for mode in plan.turns(&[Mode::Batch, Mode::Native(0), Mode::Single, Mode::Native(1), Mode::Native(2)]) {
+    let mut modes = vec![Mode::Batch, Mode::Native(0), Mode::Single, Mode::Native(1)];
+    modes.extend(lines_target.map(|_| Mode::Lines).into_iter().chain([Mode::Native(2)]));
+    for mode in plan.turns(&modes) {
         let first = if matches!(mode, Mode::Single) { messages - messages / SINGLE_SHARE } else { 1 };
         let trial = Trial::new(&server, first..=messages).await?;
         let (trial, runs) = match mode {
             Mode::Batch => (trial.app(language, &[]).await?.sidecar(BATCH).await?, &mut batch),
             Mode::Single => (trial.app(language, &[]).await?.sidecar(SINGLE).await?, &mut single),
+            Mode::Lines => (trial.lines(language).await?, &mut lines),
             Mode::Native(n) => (trial.native(language, "native", &[FETCHES[n]]).await?, &mut natives[n].1),
         };
         let figures = trial.finish().await?;
@@ -60,6 +64,16 @@ pub async fn run(language: Language, plan: &Plan, report: &mut Report) -> Result
             Some(target) => report.compare(work, "msg/s", rate(runs), &rate(native), AtLeast(target)),
             None => report.contrast(work, "msg/s", rate(runs), &rate(native)),
         }
+    }
+    if let Some(target) = lines_target {
+        report.compare(
+            format!("{language:?}, lines, against {client}"),
+            "msg/s",
+            rate(&lines),
+            &rate(native),
+            AtLeast(target),
+        );
+        report.note("CPU a message, lines: sidecar alone".into(), "µs", lines.each(|run| run.contender_cpu));
     }
     for (name, runs, _) in modes {
         let (both, alone) =

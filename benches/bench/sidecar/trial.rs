@@ -92,6 +92,15 @@ impl<'a> Trial<'a> {
         Ok(self)
     }
 
+    /// The sidecar starts the worker, and takes the contender's place: the CPU that is counted there is its own.
+    pub async fn lines(mut self, language: Language) -> Result<Self> {
+        let log = tempfile::NamedTempFile::new()?;
+        let worker = language.lines_command(*self.sequences.start(), *self.sequences.end(), log.path())?;
+        let args = ["run", "--stream", STREAM, "--consumer", &self.name, "--protocol", "lines", "--exec", &worker];
+        self.contender = Some((redrive::daemon(&self.server.url, &args, "running").await?.with_log(log), 0.0));
+        Ok(self)
+    }
+
     pub async fn sidecar(self, args: &[&str]) -> Result<Self> {
         let url = self.server.url.clone();
         self.sidecars(1, &url, args).await

@@ -110,6 +110,7 @@ pub fn rules() -> Rules {
         reject_limit: 0,
         memory: 32 << 20,
         has_health_check: false,
+        is_paced_by_app: false,
         keys: KeyRules::default(),
     }
 }

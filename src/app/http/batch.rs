@@ -1,18 +1,12 @@
 //! Several messages in one request, and the answer that fails only some.
 
-use std::io::Write;
-
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::answer::error_text;
-use super::request::Envelope;
-use crate::message::{Message, Received, json};
-
-/// About what the fields around one body take.
-const OVERHEAD: usize = 192;
+use crate::app::answer::error_of_json;
+use crate::app::envelope::{Envelope, OVERHEAD};
 
 /// One message's failure in a 207.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,58 +15,12 @@ pub struct Failure {
     pub error: String,
 }
 
-/// About how many bytes a message takes in a batch.
-pub fn encoded_size(message: &Message) -> usize {
-    let escapes = |chunk: &[u8]| {
-        // Summed in small chunks and without branches, which the compiler vectorises.
-        usize::from(
-            chunk.iter().map(|byte| 5 * u8::from(*byte < b' ') + u8::from(*byte == b'"' || *byte == b'\\')).sum::<u8>(),
-        )
-    };
-    let extra = match std::str::from_utf8(&message.body) {
-        Ok(_) => message.body.chunks(48).map(escapes).sum(),
-        Err(_) => message.body.len() / 3,
-    };
-    OVERHEAD + message.size() + message.headers.as_bytes().len() + extra
-}
-
-/// Written by hand, straight into one buffer: this is most of the cost of a message in batch mode.
 pub fn encode(envelopes: &[Envelope]) -> std::io::Result<Bytes> {
     let size: usize = envelopes.iter().map(|envelope| envelope.received.message.size() * 9 / 8 + OVERHEAD).sum();
-    let (mut out, mut digits) = (Vec::with_capacity(size), itoa::Buffer::new());
-    out.push(b'[');
-    for (index, Envelope { received, attempt, replays, .. }) in envelopes.iter().enumerate() {
-        let Received { origin, message, key } = &**received;
-        out.extend_from_slice(if index == 0 { br#"{"id":""# } else { br#",{"id":""# });
-        origin.write_id(&mut out);
-        out.extend_from_slice(br#"","subject":"#);
-        match std::str::from_utf8(&message.subject) {
-            Ok(subject) => serde_json::to_writer(&mut out, subject)?,
-            Err(_) => serde_json::to_writer(&mut out, &json::text(&message.subject))?,
-        }
-        if let Some(key) = key {
-            out.extend_from_slice(br#","key":"#);
-            serde_json::to_writer(&mut out, &key.to_string())?;
-        }
-        write!(out, r#","published":"{}""#, origin.published.unwrap_or_default())?;
-        for (name, number) in [
-            (r#","sequence":"#, origin.sequence),
-            (r#","attempt":"#, (*attempt).into()),
-            (r#","replays":"#, (*replays).into()),
-        ] {
-            out.extend_from_slice(name.as_bytes());
-            out.extend_from_slice(digits.format(number).as_bytes());
-        }
-        out.extend_from_slice(br#","headers":"#);
-        serde_json::to_writer(&mut out, &json::headers(&message.headers))?;
-        match json::Data::from(&message.body[..]) {
-            json::Data::Data(text) => {
-                out.extend_from_slice(br#","data":"#);
-                serde_json::to_writer(&mut out, text)?;
-                out.push(b'}');
-            }
-            json::Data::DataBase64(text) => write!(out, r#","data_base64":"{text}"}}"#)?,
-        }
+    let mut out = Vec::with_capacity(size);
+    for envelope in envelopes {
+        out.push(if out.is_empty() { b'[' } else { b',' });
+        envelope.write_json(&mut out)?;
     }
     out.push(b']');
     Ok(out.into())
@@ -108,11 +56,9 @@ pub fn failures(body: &[u8], ids: &[String]) -> Result<Vec<Option<Failure>>, Str
             return Err("it names an id twice".into());
         }
         let status = Some(status.unwrap_or(500)).filter(|status| (300..600).contains(status));
-        let error =
-            error.map_or(String::new(), |raw| serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().to_owned()));
         *failure = Some(Failure {
             status: status.ok_or("a failure's status is not from 300 to 599")?,
-            error: error_text(error.as_bytes()),
+            error: error_of_json(error),
         });
     }
     Ok(ids.iter().map(|id| found.get(id.as_str()).cloned().flatten()).collect())

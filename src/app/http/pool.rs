@@ -6,7 +6,7 @@
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -14,13 +14,12 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
 
-use super::descriptors::{Counted, Descriptors};
+use super::early_answer::ReadsOn;
 use super::request::Request;
+use crate::app::descriptors::{Counted, Descriptors};
+use crate::app::socket::{self, Socket};
 use crate::config::AppAddress;
-use crate::util::RetryPolicy;
 
 /// Bounds an answer's headers, and what a connection buffers.
 const BUFFER: usize = 128 * 1024;
@@ -66,42 +65,35 @@ impl Pool {
         std::iter::from_fn(|| idle.pop()).find_map(|mut connection| connection.is_open().then_some(connection))
     }
 
+    pub fn connections(&self) -> usize {
+        self.counted.connections()
+    }
+
+    pub fn close_idle(&self) {
+        self.idle.lock().clear();
+    }
+
     pub fn put(&self, connection: Connection) {
         self.idle.lock().push(connection);
     }
 
     /// A failure closes the idle connections: the app is gone, or their descriptors are needed.
     pub async fn connect(&self) -> Result<Connection, NoConnection> {
-        self.open(self.counted.clone()).await.map_err(|error| {
+        let counted = self.counted.clone();
+        async { Connection::over(socket::connect(&self.address).await?, counted).await }.await.map_err(|error| {
             let why =
                 if self.descriptors.explain(&error) { NoConnection::Shortage } else { NoConnection::Failed(error) };
-            self.idle.lock().clear();
+            self.close_idle();
             why
         })
-    }
-
-    async fn open(&self, counted: Counted) -> io::Result<Connection> {
-        match &self.address {
-            AppAddress::Unix(path) => {
-                // The app's queue of new connections is full. TCP would wait here by itself.
-                let is_full = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
-                let policy = RetryPolicy::every(Duration::from_millis(5));
-                Connection::over(policy.run(|| UnixStream::connect(path), is_full).await?, counted).await
-            }
-            AppAddress::Tcp(authority) => {
-                let stream = TcpStream::connect(authority).await?;
-                stream.set_nodelay(true)?;
-                Connection::over(stream, counted).await
-            }
-        }
     }
 }
 
 impl Connection {
-    async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, counted: Counted) -> io::Result<Self> {
+    async fn over(stream: Box<dyn Socket>, counted: Counted) -> io::Result<Self> {
         let mut builder = Builder::new();
         builder.title_case_headers(true).max_buf_size(BUFFER);
-        let (sender, driver) = builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+        let (sender, driver) = builder.handshake(TokioIo::new(ReadsOn(stream))).await.map_err(io::Error::other)?;
         Ok(Self { sender, driver: Some(Box::pin(driver)), _counted: counted })
     }
 

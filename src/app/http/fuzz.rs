@@ -2,24 +2,18 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::answer::ERROR_BYTES;
+use super::batch;
 use super::request::Template;
-use super::{App, Envelope, batch};
+use crate::app::answer::ERROR_BYTES;
+use crate::app::{App, Descriptors, Envelope};
 use crate::config::{self, AppAddress, Pairs, Setting, Sources};
 use crate::fuzz::run;
 use crate::message::{Headers, Message, Origin, Received};
 
 fn template(cloudevents: bool) -> Template {
-    let settings = config::App {
-        address: None,
-        path: "/in/{subject}".into(),
-        token: Some("token".to_owned().into()),
-        health_path: None,
-        timeout: std::time::Duration::ZERO,
-        content_type: None,
-        cloudevents,
-        batch: 1,
-    };
+    let pairs = [("app_path", "/in/{subject}"), ("app_token", "token")].map(|(key, text)| (key.into(), text.into()));
+    let settings =
+        config::App { cloudevents, ..config::parse(&Sources::gather(pairs.into(), &Pairs::new()), &[]).unwrap().app };
     Template::new(&settings, &AppAddress::Unix("app.sock".into())).unwrap()
 }
 
@@ -44,8 +38,8 @@ fn settings_that_are_accepted_make_an_app() {
         let text = String::from_utf8_lossy(text);
         let pairs = keys.iter().zip(text.split('\n')).map(|(key, value)| (key.to_string(), value.to_owned()));
         let sources = Sources::gather(pairs.collect(), &Pairs::new());
-        let Ok(config) = crate::config::parse(&sources, &[Setting::App]) else { return false };
-        App::new(&config.app, &config.sidecar, &super::Descriptors::default()).unwrap();
+        let Ok(config) = config::parse(&sources, &[Setting::App]) else { return false };
+        App::new(&config.app, &config.sidecar, &Descriptors::default(), || {}).unwrap();
         true
     });
 }

@@ -1,0 +1,16 @@
+//! HTTP/1.1 with keep-alive, on a Unix socket or a TCP port.
+
+mod batch;
+mod client;
+mod cloudevents;
+mod early_answer;
+mod error_body;
+#[cfg(test)]
+mod fuzz;
+mod header_values;
+mod health;
+mod pool;
+mod publishers_headers;
+mod request;
+
+pub use client::HttpApp;
