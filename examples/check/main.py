@@ -81,7 +81,9 @@ async def worker(command: list[str], protocol: str, rig: Rig) -> None:
         await rig.drained()
         await until("the log has both charges", charged)
     dead = sorted((entry["sequence"], entry["reason"], entry["error"]) for entry in rig.ask("dlq", "ls"))
-    expect(dead, [(sequence, "rejected", "the amount must be a positive number") for sequence in (2, 3)], "dead letters")
+    expect(
+        dead, [(sequence, "rejected", "the amount must be a positive number") for sequence in (2, 3)], "dead letters"
+    )
 
 
 async def readme(rig: Rig) -> None:

@@ -104,7 +104,9 @@ class Rig:
     @contextmanager
     def workers(self, command: Sequence[str], protocol: str) -> Iterator[Path]:
         """Yields the file of the sidecar's log."""
-        with process("redrive", self.command("run", "--exec", shlex.join(command), "--protocol", protocol), self.folder):
+        with process(
+            "redrive", self.command("run", "--exec", shlex.join(command), "--protocol", protocol), self.folder
+        ):
             yield self.folder / "redrive.log"
 
     def ask(self, *arguments: str) -> list[dict[str, Any]]:

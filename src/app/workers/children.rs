@@ -14,6 +14,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process_group};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+use super::script::Script;
 use crate::config;
 
 const GUARD: &str = r#"trap '' HUP INT TERM; all=' '
@@ -47,13 +48,13 @@ impl fmt::Display for Exit {
 
 /// `REDRIVE_EXEC`.
 pub struct Shell {
-    pub script: String,
+    pub script: Script,
     hidden_variables: Vec<String>,
 }
 
 impl Shell {
     pub fn of(settings: &config::App) -> Option<Self> {
-        Some(Self { script: settings.exec.clone()?, hidden_variables: settings.hidden_variables.clone() })
+        Some(Self { script: Script(settings.exec.clone()?), hidden_variables: settings.hidden_variables.clone() })
     }
 
     pub fn command(&self, args: &[&str]) -> Command {

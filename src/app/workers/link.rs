@@ -50,7 +50,9 @@ fn start(shell: &Shell) -> io::Result<Link> {
     // The usual 64 KiB last a quick worker for less than one turn of the sidecar's loop.
     #[cfg(target_os = "linux")]
     let _ = rustix::pipe::fcntl_setpipe_size(&input, 512 << 10);
-    let (mut command, unread) = (shell.command(&["-c", &shell.script]), Unread(Some(stdin.try_clone()?)));
+    // A shell that stays waits for its command after SIGTERM, since its own exit would end the group.
+    let script = format!("trap 'exit 143' TERM; {}", shell.script.for_shell());
+    let (mut command, unread) = (shell.command(&["-c", &script]), Unread(Some(stdin.try_clone()?)));
     command.stdin(stdin).stdout(stdout).stderr(stderr);
     Ok(Link {
         input: Box::new(Sender::from_owned_fd(input.into())?),

@@ -7,6 +7,7 @@ mod once;
 mod output;
 mod pool;
 mod reply;
+mod script;
 mod window;
 mod worker;
 

@@ -29,11 +29,13 @@ const MAX_HEADERS: usize = 120 << 10;
 const LAST_WORDS: Duration = Duration::from_millis(200);
 /// A command that the shell could not run counts as down for this long, unless a check can tell more.
 const DOWN_FOR: Duration = Duration::from_secs(2);
+const CANNOT_START: &str = "the command cannot start";
 /// Fails, in the shell's own words, for a script that is not valid, or whose first word is not to be found.
 const CHECK: &str = r#"/bin/sh -n -c "$1" && { [ -z "$2" ] || command -v -- "$2" >/dev/null || "$2"; }"#;
 
 pub struct Once {
     shell: Shell,
+    for_shell: String,
     timeout: Duration,
     log: WorkerLog,
     descriptors: Descriptors,
@@ -46,8 +48,10 @@ pub struct Once {
 
 impl Once {
     pub fn new(settings: &config::App, descriptors: &Descriptors) -> anyhow::Result<Self> {
+        let shell = Shell::of(settings).context("REDRIVE_EXEC is not set")?;
         Ok(Self {
-            shell: Shell::of(settings).context("REDRIVE_EXEC is not set")?,
+            for_shell: shell.script.for_shell(),
+            shell,
             timeout: settings.timeout,
             log: WorkerLog::new(),
             descriptors: descriptors.clone(),
@@ -62,23 +66,25 @@ impl Once {
     }
 
     pub async fn check(&self) -> Result<(), String> {
-        let word = self.shell.script.split_whitespace().next().unwrap_or_default();
-        let is_plain =
-            word.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c)) && !self.shell.script.contains("()");
-        let command = self.shell.command(&["-c", CHECK, "sh", &self.shell.script, if is_plain { word } else { "" }]);
-        if let Some((_, cause)) = self.trouble.lock().as_ref().filter(|(at, _)| at.elapsed() < DOWN_FOR) {
+        let script = &self.shell.script;
+        let command = self.shell.command(&["-c", CHECK, "sh", &script.0, script.program().unwrap_or_default()]);
+        let lasts = |(at, cause): &&(Instant, String)| {
+            at.elapsed() < DOWN_FOR
+                || script.missing_file().is_some_and(|file| cause.contains(file.trim_start_matches("./")))
+        };
+        if let Some((_, cause)) = self.trouble.lock().as_ref().filter(lasts) {
             return Err(cause.clone());
         }
         match self.run(command, &[], false).await {
             Ok((Some(Exit::Code(0)), _)) => Ok(()),
-            Ok((_, tail)) => Err(self.cannot_start(&tail)),
+            Ok((_, tail)) => Err(self.cannot_start(tail.explain(CANNOT_START))),
             Err(error) => Err(format!("cannot start the command: {error}")),
         }
     }
 
     pub async fn deliver(&self, envelope: Option<&Envelope>) -> Answer {
         let Some(envelope) = envelope else { return Answer::not_tried() };
-        let (mut command, _counted) = (self.shell.command(&["-c", &self.shell.script]), self.counted.clone());
+        let (mut command, _counted) = (self.shell.command(&["-c", &self.for_shell]), self.counted.clone());
         describe(&mut command, envelope);
         let (exit, tail) = match self.run(command, &envelope.received.message.body, true).await {
             Ok(ended) => ended,
@@ -93,10 +99,10 @@ impl Once {
                 return Answer::without_status(Outcome::Unreachable, format!("cannot start the command: {error}"));
             }
         };
+        if let Some(cause) = exit.and_then(|exit| self.why_not_started(exit, &tail)) {
+            return Answer::without_status(Outcome::Unreachable, self.cannot_start(cause));
+        }
         let outcome = match exit {
-            Some(Exit::Code(126 | 127)) if !self.has_run.load(Relaxed) => {
-                return Answer::without_status(Outcome::Unreachable, self.cannot_start(&tail));
-            }
             Some(Exit::Code(0)) => Outcome::Accepted,
             Some(Exit::Code(65)) => Outcome::Rejected,
             Some(Exit::Code(75)) => Outcome::NotNow { after: None },
@@ -110,13 +116,30 @@ impl Once {
         let error = match (outcome, tail.text()) {
             (Outcome::Accepted, _) => String::new(),
             (_, said) if said.is_empty() => summary.clone(),
+            (Outcome::TimedOut, said) => format!("{summary}\n{said}"),
             (_, said) => said,
         };
         Answer { summary: Some(summary.into()), ..Answer::without_status(outcome, error) }
     }
 
-    fn cannot_start(&self, tail: &Tail) -> String {
-        self.trouble.lock().insert((Instant::now(), tail.explain("the command cannot start"))).1.clone()
+    /// The shell has codes for a program that it cannot run. An interpreter has none for a script that it cannot find.
+    fn why_not_started(&self, exit: Exit, tail: &Tail) -> Option<String> {
+        match exit {
+            Exit::Code(126 | 127) if !self.has_run.load(Relaxed) => Some(tail.explain(CANNOT_START)),
+            Exit::Code(1 | 2 | 127) => {
+                let file = self
+                    .shell
+                    .script
+                    .missing_file()
+                    .filter(|file| tail.text().contains(file.trim_start_matches("./")))?;
+                Some(format!("{CANNOT_START}: there is no {}", std::path::absolute(file).ok()?.display()))
+            }
+            _ => None,
+        }
+    }
+
+    fn cannot_start(&self, cause: String) -> String {
+        self.trouble.lock().insert((Instant::now(), cause)).1.clone()
     }
 
     /// Gives no exit if it ran out of time.

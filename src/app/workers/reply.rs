@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -17,14 +18,25 @@ pub struct Reply<'a> {
     #[serde(borrow)]
     error: Option<&'a RawValue>,
     retry_after: Option<Value>,
+    /// It marks a line of the worker's own log, which may name an id and a status too.
+    #[serde(alias = "levelname", alias = "severity")]
+    level: Option<IgnoredAny>,
 }
 
 impl<'a> Reply<'a> {
-    /// `None` for any other line. A worker's own log may be JSON too, and name the id.
-    pub fn parse(line: &'a [u8]) -> Option<Self> {
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_start();
-        let reply: Self = line.starts_with(b"{").then(|| serde_json::from_slice(line).ok())??;
-        (200..600).contains(&reply.status).then_some(reply)
+    /// `None` for any other line. The error is for one that seems meant as an answer, and says why it is none.
+    pub fn parse(line: &'a str) -> Result<Option<Self>, &'static str> {
+        let line = line.trim_start_matches('\u{feff}').trim_ascii_start();
+        let why = match line.starts_with('{').then(|| serde_json::from_str::<Self>(line)) {
+            Some(Ok(reply)) if reply.level.is_some() => return Ok(None),
+            Some(Ok(reply)) if (200..600).contains(&reply.status) => return Ok(Some(reply)),
+            Some(Ok(_)) => "its status is not from 200 to 599",
+            Some(Err(error)) if error.is_eof() => "it ends too soon, or is longer than 1 MiB",
+            Some(Err(error)) if error.is_data() => "its id must be a string, and its status a number",
+            _ => "it is not a JSON object, alone on its line",
+        };
+        let has = |name: &str| ['"', '\''].iter().any(|quote| line.contains(&format!("{quote}{name}{quote}")));
+        if has("id") && has("status") && !has("level") { Err(why) } else { Ok(None) }
     }
 
     pub fn answer(&self, meanings: &Meanings) -> Answer {
@@ -48,12 +60,19 @@ mod tests {
             r#"{"id":"a","status":200}"#,
             "\u{feff} {\"status\":503,\"id\":\"\\u0061\",\"retry_after\":[],\"error\":null}\r",
         ] {
-            assert_eq!(Reply::parse(line.as_bytes()).unwrap().id, "a");
+            assert_eq!(Reply::parse(line).unwrap().unwrap().id, "a");
         }
-        for line in
-            ["", "200", r#"["a",200]"#, r#"{"id":"a"}"#, r#"{"id":"a","status":"ok"}"#, r#"{"id":"a","status":0}"#]
-        {
-            assert!(Reply::parse(line.as_bytes()).is_none(), "{line}");
+        for line in ["", "200", r#"["a",200]"#, r#"{"id":"a"}"#, r#"{"level":"info","id":"a","status":200}"#] {
+            assert!(Reply::parse(line).unwrap().is_none(), "{line}");
+        }
+        for (line, why) in [
+            (r#"{"id":"a","status":"200"}"#, "a number"),
+            (r#"{"id":"a","status":0}"#, "200 to 599"),
+            (r#"{"id":"a","status":422,"error":"cut"#, "1 MiB"),
+            (r#"working...{"id":"a","status":200}"#, "alone"),
+            ("{'id': 'a', 'status': 200}", "JSON"),
+        ] {
+            assert!(Reply::parse(line).err().unwrap().contains(why), "{line}");
         }
     }
 }

@@ -28,6 +28,7 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 /// While a worker has this many in hand, its answers are left to gather for a moment, which spares system calls.
 const PLENTY: usize = 256;
 const GATHER: Duration = Duration::from_micros(500);
+const BAD_ANSWER: &str = "a worker's line has an id and a status, but is not an answer";
 const FLUSH: &str = "it has read its input and never answered; if it has done the work, have it flush its output after \
     each line, such as {\"id\": \"…\", \"status\": 200}";
 
@@ -123,31 +124,40 @@ impl Worker<'_> {
 
     /// Returns when the output ends.
     async fn read(&self, output: impl AsyncRead + Unpin) {
-        let (Common { pool, log, meanings, strays, .. }, mut goes_on) = (self.common, true);
+        let (Common { pool, log, .. }, mut goes_on) = (self.common, true);
         let mut reader = LineReader::new(output, MAX_LINE);
         while goes_on {
             goes_on = reader.fill().await;
             log.pace().await;
             let has_plenty = {
                 let (now, mut pool) = (Instant::now(), pool.lock());
-                reader.lines(|line| {
-                    match Reply::parse(line).map(|reply| (pool.slots[self.index].take(now, &reply.id), reply)) {
-                        Some((Some(done), reply)) => done(reply.answer(meanings)),
-                        Some((None, reply)) if strays.is_due() => {
-                            let id = text::harmless(text::clip(&reply.id, 256));
-                            warn!(
-                                id,
-                                "a worker's answer is ignored: it does not have that message, or has answered it before"
-                            );
-                        }
-                        Some(_) => {}
-                        None => log.print("stdout", line),
-                    }
-                });
+                reader.lines(|line| self.take_line(now, line, &mut pool));
                 pool.deal();
                 pool.slots[self.index].given.len() >= PLENTY
             };
             if has_plenty { sleep(GATHER).await } else { tokio::task::consume_budget().await }
+        }
+    }
+
+    fn take_line(&self, now: Instant, line: &[u8], pool: &mut Pool) {
+        let Common { log, meanings, strays, hints, .. } = self.common;
+        match Reply::parse(&String::from_utf8_lossy(line)) {
+            Ok(Some(reply)) => match pool.take(now, self.index, &reply.id) {
+                Some(done) => done(reply.answer(meanings)),
+                None if strays.is_due() => {
+                    let id = text::harmless(text::clip(&reply.id, 256));
+                    warn!(id, "a worker's answer is ignored: it does not have that message, or has answered it before");
+                }
+                None => {}
+            },
+            Ok(None) => log.print("stdout", line),
+            Err(why) => {
+                log.print("stdout", line);
+                pool.slots[self.index].bad_answer = Some(why);
+                if hints.is_due() {
+                    warn!("{BAD_ANSWER}: {why}");
+                }
+            }
         }
     }
 
@@ -166,6 +176,7 @@ impl Worker<'_> {
                     is_busy.notified().await;
                 }
                 sleep(LOOK_EVERY).await;
+                let has_answered = pool.lock().has_answered;
                 let (now, read, mut slot) = (Instant::now(), self.bytes_read(unread), self.slot());
                 if read > 0 && !std::mem::replace(&mut has_begun, true) && unread.bytes().is_some() {
                     slot.oldest_since = slot.oldest_since.max(now - LOOK_EVERY);
@@ -177,7 +188,7 @@ impl Worker<'_> {
                 if read < slot.written || slot.given.is_empty() {
                     continue;
                 }
-                if slot.last_answer.is_none() && waited >= HINT_AFTER && hints.is_due() {
+                if !has_answered && slot.bad_answer.is_none() && waited >= HINT_AFTER && hints.is_due() {
                     warn!("a worker is slow, or silent: {FLUSH}");
                 }
                 let silence = slot.last_active().map_or(Duration::ZERO, |last| now - last);
@@ -192,11 +203,12 @@ impl Worker<'_> {
     fn settle(&self, how: &str, hung_on: Option<u64>, read: u64, never_started: bool, tail: &Tail) -> End {
         let mut pool = self.common.pool.lock();
         let fresh = Slot::new(Window::new(self.common.max_window, pool.slots.len() > 1));
-        let Slot { given, last_answer, .. } = std::mem::replace(&mut pool.slots[self.index], fresh);
-        let cause = match hung_on {
-            Some(_) if never_started => "the command does not read its standard input".into(),
+        let Slot { given, last_answer, bad_answer, .. } = std::mem::replace(&mut pool.slots[self.index], fresh);
+        let cause = match (hung_on, bad_answer) {
+            (Some(_), _) if never_started => "the command does not read its standard input".into(),
             _ if never_started => tail.explain(&format!("the command cannot start ({how})")),
-            Some(_) if last_answer.is_none() => format!("{how}; {FLUSH}"),
+            (Some(_), Some(why)) => format!("{how}; {BAD_ANSWER}: {why}"),
+            (Some(_), None) if !pool.has_answered => format!("{how}; {FLUSH}"),
             _ => how.to_owned(),
         };
         if !pool.is_stopping && !never_started && !given.is_empty() {
@@ -205,10 +217,17 @@ impl Worker<'_> {
         let error = if hung_on.is_some() { cause.clone() } else { format!("{how}\n{}", tail.text()).trim_end().into() };
         let answer =
             |outcome| Answer { summary: Some(cause.as_str().into()), ..Answer::without_status(outcome, &error) };
+        // One that handles many at once may have been stopped by any of them, unless it went on answering.
+        let was_alive = last_answer.is_some_and(|last| last.elapsed() < self.common.timeout / 10);
+        let is_certain = was_alive || given.iter().filter(|message| message.offset < read).count() == 1;
         for message in given {
             (message.done)(match hung_on {
                 _ if message.offset >= read => Answer::not_tried(),
-                Some(offset) if offset == message.offset => answer(Outcome::TimedOut),
+                Some(offset) if is_certain && offset == message.offset => answer(Outcome::TimedOut),
+                Some(_) if !is_certain => {
+                    pool.suspect(message.id);
+                    Answer::not_tried()
+                }
                 Some(_) => Answer::not_tried(),
                 None => Answer { circumstance: Some(Circumstance::Crash), ..answer(Outcome::Lost) },
             });

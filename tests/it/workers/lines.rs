@@ -40,6 +40,42 @@ async fn only_the_message_that_hangs_or_kills_its_worker_is_charged() {
 }
 
 #[tokio::test]
+async fn a_message_that_stops_a_worker_is_not_taken_for_the_older_ones_in_its_hands() {
+    let shop = Shop::new().await;
+    shop.publish(&["waits", "poison", "waits"]).await;
+    let script = r#"[ "$data" = poison ] && { kill $!; sleep 600; }; { sleep 0.5; say 200; } & :"#;
+    let _sidecar = shop.lines(script).args(&["--max-attempts", "1", "--timeout", "2s"]).start().await;
+    assert_fields(&shop.dead(1).await[0], json!({"sequence": 2, "reason": "timeout", "error": "no answer in 2s"}));
+}
+
+#[tokio::test]
+async fn an_answer_that_is_nearly_right_is_read_or_explained() {
+    let shop = Shop::new().await;
+    let script = r#"say 200 ',"level":"info"'; case $data in
+        latin) say 422 "$(printf ',"error":"caf\351"')" ;;
+        quoted) say '"200"' ;;
+    esac"#;
+    let args = ["--max-attempts", "1", "--timeout", "1s", "--outage-grace", "0s"];
+    let _sidecar = shop.lines(script).args(&args).start().await;
+    shop.publish(&["latin", "quoted"]).await;
+    let dead = shop.dead(2).await;
+    assert_fields(&dead[0], json!({"status": 422, "error": "caf\u{fffd}"}));
+    assert_contains(dead[1]["error"].as_str().unwrap(), &["its status a number"]);
+}
+
+#[tokio::test]
+async fn a_worker_behind_a_shell_can_finish_what_it_does_on_sigterm() {
+    let shop = Shop::new().await;
+    let worker = "trap 'sleep 0.3; echo >$DIR/cleaned; exit' TERM; echo >$DIR/up; while :; do sleep 0.1; done";
+    std::fs::write(shop.folder.path().join("worker.sh"), worker).unwrap();
+    let args = ["--protocol", "lines", "--shutdown-grace", "6s"];
+    let mut sidecar = shop.once("cd $DIR && sh worker.sh; :").args(&args).start().await;
+    shop.wait_for_written("up", 1).await;
+    sidecar.stop().await;
+    assert_eq!(shop.written("cleaned").len(), 1);
+}
+
+#[tokio::test]
 async fn a_slow_worker_keeps_nothing_from_a_quick_one() {
     let shop = Shop::new().await;
     let script = r#"[ "$data" = slow ] && until [ -e $DIR/go ]; do sleep 0.1; done; echo >>$DIR/done; say 200"#;

@@ -25,6 +25,17 @@ async fn the_exit_code_decides_and_the_end_of_standard_error_is_the_error() {
 }
 
 #[tokio::test]
+async fn a_script_that_its_interpreter_cannot_find_is_an_outage_and_a_signal_to_it_is_a_crash() {
+    let shop = Shop::new().await;
+    let file = shop.folder.path().join("handle.sh");
+    let mut sidecar = shop.once(&format!("sh {}", file.display())).args(&["--max-attempts", "1"]).start().await;
+    shop.publish(&["good", "killed"]).await;
+    assert_contains(&sidecar.wait_for_log("the app is down").await, &["cannot start", "handle.sh"]);
+    std::fs::write(file, r#"[ "$(cat)" = good ] || kill -s KILL $$"#).unwrap();
+    assert_fields(&shop.dead(1).await[0], json!({"sequence": 2, "reason": "crashed"}));
+}
+
+#[tokio::test]
 async fn any_message_reaches_it_as_data() {
     let shop = Shop::new().await;
     let script = r#"printf '%s\n' "$(wc -c)" "$MESSAGE_SUBJECT" "$MESSAGE_KEY" "$MESSAGE_HEADERS_LEFT_OUT" "$MESSAGE_HEADERS" >$DIR/seen"#;
