@@ -11,5 +11,6 @@ mod workers;
 pub use answer::{Answer, Circumstance};
 pub use descriptors::Descriptors;
 pub use envelope::{Envelope, encoded_size};
+pub use http::Loads;
 pub use protocols::App;
 pub use workers::end_all_children;

@@ -9,7 +9,7 @@ use tracing::Instrument;
 use super::answer::Answer;
 use super::descriptors::Descriptors;
 use super::envelope::Envelope;
-use super::http::HttpApp;
+use super::http::{HttpApp, Loads};
 use super::workers::{Lines, Once};
 use crate::config::{self, Protocol, Setting, redacted};
 
@@ -33,10 +33,13 @@ impl App {
         settings: &config::App,
         sidecar: &config::Sidecar,
         descriptors: &Descriptors,
+        loads: &Loads,
         has_room: impl Fn() + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
         let kind = match settings.protocol {
-            Protocol::Http => Kind::Http(Arc::new(HttpApp::new(settings, sidecar, descriptors)?)),
+            Protocol::Http => {
+                Kind::Http(Arc::new(HttpApp::new(settings, sidecar, descriptors, loads, Box::new(has_room))?))
+            }
             Protocol::Lines => Kind::Lines(Arc::new(Lines::new(settings, sidecar, Box::new(has_room))?)),
             Protocol::Once => Kind::Once(Arc::new(Once::new(settings, descriptors)?)),
         };

@@ -64,6 +64,11 @@ impl<T> Dispatcher<T> {
         self.evidence.health.rejects_everything()
     }
 
+    /// Whether requests have timed out while they waited for one of the app's workers, as far as can be told.
+    pub fn is_overrun(&self) -> bool {
+        self.evidence.limit.is_overrun()
+    }
+
     pub fn limit(&self) -> usize {
         match self.state() {
             State::Down => 0,

@@ -87,6 +87,10 @@ impl Limit {
         self.current
     }
 
+    pub fn is_overrun(&self) -> bool {
+        self.overrun
+    }
+
     /// Whether even requests that succeeded were close to timing out, at that time or since.
     pub fn was_slow_near(&self, time: Instant) -> bool {
         self.last_slow.is_some_and(|last| last + 4 * self.slow >= time)

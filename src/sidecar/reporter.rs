@@ -29,6 +29,7 @@ pub struct Reporter {
     /// The app was rejecting everything when last looked at.
     rejecting: bool,
     rejections: LogThrottle,
+    was_overrun: bool,
     no_permits: LogThrottle,
 }
 
@@ -42,6 +43,7 @@ impl Reporter {
             total_rate: per_second(config.sidecar.total_rate),
             reported: None,
             rejecting: false,
+            was_overrun: false,
             rejections: LogThrottle::default(),
             no_permits: LogThrottle::default(),
         }
@@ -104,6 +106,12 @@ impl Reporter {
             warn!(
                 cause,
                 "{REJECTING}, which looks like a bad deploy or a wrong setting. Each becomes a dead letter, unless REDRIVE_REJECT_LIMIT is set and reached"
+            );
+        }
+        if !std::mem::replace(&mut self.was_overrun, dispatcher.is_overrun()) && self.was_overrun {
+            warn!(
+                "requests time out, and others only just succeed. If the app queues what it has no worker for, as gunicorn \
+                 does, set REDRIVE_CONCURRENCY to its number of workers; or else raise REDRIVE_TIMEOUT"
             );
         }
         let current = (dispatcher.state(), dispatcher.grace_is_spent());

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 
 use super::memory::Memory;
-use crate::app::Descriptors;
+use crate::app::{Descriptors, Loads};
 use crate::config::Config;
 use crate::nats::JetStream;
 use crate::store::{Dlq, ReplayStream, RetryStream};
@@ -13,6 +13,7 @@ pub struct Shared {
     pub consumers: usize,
     pub memory: Memory,
     pub descriptors: Descriptors,
+    pub loads: Loads,
     /// Clones of a store count the room that is left in it together.
     pub dlq: Dlq,
     pub replays: ReplayStream,
@@ -29,6 +30,7 @@ impl Shared {
             consumers,
             memory: Memory::new(config.sidecar.memory, consumers),
             descriptors: Descriptors::default(),
+            loads: Loads::default(),
             dlq: Dlq::new(js, &config.streams),
             replays: ReplayStream::new(js, &config.streams),
             is_new_installation: AtomicBool::default(),

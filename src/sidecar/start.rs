@@ -49,7 +49,8 @@ impl Sidecar {
         );
         let ((events, inbox), link) = (Events::channel(), js.raw_link().await?);
         let sink = events.clone();
-        let app = App::new(&config.app, settings, &shared.descriptors, move || sink.send(Event::AppHasRoom))?;
+        let app =
+            App::new(&config.app, settings, &shared.descriptors, &shared.loads, move || sink.send(Event::AppHasRoom))?;
         let (stream_info, consumer) =
             retry(UNTIL_ANSWERED, || consumer_checks::find_or_create(js, stream, name, settings)).await?;
         let writer = DlqWriter::new(shared.dlq.clone(), telemetry);

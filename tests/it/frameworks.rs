@@ -61,6 +61,53 @@ async fn redrives_own_connection_does_not_fail_the_health_check() {
 }
 
 #[tokio::test]
+async fn a_full_app_is_down_for_no_consumer_however_long_its_jobs_take() {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    static JOBS: AtomicUsize = AtomicUsize::new(0);
+    let (rig, folder) = (Rig::new().await, tempfile::tempdir().unwrap());
+    let path = folder.path().join("app.sock");
+    let listener = UnixListener::bind(&path).unwrap();
+    let serve = |mut socket: BufReader<UnixStream>| {
+        let head: Vec<_> = (&mut socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let is_job = head.first().is_some_and(|line| line.starts_with("POST"));
+        let has_room =
+            JOBS.fetch_update(Relaxed, Relaxed, |jobs| (jobs < 2).then_some(jobs + usize::from(is_job))).is_ok();
+        if has_room && is_job {
+            std::thread::sleep(std::time::Duration::from_secs(5));
+            JOBS.fetch_sub(1, Relaxed);
+        }
+        let _ = write!(
+            socket.get_mut(),
+            "HTTP/1.1 {} X\r\nConnection: close\r\nContent-Length: 0\r\n\r\n",
+            if has_room { 200 } else { 503 }
+        );
+    };
+    std::thread::spawn(move || {
+        for socket in listener.incoming().map(|socket| BufReader::new(socket.unwrap())) {
+            std::thread::spawn(move || serve(socket));
+        }
+    });
+    rig.js.add_consumer(STREAM, "idle", json!({"filter_subject": "orders.none"})).await;
+    let (consumers, app) = (format!("{STREAM}/{CONSUMER},{STREAM}/idle"), format!("unix://{}", path.display()));
+    let sidecar = rig.redrive(&["run", "--consumers", &consumers, "--app", &app, "--health-path", "/up"]).start().await;
+    for _ in 0..3 {
+        rig.publish("").await;
+    }
+    rig.expect_all_processed().await;
+    assert!(sidecar.logged("the app is down").is_empty(), "{}", sidecar.stderr());
+}
+
+#[tokio::test]
+async fn an_exact_copy_does_not_make_headers_too_large() {
+    let rig = Rig::new().await;
+    rig.js.publish(SUBJECT, &[("Long", &format!("5% {}", "é".repeat(1000)))], "").await;
+    let _sidecar = rig.sidecar().start().await;
+    let request = &rig.app.wait_for_requests(1).await[0];
+    assert_eq!(request.header("redrive-inexact"), "long");
+    assert!(!request.headers.contains_key("redrive-exact-long"));
+}
+
+#[tokio::test]
 async fn an_error_names_a_redirect_and_is_decoded() {
     let rig = Rig::new().await;
     rig.app.answer(|request| match request.text() {

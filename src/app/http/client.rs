@@ -1,5 +1,6 @@
 //! Posts to the app, and checks its health.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
@@ -7,7 +8,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::RETRY_AFTER;
 
-use super::health::Load;
+use super::health::{Load, Loads, Sender};
 use super::pool::{Connection, NoConnection, Pool};
 use super::request::{self, Request};
 use super::{batch, error_body};
@@ -26,11 +27,13 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const STALE_WINDOW: Duration = Duration::from_millis(100);
 
 pub struct HttpApp {
-    pool: Pool,
-    load: Load,
+    sender: Arc<Sender>,
+    load: Arc<Load>,
     template: request::Template,
     timeout: Duration,
     health_path: Option<String>,
+    /// Consumers whose checks have the same name can share an answer.
+    check_name: String,
     meanings: Meanings,
     batches: bool,
 }
@@ -45,14 +48,26 @@ enum Purpose {
 }
 
 impl HttpApp {
-    pub fn new(settings: &config::App, sidecar: &config::Sidecar, descriptors: &Descriptors) -> anyhow::Result<Self> {
+    pub fn new(
+        settings: &config::App,
+        sidecar: &config::Sidecar,
+        descriptors: &Descriptors,
+        loads: &Loads,
+        has_room: Box<dyn Fn() + Send + Sync>,
+    ) -> anyhow::Result<Self> {
         let address = settings.address.clone().context("REDRIVE_APP is not set")?;
+        let template = request::Template::new(settings, &address)?;
+        let sender = Arc::new(Sender { pool: Pool::new(address, descriptors), has_room });
         Ok(Self {
-            template: request::Template::new(settings, &address)?,
-            pool: Pool::new(address, descriptors),
-            load: Load::default(),
+            template,
+            load: loads.join(&sender),
+            sender,
             timeout: settings.timeout,
             health_path: settings.health_path.clone(),
+            check_name: format!(
+                "{:?}",
+                (&settings.health_path, &settings.host, settings.token.as_ref().map(|it| it.expose()))
+            ),
             meanings: Meanings::new(sidecar),
             batches: settings.batch > 1,
         })
@@ -67,7 +82,7 @@ impl HttpApp {
     }
 
     pub fn max_by_descriptors(&self, now: Instant) -> Option<usize> {
-        self.pool.trim(now)
+        self.sender.pool.trim(now)
     }
 
     /// Posts a message, or a batch.
@@ -80,10 +95,11 @@ impl HttpApp {
         };
         let batch = if self.batches { envelopes } else { &[] };
         let purpose = if isolated { Purpose::IsolatedRequest } else { Purpose::Request };
-        let _in_flight = self.load.add();
-        self.exchange(|| build().map_err(undeliverable), purpose, self.timeout, batch)
-            .await
-            .unwrap_or_else(|answer| answer)
+        let in_flight = self.load.add();
+        let (Ok(answer) | Err(answer)) =
+            self.exchange(|| build().map_err(undeliverable), purpose, self.timeout, batch).await;
+        in_flight.answered(&answer);
+        answer
     }
 
     /// Asks the health path, or else only connects. The error is the cause.
@@ -98,19 +114,22 @@ impl HttpApp {
             };
             answer.unwrap_or_else(|answer| answer)
         };
-        match (self.load.check(&self.pool, ask).await, &self.health_path) {
+        match (self.load.check(&self.check_name, ask).await, &self.health_path) {
             (Answer { outcome: Outcome::Accepted, .. }, _) => Ok(()),
+            (Answer { status: Some(status @ (400 | 421)), .. }, Some(path)) => Err(format!(
+                "the health check GET {path} failed: status {status}; if the app takes only some hosts, set REDRIVE_APP_HOST"
+            )),
             (answer, Some(path)) => Err(format!("the health check GET {path} failed: {}", answer.cause())),
             (answer, None) => Err(answer.error),
         }
     }
 
     async fn connect(&self) -> Result<Connection, Answer> {
-        self.pool.connect().await.map_err(|why| match why {
+        self.sender.pool.connect().await.map_err(|why| match why {
             NoConnection::Shortage => Answer::not_tried(),
             NoConnection::Failed(error) => Answer::without_status(
                 Outcome::Unreachable,
-                format!("cannot connect to {}: {error}", self.pool.address),
+                format!("cannot connect to {}: {error}", self.sender.pool.address),
             ),
         })
     }
@@ -122,7 +141,7 @@ impl HttpApp {
         timeout: Duration,
         batch: &[Envelope],
     ) -> Result<Answer, Answer> {
-        let mut idle = if purpose == Purpose::IsolatedRequest { None } else { self.pool.take() };
+        let mut idle = if purpose == Purpose::IsolatedRequest { None } else { self.sender.pool.take() };
         let mut broken = None;
         loop {
             let reused = idle.is_some();
@@ -138,7 +157,7 @@ impl HttpApp {
                     let (answer, reusable) =
                         self.read(&mut connection, response, batch, timeout.saturating_sub(sent.elapsed())).await;
                     if reusable && purpose == Purpose::Request {
-                        self.pool.put(connection);
+                        self.sender.pool.put(connection);
                     }
                     return Ok(answer);
                 }

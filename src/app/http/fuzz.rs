@@ -39,7 +39,7 @@ fn settings_that_are_accepted_make_an_app() {
         let pairs = keys.iter().zip(text.split('\n')).map(|(key, value)| (key.to_string(), value.to_owned()));
         let sources = Sources::gather(pairs.collect(), &Pairs::new());
         let Ok(config) = config::parse(&sources, &[Setting::App]) else { return false };
-        App::new(&config.app, &config.sidecar, &Descriptors::default(), || {}).unwrap();
+        App::new(&config.app, &config.sidecar, &Descriptors::default(), &Default::default(), || {}).unwrap();
         true
     });
 }

@@ -1,34 +1,75 @@
 //! Tells a health check that fails for the app's sake from one that fails for redrive's own load.
 //!
 //! A server that limits its connections, or serves few at a time, may have no room for the check. So after such a
-//! failure nothing new is sent, and it is asked again as each request ends, and at last with none open.
+//! failure no consumer sends it anything new, and it is asked again as each request ends, and at last with none open.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
 
 use super::pool::Pool;
 use crate::app::answer::Answer;
 use crate::policy::Outcome;
+use crate::util::LogThrottle;
 
-/// After a refusal, the wait for a request to end, unless requests take longer anyway.
+/// After a refusal, the wait for a request to end, unless requests take longer anyway, or the app seems full.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// A check that is refused this often, although a request made room each time, is meant.
 const REFUSALS: u32 = 4;
 /// For the server to notice that connections have closed, or for a descriptor to be free.
 const MOMENT: Duration = Duration::from_millis(30);
+const TELL_AFTER: Duration = Duration::from_secs(10);
+
+/// A process's load on each address.
+#[derive(Default)]
+pub struct Loads(Mutex<HashMap<String, Arc<Load>>>);
+
+/// One consumer's part in a load.
+pub struct Sender {
+    pub pool: Pool,
+    /// Called when it may send again.
+    pub has_room: Box<dyn Fn() + Send + Sync>,
+}
 
 #[derive(Default)]
 pub struct Load {
+    senders: Mutex<Vec<Weak<Sender>>>,
     in_flight: AtomicUsize,
+    /// How many were in flight when a request was last refused as busy.
+    refused_among: AtomicUsize,
     last_took_ms: AtomicU64,
     ended: Notify,
     is_checked_alone: AtomicBool,
+    /// By its name: when the last check began, and its answer. The lock lets one check run at a time.
+    checks: tokio::sync::Mutex<HashMap<String, (Instant, Answer)>>,
+    long_waits: LogThrottle,
 }
 
 /// Counts a request until it is dropped.
 pub struct InFlight<'a>(&'a Load, Instant);
+
+impl Loads {
+    pub fn join(&self, sender: &Arc<Sender>) -> Arc<Load> {
+        let load = self.0.lock().entry(sender.pool.address.to_string()).or_default().clone();
+        load.senders.lock().retain(|sender| sender.strong_count() > 0);
+        load.senders.lock().push(Arc::downgrade(sender));
+        load
+    }
+}
+
+impl InFlight<'_> {
+    pub fn answered(self, answer: &Answer) {
+        if matches!(answer.outcome, Outcome::NotNow { .. }) {
+            self.0.refused_among.store(self.0.in_flight.load(Relaxed), Relaxed);
+        }
+    }
+}
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
@@ -51,34 +92,79 @@ impl Load {
         self.is_checked_alone.load(Relaxed)
     }
 
-    pub async fn check<F: Future<Output = Answer>>(&self, pool: &Pool, ask: impl Fn() -> F) -> Answer {
+    pub async fn check<F: Future<Output = Answer>>(&self, name: &str, ask: impl Fn() -> F) -> Answer {
+        let asked = Instant::now();
+        let mut checks = self.checks.lock().await;
+        let was_down = match checks.get(name) {
+            Some((began, answer)) if *began >= asked => return answer.clone(),
+            last => last.is_some_and(|(_, answer)| answer.outcome != Outcome::Accepted),
+        };
+        let began = Instant::now();
+        let answer = self.ask_until_certain(ask, was_down).await;
+        if self.is_checked_alone.swap(false, Relaxed) {
+            self.senders().for_each(|sender| (sender.has_room)());
+        }
+        checks.insert(name.to_owned(), (began, answer.clone()));
+        answer
+    }
+
+    /// A check that `was_down` already does not hold up the consumers that have another.
+    async fn ask_until_certain<F: Future<Output = Answer>>(&self, ask: impl Fn() -> F, was_down: bool) -> Answer {
         let (is_idle, mut refusals) = (|| self.in_flight.load(Relaxed) == 0, 0);
-        let answer = loop {
-            let was_alone = is_idle() && pool.connections() <= 1;
+        let connections = || self.senders().map(|sender| sender.pool.connections()).sum::<usize>();
+        loop {
+            let was_alone = is_idle() && connections() <= 1;
             let answer = ask().await;
             let patience = match answer.outcome {
                 _ if answer.was_not_tried() => {
-                    tokio::time::sleep(MOMENT).await;
+                    sleep(MOMENT).await;
                     continue;
                 }
-                _ if was_alone && pool.connections() == 0 => break answer,
+                _ if was_alone && connections() == 0 => return answer,
                 Outcome::TimedOut => Duration::MAX,
                 Outcome::NotNow { .. } | Outcome::Lost if refusals < REFUSALS => {
                     refusals += 1;
-                    PATIENCE.max(2 * Duration::from_millis(self.last_took_ms.load(Relaxed)))
+                    self.patience()
                 }
-                _ => break answer,
+                _ => return answer,
             };
+            self.senders().for_each(|sender| sender.pool.close_idle());
+            if was_down {
+                return answer;
+            }
             self.is_checked_alone.store(true, Relaxed);
-            pool.close_idle();
-            if !is_idle() && tokio::time::timeout(patience, self.ended.notified()).await.is_err() {
-                break answer;
+            if !is_idle() && timeout(patience, self.end_of_a_request(&answer)).await.is_err() {
+                return answer;
             }
-            if answer.outcome == Outcome::TimedOut || refusals > 1 || pool.connections() == 0 {
-                tokio::time::sleep(MOMENT).await;
+            if answer.outcome == Outcome::TimedOut || refusals > 1 || connections() == 0 {
+                sleep(MOMENT).await;
             }
-        };
-        self.is_checked_alone.store(false, Relaxed);
-        answer
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        let seems_full = (2..=2 * self.in_flight.load(Relaxed)).contains(&self.refused_among.load(Relaxed));
+        if seems_full {
+            Duration::MAX
+        } else {
+            PATIENCE.max(2 * Duration::from_millis(self.last_took_ms.load(Relaxed)))
+        }
+    }
+
+    async fn end_of_a_request(&self, check: &Answer) {
+        let mut ended = std::pin::pin!(self.ended.notified());
+        while timeout(TELL_AFTER, &mut ended).await.is_err() {
+            if self.long_waits.is_due() {
+                warn!(
+                    cause = check.cause(),
+                    "the health check fails while requests are open, which may leave the app no room for it; nothing \
+                     new is sent until one ends"
+                );
+            }
+        }
+    }
+
+    fn senders(&self) -> impl Iterator<Item = Arc<Sender>> {
+        Vec::from_iter(self.senders.lock().iter().filter_map(Weak::upgrade)).into_iter()
     }
 }

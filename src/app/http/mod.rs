@@ -14,3 +14,4 @@ mod publishers_headers;
 mod request;
 
 pub use client::HttpApp;
+pub use health::Loads;

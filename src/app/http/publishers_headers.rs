@@ -1,6 +1,7 @@
 //! A message's own headers in a request, where a publisher must have no say in how it is framed or answered.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -21,6 +22,8 @@ const RESERVED: &[&str] = &[
 ];
 /// A header that may not pass under its own name reaches the app behind this.
 const RENAMED_PREFIX: &str = "redrive-original-";
+/// Every common server takes headers of this size, so no copy is added that would take a request beyond it.
+const SAFE_SIZE: usize = 7 << 10;
 const NOT_IN_EXACT: &AsciiSet = &NOT_IN_VALUE.add(b'%');
 
 const NOT_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC
@@ -70,7 +73,7 @@ pub fn add<'a>(
 /// Names the headers in which something was encoded. Where one also has a `%` of its own, its values are given again
 /// with that encoded too.
 pub fn tell_of_encoding(headers: &mut HeaderMap, originals: &Originals<'_>) -> Result<(), String> {
-    let names_with = |test: fn(&[u8]) -> bool| -> std::collections::BTreeSet<&str> {
+    let names_with = |test: fn(&[u8]) -> bool| -> BTreeSet<&str> {
         originals.iter().filter(|(_, text)| test(text)).map(|(name, _)| name.as_str()).collect()
     };
     let encoded = names_with(needs_encoding);
@@ -78,13 +81,23 @@ pub fn tell_of_encoding(headers: &mut HeaderMap, originals: &Originals<'_>) -> R
         return Ok(());
     }
     let ambiguous = &encoded & &names_with(|text| text.contains(&b'%'));
-    for (name, text) in originals.iter().filter(|(name, _)| ambiguous.contains(name.as_str())) {
-        headers
-            .try_append(header_name(format!("redrive-exact-{name}"))?, value(text, NOT_IN_EXACT))
-            .map_err(|_| TOO_MANY)?;
+    let copies = originals.iter().filter(|(name, _)| ambiguous.contains(name.as_str()));
+    let copies =
+        Vec::from_iter(copies.map(|(name, text)| (format!("redrive-exact-{name}"), value(text, NOT_IN_EXACT))));
+    let sizes = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
+    if sizes.chain(copies.iter().map(|(name, value)| name.len() + value.len() + 4)).sum::<usize>() <= SAFE_SIZE {
+        for (name, value) in copies {
+            headers.try_append(header_name(name)?, value).map_err(|_| TOO_MANY)?;
+        }
+    } else if !ambiguous.is_empty() {
+        list(headers, "redrive-inexact", ambiguous)?;
     }
-    let list = HeaderValue::try_from(Vec::from_iter(encoded).join(", ")).map_err(|error| error.to_string())?;
-    headers.try_insert("redrive-encoded", list).map(drop).map_err(|_| TOO_MANY.into())
+    list(headers, "redrive-encoded", encoded)
+}
+
+fn list(headers: &mut HeaderMap, name: &'static str, names: BTreeSet<&str>) -> Result<(), String> {
+    let list = HeaderValue::try_from(Vec::from_iter(names).join(", ")).map_err(|error| error.to_string())?;
+    headers.try_insert(name, list).map(drop).map_err(|_| TOO_MANY.into())
 }
 
 fn header_name(name: String) -> Result<HeaderName, String> {
