@@ -64,7 +64,7 @@ impl<T> Dispatcher<T> {
         self.evidence.health.rejects_everything()
     }
 
-    /// Whether requests have timed out while they waited for one of the app's workers, as far as can be told.
+    /// Whether requests have outlasted the timeout while they waited for one of the app's workers, as far as can be told.
     pub fn is_overrun(&self) -> bool {
         self.evidence.limit.is_overrun()
     }

@@ -135,6 +135,10 @@ impl Limit {
         if took > self.slow {
             self.last_slow = Some(now);
         }
+        // It outlasted the timeout only because it was seen to wait in the app's queue.
+        if took > 2 * self.slow && sent.level > 1 && !self.starts_at_max {
+            return self.timed_out(now, sent);
+        }
         if self.is_stale(sent) {
             return;
         }

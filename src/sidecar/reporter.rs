@@ -110,8 +110,8 @@ impl Reporter {
         }
         if !std::mem::replace(&mut self.was_overrun, dispatcher.is_overrun()) && self.was_overrun {
             warn!(
-                "requests time out, and others only just succeed. If the app queues what it has no worker for, as gunicorn \
-                 does, set REDRIVE_CONCURRENCY to its number of workers; or else raise REDRIVE_TIMEOUT"
+                "requests take longer than REDRIVE_TIMEOUT, or nearly. If the app queues what it has no worker for, as gunicorn \
+                 does, set REDRIVE_CONCURRENCY to its number of workers; or else raise the timeout"
             );
         }
         let current = (dispatcher.state(), dispatcher.grace_is_spent());

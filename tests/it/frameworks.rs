@@ -98,6 +98,25 @@ async fn a_full_app_is_down_for_no_consumer_however_long_its_jobs_take() {
 }
 
 #[tokio::test]
+async fn a_request_that_waits_in_the_apps_queue_is_not_given_up() {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    static JOBS: AtomicUsize = AtomicUsize::new(0);
+    let rig = Rig::new().await;
+    let (_folder, app) = one_at_a_time(|socket, _| {
+        JOBS.fetch_add(1, Relaxed);
+        std::thread::sleep(std::time::Duration::from_millis(1200));
+        socket.get_mut().write_all(b"HTTP/1.1 204 X\r\nConnection: close\r\n\r\n").is_err()
+    });
+    for _ in 0..5 {
+        rig.publish("").await;
+    }
+    let sidecar = rig.sidecar().env("REDRIVE_APP", app).args(&["--timeout", "3s", "--max-attempts", "1"]).start().await;
+    rig.expect_all_processed().await;
+    assert_eq!(JOBS.load(Relaxed), 5);
+    assert_contains(&sidecar.stderr(), &["set REDRIVE_CONCURRENCY to its number of workers"]);
+}
+
+#[tokio::test]
 async fn an_exact_copy_does_not_make_headers_too_large() {
     let rig = Rig::new().await;
     rig.js.publish(SUBJECT, &[("Long", &format!("5% {}", "é".repeat(1000)))], "").await;

@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::RETRY_AFTER;
 
-use super::health::{Load, Loads, Sender};
+use super::load::{InFlight, Load, Loads, Sender};
 use super::pool::{Connection, NoConnection, Pool};
 use super::request::{self, Request};
 use super::{batch, error_body};
@@ -97,8 +97,8 @@ impl HttpApp {
         let purpose = if isolated { Purpose::IsolatedRequest } else { Purpose::Request };
         let in_flight = self.load.add();
         let (Ok(answer) | Err(answer)) =
-            self.exchange(|| build().map_err(undeliverable), purpose, self.timeout, batch).await;
-        in_flight.answered(&answer);
+            self.exchange(|| build().map_err(undeliverable), purpose, Some(&in_flight), batch).await;
+        in_flight.answered(&answer, self.timeout);
         answer
     }
 
@@ -107,8 +107,7 @@ impl HttpApp {
         let ask = || async {
             let answer = match &self.health_path {
                 Some(path) => {
-                    self.exchange(|| self.template.get(path).map_err(undeliverable), Purpose::Check, CHECK_TIMEOUT, &[])
-                        .await
+                    self.exchange(|| self.template.get(path).map_err(undeliverable), Purpose::Check, None, &[]).await
                 }
                 None => self.connect().await.map(|_| Answer::without_status(Outcome::Accepted, "")),
             };
@@ -138,9 +137,10 @@ impl HttpApp {
         &self,
         build: impl Fn() -> Result<Request, Answer>,
         purpose: Purpose,
-        timeout: Duration,
+        in_flight: Option<&InFlight<'_>>,
         batch: &[Envelope],
     ) -> Result<Answer, Answer> {
+        let timeout = if purpose == Purpose::Check { CHECK_TIMEOUT } else { self.timeout };
         let mut idle = if purpose == Purpose::IsolatedRequest { None } else { self.sender.pool.take() };
         let mut broken = None;
         loop {
@@ -151,8 +151,17 @@ impl HttpApp {
                 None => Box::pin(self.connect()).await.map_err(|unreachable| broken.take().unwrap_or(unreachable))?,
             };
             let sent = Instant::now();
-            let response = connection.send(build()?);
-            let error = match tokio::time::timeout(timeout, response).await {
+            let response = {
+                let (mut response, mut since) = (std::pin::pin!(connection.send(build()?)), sent);
+                loop {
+                    let result = tokio::time::timeout_at((since + timeout).into(), &mut response).await;
+                    match in_flight.filter(|_| result.is_err()).and_then(InFlight::moved_up_at) {
+                        Some(moved) if moved > since => since = moved,
+                        _ => break result,
+                    }
+                }
+            };
+            let error = match response {
                 Ok(Ok(response)) => {
                     let (answer, reusable) =
                         self.read(&mut connection, response, batch, timeout.saturating_sub(sent.elapsed())).await;

@@ -8,10 +8,10 @@ mod error_body;
 #[cfg(test)]
 mod fuzz;
 mod header_values;
-mod health;
+mod load;
 mod pool;
 mod publishers_headers;
 mod request;
 
 pub use client::HttpApp;
-pub use health::Loads;
+pub use load::Loads;

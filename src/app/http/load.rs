@@ -1,7 +1,8 @@
-//! Tells a health check that fails for the app's sake from one that fails for redrive's own load.
+//! Keeps redrive's own load from making a working app look down.
 //!
 //! A server that limits its connections, or serves few at a time, may have no room for the check. So after such a
 //! failure no consumer sends it anything new, and it is asked again as each request ends, and at last with none open.
+//! And a server may queue requests unseen, so one that is still waiting for its turn is not given up.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -44,6 +45,10 @@ pub struct Load {
     /// How many were in flight when a request was last refused as busy.
     refused_among: AtomicUsize,
     last_took_ms: AtomicU64,
+    /// When the youngest request that has been answered was sent.
+    youngest_answered: Mutex<Option<Instant>>,
+    /// When one last succeeded that had taken over half its timeout.
+    last_slow_answer: Mutex<Option<Instant>>,
     ended: Notify,
     is_checked_alone: AtomicBool,
     /// By its name: when the last check began, and its answer. The lock lets one check run at a time.
@@ -64,10 +69,26 @@ impl Loads {
 }
 
 impl InFlight<'_> {
-    pub fn answered(self, answer: &Answer) {
-        if matches!(answer.outcome, Outcome::NotNow { .. }) {
-            self.0.refused_among.store(self.0.in_flight.load(Relaxed), Relaxed);
+    pub fn answered(self, answer: &Answer, timeout: Duration) {
+        let Self(load, began) = self;
+        if answer.status.is_none() {
+            return;
         }
+        if matches!(answer.outcome, Outcome::NotNow { .. }) {
+            load.refused_among.store(load.in_flight.load(Relaxed), Relaxed);
+        }
+        let mut youngest = load.youngest_answered.lock();
+        *youngest = youngest.max(Some(began));
+        if answer.outcome == Outcome::Accepted && began.elapsed() > timeout / 2 {
+            *load.last_slow_answer.lock() = Some(Instant::now());
+        }
+    }
+
+    /// When it last moved up in the app's queue, if it seems to be in one: no younger request has passed it.
+    pub fn moved_up_at(&self) -> Option<Instant> {
+        let Self(load, began) = self;
+        let is_passed = *load.youngest_answered.lock() > Some(*began);
+        load.last_slow_answer.lock().filter(|_| !is_passed)
     }
 }
 
