@@ -5,7 +5,7 @@
 //! And a server may queue requests unseen, so one that is still waiting for its turn is not given up.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,10 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const REFUSALS: u32 = 4;
 /// For the server to notice that connections have closed, or for a descriptor to be free.
 const MOMENT: Duration = Duration::from_millis(30);
+/// A check that keeps failing holds up the other consumers only now and then.
+const BETWEEN_HOLDS: Duration = Duration::from_secs(3);
+/// Requests that are sent within this time may reach the app in any order.
+const TOGETHER: Duration = Duration::from_millis(20);
 const TELL_AFTER: Duration = Duration::from_secs(10);
 
 /// A process's load on each address.
@@ -47,14 +51,23 @@ pub struct Load {
     last_took_ms: AtomicU64,
     /// When the youngest request that has been answered was sent.
     youngest_answered: Mutex<Option<Instant>>,
-    /// When one last succeeded that had taken over half its timeout.
+    /// When one was last answered that had taken over half its timeout.
     last_slow_answer: Mutex<Option<Instant>>,
     ended: Notify,
-    is_checked_alone: AtomicBool,
-    /// By its name: when the last check began, and its answer. The lock lets one check run at a time.
-    checks: tokio::sync::Mutex<HashMap<String, (Instant, Answer)>>,
+    holds: AtomicUsize,
+    /// The last of each name.
+    checks: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Check>>>>>,
     long_waits: LogThrottle,
 }
+
+struct Check {
+    began: Instant,
+    answer: Answer,
+    no_hold_until: Instant,
+}
+
+/// Nothing new is sent until it is dropped.
+struct Hold<'a>(&'a Load);
 
 /// Counts a request until it is dropped.
 pub struct InFlight<'a>(&'a Load, Instant);
@@ -65,6 +78,20 @@ impl Loads {
         load.senders.lock().retain(|sender| sender.strong_count() > 0);
         load.senders.lock().push(Arc::downgrade(sender));
         load
+    }
+}
+
+impl<'a> Hold<'a> {
+    fn new(load: &'a Load) -> Self {
+        load.holds.fetch_add(1, Relaxed);
+        Self(load)
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        self.0.holds.fetch_sub(1, Relaxed);
+        self.0.senders().for_each(|sender| (sender.has_room)());
     }
 }
 
@@ -79,7 +106,7 @@ impl InFlight<'_> {
         }
         let mut youngest = load.youngest_answered.lock();
         *youngest = youngest.max(Some(began));
-        if answer.outcome == Outcome::Accepted && began.elapsed() > timeout / 2 {
+        if began.elapsed() > timeout / 2 {
             *load.last_slow_answer.lock() = Some(Instant::now());
         }
     }
@@ -87,7 +114,7 @@ impl InFlight<'_> {
     /// When it last moved up in the app's queue, if it seems to be in one: no younger request has passed it.
     pub fn moved_up_at(&self) -> Option<Instant> {
         let Self(load, began) = self;
-        let is_passed = *load.youngest_answered.lock() > Some(*began);
+        let is_passed = *load.youngest_answered.lock() > Some(*began + TOGETHER);
         load.last_slow_answer.lock().filter(|_| !is_passed)
     }
 }
@@ -110,29 +137,31 @@ impl Load {
     }
 
     pub fn is_checked_alone(&self) -> bool {
-        self.is_checked_alone.load(Relaxed)
+        self.holds.load(Relaxed) > 0
     }
 
+    /// Those who ask by one `name` at the same time share an answer.
     pub async fn check<F: Future<Output = Answer>>(&self, name: &str, ask: impl Fn() -> F) -> Answer {
-        let asked = Instant::now();
-        let mut checks = self.checks.lock().await;
-        let was_down = match checks.get(name) {
-            Some((began, answer)) if *began >= asked => return answer.clone(),
-            last => last.is_some_and(|(_, answer)| answer.outcome != Outcome::Accepted),
-        };
-        let began = Instant::now();
-        let answer = self.ask_until_certain(ask, was_down).await;
-        if self.is_checked_alone.swap(false, Relaxed) {
-            self.senders().for_each(|sender| (sender.has_room)());
+        let (asked, last) = (Instant::now(), self.checks.lock().entry(name.to_owned()).or_default().clone());
+        let mut last = last.lock().await;
+        if let Some(last) = last.as_ref().filter(|last| last.began >= asked) {
+            return last.answer.clone();
         }
-        checks.insert(name.to_owned(), (began, answer.clone()));
-        answer
+        let began = Instant::now();
+        let (answer, no_hold_until) = match last.as_ref().filter(|last| began < last.no_hold_until) {
+            Some(last) => (ask().await, last.no_hold_until),
+            None => {
+                let answer = self.ask_until_certain(ask).await;
+                (answer, Instant::now() + BETWEEN_HOLDS.max(4 * began.elapsed()))
+            }
+        };
+        let no_hold_until = if answer.outcome == Outcome::Accepted { began } else { no_hold_until };
+        last.insert(Check { began, answer, no_hold_until }).answer.clone()
     }
 
-    /// A check that `was_down` already does not hold up the consumers that have another.
-    async fn ask_until_certain<F: Future<Output = Answer>>(&self, ask: impl Fn() -> F, was_down: bool) -> Answer {
-        let (is_idle, mut refusals) = (|| self.in_flight.load(Relaxed) == 0, 0);
-        let connections = || self.senders().map(|sender| sender.pool.connections()).sum::<usize>();
+    async fn ask_until_certain<F: Future<Output = Answer>>(&self, ask: impl Fn() -> F) -> Answer {
+        let (is_idle, mut refusals, mut hold) = (|| self.in_flight.load(Relaxed) == 0, 0, None);
+        let connections = || self.senders().map(|sender| sender.pool.idle_connections()).sum::<usize>();
         loop {
             let was_alone = is_idle() && connections() <= 1;
             let answer = ask().await;
@@ -141,7 +170,7 @@ impl Load {
                     sleep(MOMENT).await;
                     continue;
                 }
-                _ if was_alone && connections() == 0 => return answer,
+                _ if was_alone && is_idle() && connections() == 0 => return answer,
                 Outcome::TimedOut => Duration::MAX,
                 Outcome::NotNow { .. } | Outcome::Lost if refusals < REFUSALS => {
                     refusals += 1;
@@ -149,15 +178,12 @@ impl Load {
                 }
                 _ => return answer,
             };
+            hold.get_or_insert_with(|| Hold::new(self));
             self.senders().for_each(|sender| sender.pool.close_idle());
-            if was_down {
-                return answer;
-            }
-            self.is_checked_alone.store(true, Relaxed);
             if !is_idle() && timeout(patience, self.end_of_a_request(&answer)).await.is_err() {
                 return answer;
             }
-            if answer.outcome == Outcome::TimedOut || refusals > 1 || connections() == 0 {
+            if answer.outcome == Outcome::TimedOut || refusals > 1 || (is_idle() && connections() == 0) {
                 sleep(MOMENT).await;
             }
         }

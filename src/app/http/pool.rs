@@ -65,8 +65,8 @@ impl Pool {
         std::iter::from_fn(|| idle.pop()).find_map(|mut connection| connection.is_open().then_some(connection))
     }
 
-    pub fn connections(&self) -> usize {
-        self.counted.connections()
+    pub fn idle_connections(&self) -> usize {
+        self.idle.lock().len()
     }
 
     pub fn close_idle(&self) {

@@ -29,6 +29,9 @@ const MAX_HEADERS: usize = 120 << 10;
 const LAST_WORDS: Duration = Duration::from_millis(200);
 /// A command that the shell could not run counts as down for this long, unless a check can tell more.
 const DOWN_FOR: Duration = Duration::from_secs(2);
+const DOWN_WITHOUT_FILE: Duration = Duration::from_secs(30);
+/// As interpreters say it.
+const NOT_FOUND: [&str; 3] = ["No such file", "Can't open", "Cannot find module"];
 const CANNOT_START: &str = "the command cannot start";
 /// Fails, in the shell's own words, for a script that is not valid, or whose first word is not to be found.
 const CHECK: &str = r#"/bin/sh -n -c "$1" && { [ -z "$2" ] || command -v -- "$2" >/dev/null || "$2"; }"#;
@@ -68,10 +71,8 @@ impl Once {
     pub async fn check(&self) -> Result<(), String> {
         let script = &self.shell.script;
         let command = self.shell.command(&["-c", CHECK, "sh", &script.0, script.program().unwrap_or_default()]);
-        let lasts = |(at, cause): &&(Instant, String)| {
-            at.elapsed() < DOWN_FOR
-                || script.missing_file().is_some_and(|file| cause.contains(file.trim_start_matches("./")))
-        };
+        let down_for = if script.missing_file().is_some() { DOWN_WITHOUT_FILE } else { DOWN_FOR };
+        let lasts = |(at, _): &&(Instant, String)| at.elapsed() < down_for;
         if let Some((_, cause)) = self.trouble.lock().as_ref().filter(lasts) {
             return Err(cause.clone());
         }
@@ -125,14 +126,15 @@ impl Once {
     /// The shell has codes for a program that it cannot run. An interpreter has none for a script that it cannot find.
     fn why_not_started(&self, exit: Exit, tail: &Tail) -> Option<String> {
         match exit {
-            Exit::Code(126 | 127) if !self.has_run.load(Relaxed) => Some(tail.explain(CANNOT_START)),
-            Exit::Code(1 | 2 | 127) => {
-                let file = self
-                    .shell
-                    .script
-                    .missing_file()
-                    .filter(|file| tail.text().contains(file.trim_start_matches("./")))?;
-                Some(format!("{CANNOT_START}: there is no {}", std::path::absolute(file).ok()?.display()))
+            _ if self.has_run.load(Relaxed) => None,
+            Exit::Code(126 | 127) => Some(tail.explain(CANNOT_START)),
+            Exit::Code(1 | 2) => {
+                let file = self.shell.script.missing_file()?;
+                let tells = |line: &str| {
+                    line.contains(file.trim_start_matches("./")) && NOT_FOUND.iter().any(|words| line.contains(words))
+                };
+                let path = std::path::absolute(file).ok().filter(|_| tail.text().lines().any(tells))?;
+                Some(format!("{CANNOT_START}: there is no {}", path.display()))
             }
             _ => None,
         }

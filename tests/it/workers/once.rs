@@ -36,6 +36,15 @@ async fn a_script_that_its_interpreter_cannot_find_is_an_outage_and_a_signal_to_
 }
 
 #[tokio::test]
+async fn a_failure_that_names_the_script_is_no_outage() {
+    let shop = Shop::new().await;
+    let _sidecar =
+        shop.once("true handle.py ; echo 'handle.py: line 3' >&2; exit 1").args(&["--max-attempts", "1"]).start().await;
+    shop.publish(&["bad"]).await;
+    assert_fields(&shop.dead(1).await[0], json!({"reason": "failed"}));
+}
+
+#[tokio::test]
 async fn any_message_reaches_it_as_data() {
     let shop = Shop::new().await;
     let script = r#"printf '%s\n' "$(wc -c)" "$MESSAGE_SUBJECT" "$MESSAGE_KEY" "$MESSAGE_HEADERS_LEFT_OUT" "$MESSAGE_HEADERS" >$DIR/seen"#;
