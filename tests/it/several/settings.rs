@@ -5,10 +5,10 @@ use super::*;
 #[tokio::test]
 async fn an_entry_wins_over_a_flag_and_the_rest_comes_from_the_top() {
     let (rig, other) = (Rig::new().await, App::tcp().await);
-    rig.js.add_consumer(STREAM, "é%", json!({})).await;
+    rig.js.add_consumer(STREAM, "é#", json!({})).await;
     let settings = file(&format!(
         "\u{feff}stream = 'ORDERS'\r\nrate = '1/h'\r\n[[consumers]]\r\nconsumer = 'billing'\r\nrate = ''\r\n\
-         [[consumers]]\r\nconsumer = 'é%'\r\napp = '{}/in/{{consumer}}'\r\nmax_attempts = 2\r\n",
+         [[consumers]]\r\nconsumer = 'é#'\r\napp = '{}/in/{{consumer}}'\r\nmax_attempts = 2\r\n",
         other.url()
     ));
     let run = ["run", "--config", path(&settings), "--app", &rig.app.url(), "--max-attempts", "7"];
@@ -16,7 +16,7 @@ async fn an_entry_wins_over_a_flag_and_the_rest_comes_from_the_top() {
     rig.publish_many("order", 3).await;
     assert_eq!(rig.app.wait_for_requests(3).await[0].header("redrive-max-attempts"), "7");
     let first = &other.wait_for_requests(1).await[0];
-    assert_eq!((&*first.path, first.header("redrive-max-attempts")), ("/in/%C3%A9%25", "2"));
+    assert_eq!((&*first.path, first.header("redrive-max-attempts")), ("/in/%C3%A9%23", "2"));
     process.stop().await;
 }
 
