@@ -11,6 +11,7 @@ use std::process::{Command, Stdio};
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group};
+use tokio::net::unix::pipe::Receiver;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
@@ -66,8 +67,11 @@ impl Shell {
         command
     }
 
-    /// `command` is one of its own.
-    pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
+    /// `command` is one of its own. Also returns its standard output and its standard error.
+    pub fn spawn(&self, mut command: Command, stdin: io::PipeReader) -> io::Result<(Child, Receiver, Receiver)> {
+        let ((output, stdout), (errors, stderr)) = (io::pipe()?, io::pipe()?);
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+        let (output, errors) = (Receiver::from_owned_fd(output.into())?, Receiver::from_owned_fd(errors.into())?);
         let mut children = CHILDREN.lock();
         if !children.is_reaping {
             tokio::spawn(reap(signal(SignalKind::child())?));
@@ -82,7 +86,7 @@ impl Shell {
         let (group, (sender, exit)) = (Group(command.spawn()?.id() as i32), oneshot::channel());
         children.running.insert(group.0, sender);
         children.tell_guard('+', group);
-        Ok(Child { group, exit: Some(exit), ended: Exit::Signal(0) })
+        Ok((Child { group, exit: Some(exit), ended: Exit::Signal(0) }, output, errors))
     }
 }
 

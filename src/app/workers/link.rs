@@ -46,18 +46,13 @@ impl Target {
 }
 
 fn start(shell: &Shell) -> io::Result<Link> {
-    let ((stdin, input), (output, stdout), (errors, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+    let (stdin, input) = io::pipe()?;
     // The usual 64 KiB last a quick worker for less than one turn of the sidecar's loop.
     #[cfg(target_os = "linux")]
     let _ = rustix::pipe::fcntl_setpipe_size(&input, 512 << 10);
     // A shell that stays waits for its command after SIGTERM, since its own exit would end the group.
     let script = format!("trap 'exit 143' TERM; {}", shell.script.for_shell());
-    let (mut command, unread) = (shell.command(&["-c", &script]), Unread(Some(stdin.try_clone()?)));
-    command.stdin(stdin).stdout(stdout).stderr(stderr);
-    Ok(Link {
-        input: Box::new(Sender::from_owned_fd(input.into())?),
-        output: Box::new(Receiver::from_owned_fd(output.into())?),
-        process: Some((shell.spawn(command)?, Receiver::from_owned_fd(errors.into())?)),
-        unread,
-    })
+    let (input, unread) = (Sender::from_owned_fd(input.into())?, Unread(Some(stdin.try_clone()?)));
+    let (child, output, errors) = shell.spawn(shell.command(&["-c", &script]), stdin)?;
+    Ok(Link { input: Box::new(input), output: Box::new(output), process: Some((child, errors)), unread })
 }

@@ -10,11 +10,11 @@ use futures_util::future::{join, maybe_done};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
-use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::net::unix::pipe::Sender;
 use tokio::time::timeout;
 
 use super::children::{Exit, Shell};
-use super::output::{Tail, WorkerLog, follow};
+use super::output::{LAST_WORDS, Tail, WorkerLog, follow};
 use crate::app::answer::Answer;
 use crate::app::descriptors::{Counted, Descriptors};
 use crate::app::envelope::Envelope;
@@ -25,8 +25,6 @@ use crate::util::text;
 
 /// Linux takes 128 KiB in one variable.
 const MAX_HEADERS: usize = 120 << 10;
-/// For what is still in the pipes of a process that has ended.
-const LAST_WORDS: Duration = Duration::from_millis(200);
 /// A command that the shell could not run counts as down for this long, unless a check can tell more.
 const DOWN_FOR: Duration = Duration::from_secs(2);
 const DOWN_WITHOUT_FILE: Duration = Duration::from_secs(30);
@@ -145,12 +143,11 @@ impl Once {
     }
 
     /// Gives no exit if it ran out of time.
-    async fn run(&self, mut command: Command, body: &[u8], is_logged: bool) -> io::Result<(Option<Exit>, Tail)> {
-        let ((stdin, input), (output, stdout), (errors, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
-        command.stdin(stdin).stdout(stdout).stderr(stderr);
+    async fn run(&self, command: Command, body: &[u8], is_logged: bool) -> io::Result<(Option<Exit>, Tail)> {
+        let (stdin, input) = io::pipe()?;
         let mut input = Sender::from_owned_fd(input.into())?;
-        let (output, errors) = (Receiver::from_owned_fd(output.into())?, Receiver::from_owned_fd(errors.into())?);
-        let (mut child, tails) = (self.shell.spawn(command)?, [(); 2].map(|()| Mutex::<Tail>::default()));
+        let (mut child, output, errors) = self.shell.spawn(command, stdin)?;
+        let tails = [(); 2].map(|()| Mutex::<Tail>::default());
         let log = is_logged.then_some(&self.log);
         let printed = join(follow(log, "stdout", output, &tails[0]), follow(log, "stderr", errors, &tails[1]));
         let mut printed = Box::pin(maybe_done(printed));

@@ -9,6 +9,8 @@ use tracing::{info, warn};
 use crate::app::answer::{ERROR_BYTES, error_text};
 use crate::util::{LogThrottle, text};
 
+/// For what is still in the pipes of a process that has ended.
+pub const LAST_WORDS: Duration = Duration::from_millis(200);
 /// How much of a line the log shows.
 const LOGGED_BYTES: usize = 2048;
 const LINES_A_SECOND: u32 = 1000;

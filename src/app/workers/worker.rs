@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::link::{Link, Unread};
-use super::output::{LineReader, Tail, WorkerLog, follow};
+use super::output::{LAST_WORDS, LineReader, Tail, WorkerLog, follow};
 use super::pool::{Pool, Slot};
 use super::reply::Reply;
 use super::window::Window;
@@ -23,8 +23,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// A process has at least this long to begin reading.
 const BOOT_TIME: Duration = Duration::from_secs(10);
 const HINT_AFTER: Duration = Duration::from_secs(5);
-/// For what is still in the pipes of a process that has ended.
-const LAST_WORDS: Duration = Duration::from_millis(200);
 /// While a worker has this many in hand, its answers are left to gather for a moment, which spares system calls.
 const PLENTY: usize = 256;
 const GATHER: Duration = Duration::from_micros(500);
