@@ -2,7 +2,6 @@
 //!
 //! A server that limits its connections, or serves few at a time, may have no room for the check. So after such a
 //! failure no consumer sends it anything new, and it is asked again as each request ends, and at last with none open.
-//! And a server may queue requests unseen, so one that is still waiting for its turn is not given up.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -14,6 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::app_queue::AppQueue;
 use super::pool::Pool;
 use crate::app::answer::Answer;
 use crate::policy::Outcome;
@@ -27,8 +27,6 @@ const REFUSALS: u32 = 4;
 const MOMENT: Duration = Duration::from_millis(30);
 /// A check that keeps failing holds up the other consumers only now and then.
 const BETWEEN_HOLDS: Duration = Duration::from_secs(3);
-/// Requests that are sent within this time may reach the app in any order.
-const TOGETHER: Duration = Duration::from_millis(20);
 const TELL_AFTER: Duration = Duration::from_secs(10);
 
 /// A process's load on each address.
@@ -49,10 +47,7 @@ pub struct Load {
     /// How many were in flight when a request was last refused as busy.
     refused_among: AtomicUsize,
     last_took_ms: AtomicU64,
-    /// When the youngest request that has been answered was sent.
-    youngest_answered: Mutex<Option<Instant>>,
-    /// When one was last answered that had taken over half its timeout.
-    last_slow_answer: Mutex<Option<Instant>>,
+    queue: AppQueue,
     ended: Notify,
     holds: AtomicUsize,
     /// The last of each name.
@@ -104,18 +99,11 @@ impl InFlight<'_> {
         if matches!(answer.outcome, Outcome::NotNow { .. }) {
             load.refused_among.store(load.in_flight.load(Relaxed), Relaxed);
         }
-        let mut youngest = load.youngest_answered.lock();
-        *youngest = youngest.max(Some(began));
-        if began.elapsed() > timeout / 2 {
-            *load.last_slow_answer.lock() = Some(Instant::now());
-        }
+        load.queue.answered(began, timeout);
     }
 
-    /// When it last moved up in the app's queue, if it seems to be in one: no younger request has passed it.
     pub fn moved_up_at(&self) -> Option<Instant> {
-        let Self(load, began) = self;
-        let is_passed = *load.youngest_answered.lock() > Some(*began + TOGETHER);
-        load.last_slow_answer.lock().filter(|_| !is_passed)
+        self.0.queue.moved_up_at(self.1)
     }
 }
 

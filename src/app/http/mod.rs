@@ -1,5 +1,6 @@
 //! HTTP/1.1 with keep-alive, on a Unix socket or a TCP port.
 
+mod app_queue;
 mod batch;
 mod client;
 mod cloudevents;
