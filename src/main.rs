@@ -11,6 +11,7 @@ mod dlq;
 mod doctor;
 #[cfg(test)]
 mod fuzz;
+mod inspect;
 mod message;
 mod nats;
 mod policy;

@@ -80,7 +80,7 @@ impl Capture {
         }
         match fetched {
             Ok(stored) => {
-                self.keep(advisory, &stored).await;
+                self.keep(advisory, &stored, |older| self.is_new_death(advisory, older)).await;
                 Ok(Some(stored.message.size()))
             }
             Err(Gone { acknowledged: Acknowledged::Yes, .. }) => Ok(Some(0)),
@@ -112,14 +112,26 @@ impl Capture {
         }
     }
 
-    /// Keeps trying until this message is in the DLQ.
-    pub async fn keep(&self, advisory: &Advisory, stored: &Stored) {
+    /// A sidecar that is killed after it has written an entry leaves that message to be exhausted. And 2.9 repeats that
+    /// advisory after a restart.
+    fn is_new_death(&self, advisory: &Advisory, older: &Record) -> bool {
+        match advisory.kind {
+            AdvisoryKind::Terminated => !advisory.tells_of_removal(),
+            AdvisoryKind::MaxDeliveries => {
+                self.js.capabilities().termination_reasons
+                    && AdvisoryKind::ALL.iter().any(|kind| kind.reason() == older.reason)
+            }
+        }
+    }
+
+    /// Keeps trying until this message is in the DLQ. `is_new` tells whether this is another death than an older entry's.
+    pub async fn keep(&self, advisory: &Advisory, stored: &Stored, is_new: impl Fn(&Record) -> bool) {
         let record = record(advisory, Some(stored.time));
         let mut message = stored.message.clone();
         if let Some(subject) = exact_subject(&self.js, &advisory.stream, stored).await {
             message.subject = subject;
         }
-        self.writer.dead_letter(&record, &message, |other| record.is_same_death(other)).await;
+        self.writer.dead_letter_or_update(&record, &message, is_new).await;
         if let Some(clearer) = &self.clearer {
             clearer.clear(&self.js, advisory, stored).await;
         }

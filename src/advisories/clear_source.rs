@@ -3,7 +3,6 @@
 use tracing::{debug, warn};
 
 use super::advisory::Advisory;
-use crate::message::subject;
 use crate::nats::info::Retention;
 use crate::nats::{Error, JetStream, Stored, UNTIL_ANSWERED, retry};
 use crate::util::LogThrottle;
@@ -33,7 +32,7 @@ async fn delete(js: &JetStream, advisory: &Advisory, copied: &Stored) -> Result<
         // A consumer that was re-created since is trying the message again.
         info.created <= advisory.time
             && *sequence <= info.delivered.stream_seq
-            && info.config.filters().iter().any(|filter| subject::covers(filter, &copied.message.subject))
+            && info.config.takes(&copied.message.subject)
     });
     // While a full DLQ delayed the copy, the stream may have been re-created.
     if was_delivered && js.still_holds(stream, *sequence, copied.time).await? {

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use super::advisory::AdvisoryKind;
+use super::search_marks::is_marked;
 use crate::config::{self, Scope};
 use crate::message::subject;
 use crate::nats::info::{ConsumerInfo, StreamConfig, StreamInfo, limit};
@@ -29,12 +30,9 @@ pub struct AdvisoryConsumer {
     pub info: ConsumerInfo,
     /// Filters of redrive's other consumers on this stream that overlap its own, each with the sequence that it has dealt with.
     done_elsewhere: Vec<(String, u64)>,
-    /// Filters, its own among them, whose consumers have been searched for stranded messages.
-    pub searched: Vec<String>,
+    /// Those of them that have the mark of a search for stranded messages.
+    pub marked_siblings: Vec<ConsumerInfo>,
 }
-
-/// Ends the description of a consumer whose scope has been searched.
-pub const SEARCHED: &str = "; stranded messages were copied";
 
 impl AdvisoryConsumer {
     /// Without this, a new watcher would bring back entries that were captured, and then replayed or deleted.
@@ -211,10 +209,8 @@ async fn open_consumer(
         other.name.starts_with(&prefix) && subject::overlaps(&other.config.filter_subject, filter)
     };
     let siblings: Vec<_> = others.iter().filter(is_sibling).collect();
-    let searched =
-        siblings.iter().copied().chain([&consumer]).filter(|other| other.config.description.ends_with(SEARCHED));
     Ok(AdvisoryConsumer {
-        searched: searched.map(|other| other.config.filter_subject.clone()).collect(),
+        marked_siblings: siblings.iter().copied().filter(|other| is_marked(other)).cloned().collect(),
         done_elsewhere: siblings
             .into_iter()
             .map(|other| (other.config.filter_subject.clone(), other.ack_floor.stream_seq))

@@ -10,6 +10,7 @@ mod final_deliveries;
 mod fuzz;
 mod listener;
 mod never_exhausted;
+mod search_marks;
 mod stranded;
 mod watch;
 

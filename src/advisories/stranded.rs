@@ -2,21 +2,21 @@
 //!
 //! A work queue deletes what is acknowledged, so whatever is still there behind a
 //! consumer's ack floor was given up on. The search runs once for a consumer, and leaves a
-//! mark on redrive's own consumer: a second one would bring back entries that were dealt with.
+//! mark: a second one would bring back entries that were dealt with.
 
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use serde_json::Value;
 use tracing::{info, warn};
 
 use super::advisory::{Advisory, AdvisoryKind};
 use super::capture::Capture;
-use super::consumers::SEARCHED;
+use super::search_marks::SearchMarks;
 use crate::config::{Config, Scope};
-use crate::message::{Time, subject};
+use crate::message::Time;
 use crate::nats::info::{ConsumerInfo, Retention};
-use crate::nats::{Error, JetStream, Lookup, Retrier, Stored, code, found};
+use crate::nats::{Error, JetStream, Lookup, Retrier, Stored, UNTIL_ANSWERED, code, found, retry};
+use crate::store::Dlq;
 use crate::util::text;
 
 /// A cluster deletes an acknowledged message a moment after the ack floor has passed it.
@@ -42,28 +42,34 @@ enum Found {
 }
 
 impl StrandedSearch<'_> {
-    /// `searched` are the advisory subjects of the consumers that earlier searches covered.
-    pub async fn run(&self, mut marked_consumer: Option<ConsumerInfo>, searched: Vec<String>) {
-        let is_due = |consumer: &&ConsumerInfo| {
-            let subject = AdvisoryKind::MaxDeliveries.subject(&Scope::one(&consumer.stream_name, &consumer.name));
-            self.config.clear_source || !searched.iter().any(|filter| subject::covers(filter, subject.as_bytes()))
+    /// `own` are redrive's consumers of advisories.
+    pub async fn run(&self, dlq: &Dlq, own: Vec<ConsumerInfo>) {
+        let Config { scope, clear_source, .. } = self.config;
+        let mut marks = match retry(UNTIL_ANSWERED, || SearchMarks::open(dlq, scope, own.clone())).await {
+            Ok(marks) => Some(marks),
+            Err(_) if *clear_source => None,
+            Err(error) => {
+                if self.consumers().await.is_ok_and(|consumers| !consumers.is_empty()) {
+                    warn!(
+                        "work queues are not searched for stranded messages, since no mark of that can be left: {error}"
+                    );
+                }
+                return;
+            }
         };
         let mut given_up = Vec::new();
         loop {
             let mut consumers = self.retrier.until_done("list the work queues", || self.consumers()).await;
             let scope = |consumer: &ConsumerInfo| Scope::one(&consumer.stream_name, &consumer.name);
-            consumers.retain(|consumer| is_due(&consumer) && !given_up.contains(&scope(consumer)));
+            let is_due = |scope: &Scope| *clear_source || !marks.iter().any(|marks| marks.include(scope));
+            consumers.retain(|consumer| is_due(&scope(consumer)) && !given_up.contains(&scope(consumer)));
             let ends = join_all(consumers.iter().map(|consumer| self.search_consumer(consumer))).await;
             for (scope, error) in consumers.iter().zip(ends).filter_map(|(one, end)| Some((scope(one), end.err()?))) {
                 warn!("the search for stranded messages of {scope} ends unfinished, until the next start: {error}");
                 given_up.push(scope);
             }
-            if let Some(marked_consumer) =
-                marked_consumer.take().filter(|own| given_up.is_empty() && !own.config.description.ends_with(SEARCHED))
-            {
-                self.retrier
-                    .until_done("note that stranded messages were copied", || self.mark(&marked_consumer))
-                    .await;
+            if let Some(marks) = marks.take().filter(|_| given_up.is_empty()) {
+                self.retrier.until_done("note that stranded messages were copied", || marks.add(self.js)).await;
             }
             if !self.config.clear_source {
                 return;
@@ -140,7 +146,7 @@ impl StrandedSearch<'_> {
                     None | Some(Found::NoMore) => break,
                     Some(Found::Gone(sequence)) => sequence,
                     Some(Found::Message(stored)) => {
-                        self.capture.keep(&advisory(stored.sequence), &stored).await;
+                        self.capture.keep(&advisory(stored.sequence), &stored, |_| false).await;
                         copied += 1;
                         stored.sequence
                     }
@@ -168,14 +174,5 @@ impl StrandedSearch<'_> {
             Err(error @ Error::TooLargeForLeaf(_)) => Ok(Found::TooLarge(known.ok_or(error))),
             Err(error) => Err(error),
         }
-    }
-
-    async fn mark(&self, marked_consumer: &ConsumerInfo) -> Result<(), Error> {
-        let description = Value::from(format!("{}{SEARCHED}", marked_consumer.config.description));
-        let marked = self
-            .js
-            .edit_consumer(&marked_consumer.stream_name, &marked_consumer.name, [("description", description)])
-            .await;
-        found(marked, &[code::CONSUMER_NOT_FOUND, code::STREAM_NOT_FOUND]).map(drop)
     }
 }

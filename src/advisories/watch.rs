@@ -36,10 +36,9 @@ pub async fn watch(js: &JetStream, config: &Config, process: &ProcessTelemetry) 
     let mut listener = AdvisoryListener::new(js, link, settings, scope.clone(), capture.clone());
     let retries = retry(UNTIL_ANSWERED, || retry_stream_for_new_dlq(js, settings)).await?;
     retry(UNTIL_ANSWERED, || writer.dlq.ensure()).await?;
-    let (mut marked_consumer, mut searched) = (None, Vec::new());
+    let mut own = Vec::new();
     if let Ok(consumers) = retry(BRIEFLY, || open_consumers(js, settings, scope)).await {
-        marked_consumer = consumers.first().map(|consumer| consumer.info.clone());
-        searched = consumers.iter().flat_map(|consumer| consumer.searched.clone()).collect();
+        own.extend(consumers.iter().flat_map(|it| [&it.info].into_iter().chain(&it.marked_siblings)).cloned());
         listener.adopt(consumers);
     }
     if let Some(retries) = retries {
@@ -66,12 +65,7 @@ pub async fn watch(js: &JetStream, config: &Config, process: &ProcessTelemetry) 
     info!(scope = %scope, dlq = writer.dlq.stream, clear_source = config.clear_source, "watching");
 
     let search = StrandedSearch { js, config, capture: &capture, retrier: &retrier };
-    tokio::join!(
-        listener.run(),
-        survey,
-        writer.dlq.keep_deleting_orphan_parts(),
-        search.run(marked_consumer, searched)
-    );
+    tokio::join!(listener.run(), survey, writer.dlq.keep_deleting_orphan_parts(), search.run(&writer.dlq, own));
     Ok(())
 }
 

@@ -14,6 +14,8 @@ pub struct Envelope {
     pub attempt: u32,
     pub max_attempts: Option<u32>,
     pub replays: u32,
+    /// An operator wants it handled again, even if it was accepted before.
+    pub reprocess: bool,
 }
 
 /// About how many bytes a message takes as JSON.
@@ -54,6 +56,9 @@ impl Envelope {
         ] {
             out.extend_from_slice(name.as_bytes());
             out.extend_from_slice(digits.format(number).as_bytes());
+        }
+        if self.reprocess {
+            out.extend_from_slice(br#","reprocess":true"#);
         }
         out.extend_from_slice(br#","headers":"#);
         serde_json::to_writer(&mut *out, &json::headers(&message.headers))?;

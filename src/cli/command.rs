@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use super::{console, demo, dlq, doctor, output, probe, retry, setup};
+use super::{console, demo, dlq, doctor, inspect, output, probe, reprocess, retry, setup};
 
 /// A dead-letter and redelivery sidecar for NATS JetStream.
 ///
@@ -24,12 +24,21 @@ pub enum Command {
     /// Keep the dead letters of consumers that stay as they are
     #[command(after_help = "Example:\n  redrive watch --stream ORDERS")]
     Watch,
-    /// Count, inspect, replay, delete, export and import dead letters
+    /// Count, find, replay, delete, restore, export and import dead letters
     #[command(subcommand, after_help = "Example:\n  redrive dlq stats")]
     Dlq(dlq::Command),
     /// List the messages that wait in the retry queue, send them now, or give them up
     #[command(subcommand, after_help = "Example:\n  redrive retry ls")]
     Retry(retry::Command),
+    /// Say what became of one message
+    #[command(after_help = "Example:\n  redrive inspect 4711 --stream ORDERS --consumer billing")]
+    Inspect(inspect::Args),
+    /// Send messages that are still in their stream to one consumer's sidecars again
+    #[command(after_help = "Example:\n  redrive reprocess --stream ORDERS --consumer billing --since 3h --until 2h")]
+    Reprocess(reprocess::Args),
+    /// List who replayed, removed or changed what
+    #[command(after_help = "Example:\n  redrive history --consumer billing")]
+    History(output::Format),
     /// Say why a consumer lags, and what to change
     #[command(after_help = "Example:\n  redrive doctor --stream ORDERS --consumer billing --window 30s")]
     Doctor(doctor::Args),

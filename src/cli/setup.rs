@@ -1,6 +1,7 @@
 //! `redrive setup`: what an administrator does ahead of time.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::Serialize;
@@ -9,11 +10,14 @@ use serde_json::json;
 use super::connect::connect;
 use super::exit::Exit;
 use super::output::{self, Format, Output};
-use crate::config::{Config, Invalid, RetryQueueMode};
+use crate::config::{Config, Invalid, RetryQueueMode, values};
 use crate::setup::{self, Permissions, StreamReport, StreamState, nack};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Record operators' actions, and keep removed dead letters, for this long: 30d
+    #[arg(long, value_name = "DURATION", value_parser = history_age)]
+    history: Option<Duration>,
     /// Print this instead, without connecting
     #[arg(long, value_name = "WHAT")]
     print: Option<Printable>,
@@ -40,7 +44,7 @@ enum Role {
     /// A sidecar
     Run,
     Watch,
-    /// The dlq and retry commands, and status
+    /// The dlq and retry commands, inspect, reprocess, history and status
     Operator,
     Doctor,
 }
@@ -56,6 +60,11 @@ impl From<Role> for setup::Role {
     }
 }
 
+fn history_age(text: &str) -> Result<Duration, String> {
+    let age = values::duration(text)?;
+    (age >= Duration::from_secs(1)).then_some(age).ok_or("give at least 1s, such as 30d".into())
+}
+
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let keeps_order = config.served().iter().any(|one| one.sidecar.order.is_kept());
     let needs_retries = config.served().iter().any(|one| one.streams.retry_queue == RetryQueueMode::On);
@@ -65,8 +74,14 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     }
     match (args.print, args.role) {
         (None, _) => {
-            let streams =
-                setup::create_streams(&connect(config).await?, &config.streams, &config.scope, keeps_order).await?;
+            let streams = setup::create_streams(
+                &connect(config).await?,
+                &config.streams,
+                &config.scope,
+                keeps_order,
+                args.history,
+            )
+            .await?;
             let text = describe(&streams, &config.streams.namespace.advisory_stream());
             Output::report(args.format, &json!({ "streams": streams }), text)?;
             let retries = config.streams.namespace.retry_stream();
@@ -78,9 +93,10 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
                 );
             }
         }
-        (Some(Printable::Nack), None) => {
-            print(&nack::Resources::new(&config.streams, keeps_order, args.max_bytes_required), args.format)?
-        }
+        (Some(Printable::Nack), None) => print(
+            &nack::Resources::new(&config.streams, keeps_order, args.history, args.max_bytes_required),
+            args.format,
+        )?,
         (Some(Printable::Nack), Some(_)) => Err(Invalid::one("--role goes with --print permissions; leave it out"))?,
         (Some(Printable::Permissions), Some(role)) => print(&Permissions::of(role.into(), config), args.format)?,
         (Some(Printable::Permissions), None) => {

@@ -7,12 +7,18 @@ use tracing::warn;
 
 use super::command::{Cli, Command};
 use super::exit::Exit;
-use super::{console, demo, dlq, doctor, flags, output, probe, retry, serve, settings, setup, status, usage};
+use super::{
+    console, demo, dlq, doctor, flags, history, inspect, output, probe, reprocess, retry, serve, settings, setup,
+    status, usage,
+};
 use crate::config::{self, Invalid, Setting, Source, Sources};
 use crate::telemetry::logs;
 use crate::util::{Panicked, supervise};
 
 pub fn main() -> ExitCode {
+    if let Some(exit) = crate::dlq::jq::serve_if_worker() {
+        return exit;
+    }
     let matches = flags::add_settings(Cli::command()).try_get_matches();
     let matches = matches.unwrap_or_else(|error| usage::without_secrets(error).exit());
     let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
@@ -71,6 +77,9 @@ fn start(command: Command, sources: &Sources) -> anyhow::Result<Exit> {
             Command::Watch => serve::watch(&config).await,
             Command::Dlq(command) => dlq::run(command, &config).await,
             Command::Retry(command) => retry::run(command, &config).await,
+            Command::Inspect(args) => inspect::run(args, &config).await,
+            Command::Reprocess(args) => reprocess::run(args, &config).await,
+            Command::History(format) => history::run(&config, format).await,
             Command::Doctor(args) => doctor::run(args, &config).await,
             Command::Status(format) => status::run(&config, format).await,
             Command::Setup(args) => setup::run(args, &config).await,

@@ -37,9 +37,19 @@ impl Namespace {
         self.stream("ADVISORIES")
     }
 
+    pub fn history_stream(&self) -> String {
+        self.stream("HISTORY")
+    }
+
     pub fn owns(&self, stream: &str) -> bool {
-        let own =
-            [self.dlq_stream(), self.replay_stream(), self.retry_stream(), self.order_stream(), self.advisory_stream()];
+        let own = [
+            self.dlq_stream(),
+            self.replay_stream(),
+            self.retry_stream(),
+            self.order_stream(),
+            self.advisory_stream(),
+            self.history_stream(),
+        ];
         own.iter().any(|own| own == stream)
     }
 

@@ -15,9 +15,9 @@ use super::path_id::PathId;
 use super::plan_summary::PlanSummary;
 use super::query::Query;
 use crate::config::Invalid;
-use crate::dlq::{Plan, Selection};
+use crate::dlq::{Plan, Removal, Selection};
 use crate::replay::republish::Audience;
-use crate::replay::{Destination, Options, Replay};
+use crate::replay::{Correction, Destination, Options, Replay, Source};
 
 const MAX_BODY: usize = 8 << 20;
 
@@ -41,11 +41,11 @@ pub async fn plan_replay(
     let plan = plan.await?;
     let flags = [(republish, " --republish"), (data.is_some(), " --data FILE")]
         .map(|(given, flag)| if given { flag } else { "" });
-    let summary = PlanSummary::new(&plan, &selection, command("replay", &query, &selection) + &flags.concat());
-    let options = Options { destination, data, ..Options::default() };
-    let replay = Replay::prepare(backend.dlq(), backend.replays(), plan, options).await?;
+    let summary = PlanSummary::new(&plan, command("replay", &query, &selection) + &flags.concat());
+    let options = Options { destination, correction: data.map(Correction::Body), ..Options::default() };
+    let replay = Replay::prepare(backend.dlq(), backend.replays(), (Source::Dlq, plan), options).await?;
     let audience = match audience {
-        Some(audience) => Some(audience.consumers(backend.js()).await?),
+        Some(audience) => Some(audience.reach(backend.js()).await?),
         None => None,
     };
     jobs.add(Job::replay(summary, replay, audience)).map(Json)
@@ -58,16 +58,12 @@ pub async fn plan_delete(
 ) -> ApiResult<Json<Job>> {
     let selection = query.selection()?;
     let plan = Plan::make(backend.dlq(), &selection, |_| true).await?;
-    let summary = PlanSummary::new(&plan, &selection, command("rm", &query, &selection));
-    jobs.add(Job::delete(summary, plan)).map(Json)
+    let summary = PlanSummary::new(&plan, command("rm", &query, &selection));
+    jobs.add(Job::delete(summary, Removal::prepare(backend.dlq(), plan, false).await?)).map(Json)
 }
 
-pub async fn start(
-    State(backend): State<Arc<Backend>>,
-    State(jobs): State<Arc<Jobs>>,
-    PathId(id): PathId,
-) -> ApiResult<Json<Job>> {
-    jobs.start(id, backend.dlq().clone()).map(Json)
+pub async fn start(State(jobs): State<Arc<Jobs>>, PathId(id): PathId) -> ApiResult<Json<Job>> {
+    jobs.start(id).map(Json)
 }
 
 pub async fn stop(State(jobs): State<Arc<Jobs>>, PathId(id): PathId) -> ApiResult<Json<Job>> {

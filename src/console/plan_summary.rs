@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::dlq::{Plan, Selection};
+use crate::dlq::Plan;
 
 #[derive(Clone, Serialize)]
 pub struct PlanSummary {
@@ -21,12 +21,12 @@ struct ConsumerCount {
 }
 
 impl PlanSummary {
-    pub fn new(plan: &Plan, selection: &Selection, command: String) -> Self {
-        let consumers = plan.consumers.iter().cloned();
+    pub fn new(plan: &Plan, command: String) -> Self {
+        let consumers = plan.consumers().map(|(scope, count)| (scope.clone(), count));
         let consumers = consumers
             .map(|(scope, count)| ConsumerCount { stream: scope.stream, consumer: scope.consumer, count })
             .collect();
-        Self { selected: plan.len(), scope: selection.to_string(), consumers, command }
+        Self { selected: plan.len(), scope: plan.selection.to_string(), consumers, command }
     }
 
     pub fn selected(&self) -> u64 {

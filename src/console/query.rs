@@ -6,18 +6,22 @@ use std::time::Duration;
 use crate::config::values::{self, Parsed};
 use crate::config::{Invalid, Scope};
 use crate::dlq::Selection;
-use crate::message::Time;
+use crate::message::{Origin, Time};
 use crate::util::text::shell_word;
 
 #[derive(Clone, Copy)]
 enum Param {
     Stream,
     Consumer,
+    Id,
+    Sequence,
     Subject,
     Key,
     Reason,
     Group,
     Error,
+    Contains,
+    Where,
     Since,
     Until,
     Limit,
@@ -29,14 +33,18 @@ enum Param {
 
 impl Param {
     /// Those that are flags of a `dlq` command.
-    const FLAGS: [Self; 10] = [
+    const FLAGS: [Self; 14] = [
         Self::Stream,
         Self::Consumer,
+        Self::Id,
+        Self::Sequence,
         Self::Subject,
         Self::Key,
         Self::Reason,
         Self::Group,
         Self::Error,
+        Self::Contains,
+        Self::Where,
         Self::Since,
         Self::Until,
         Self::Limit,
@@ -48,11 +56,15 @@ impl Param {
         match self {
             Self::Stream => "stream",
             Self::Consumer => "consumer",
+            Self::Id => "id",
+            Self::Sequence => "sequence",
             Self::Subject => "subject",
             Self::Key => "key",
             Self::Reason => "reason",
             Self::Group => "group",
             Self::Error => "error",
+            Self::Contains => "contains",
+            Self::Where => "where",
             Self::Since => "since",
             Self::Until => "until",
             Self::Limit => "limit",
@@ -134,15 +146,19 @@ impl Query {
         Ok(Selection {
             entries: self.get(Param::Entries, numbers)?.unwrap_or_default(),
             scope,
+            id: self.get(Param::Id, Origin::parse_id)?,
+            sequence: self.get(Param::Sequence, number)?,
             subject: self.get(Param::Subject, values::pattern)?,
             key: self.get(Param::Key, |key| Ok(key.to_owned()))?,
             reason: self.get(Param::Reason, str::parse)?,
             group: self.get(Param::Group, values::text)?,
             error: self.get(Param::Error, values::text)?,
+            contains: self.get(Param::Contains, |text| Ok(text.to_owned()))?,
+            condition: self.get(Param::Where, values::text)?,
             since,
             until,
             limit: self.get(Param::Limit, number)?,
-            after: 0,
+            ..Selection::default()
         })
     }
 

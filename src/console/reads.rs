@@ -161,7 +161,7 @@ pub async fn plan_export(
     let selection = query.selection()?;
     let plan = Plan::make(backend.dlq(), &selection, |_| true).await?;
     let command = format!("redrive dlq export{} > dead-letters.jsonl", query.arguments());
-    Ok(Json(PlanSummary::new(&plan, &selection, command)))
+    Ok(Json(PlanSummary::new(&plan, command)))
 }
 
 pub async fn export(State(backend): State<Arc<Backend>>, Extension(query): Extension<Query>) -> ApiResult<Response> {

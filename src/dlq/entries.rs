@@ -1,9 +1,12 @@
 //! Reads the entries that a selection matches.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
+use bytes::Bytes;
 use tracing::warn;
 
+use super::jq::{Jq, Mode, Output};
+use super::search::BodyText;
 use super::selection::Selection;
 use crate::config::Scope;
 use crate::message::subject;
@@ -17,6 +20,10 @@ const MAX_REPORTED: u64 = 10;
 /// To start a filtered scan, the server counts every match. A short listing first tries this many without a filter.
 const UNFILTERED: u64 = 1000;
 
+/// Bodies go to `--where` in batches, which end with the one that reaches either bound.
+const BATCH: usize = 512;
+const BATCH_BYTES: usize = 2 << 20;
+
 /// The selected entries, oldest first. Those stored after it was opened are not among them, unless it follows.
 pub struct Entries {
     store: EntryStore,
@@ -26,6 +33,11 @@ pub struct Entries {
     rest: Option<Source>,
     /// A due retry passes through a replay queue, where it is neither a dead letter nor a replay.
     skips_retries: bool,
+    follows: bool,
+    contains: Option<BodyText>,
+    condition: Option<Jq>,
+    /// Of the last batch, those of which the condition is true.
+    found: VecDeque<Entry>,
     taken: u64,
     unreadable: u64,
 }
@@ -42,20 +54,32 @@ pub fn is_retry_queue(store: &EntryStore) -> bool {
 
 impl Entries {
     pub async fn open(store: &EntryStore, selection: &Selection, follow: bool) -> anyhow::Result<Self> {
+        let condition = match &selection.condition {
+            Some(condition) => Some(Jq::start(Mode::Where, condition).await?),
+            None => None,
+        };
+        let (scope, sequence) = match &selection.id {
+            Some(id) => (&Scope::one(&id.stream, &id.consumer), Some(id.sequence)),
+            None => (&selection.scope, selection.sequence),
+        };
+        let (filter, reads_bodies) = (store.filter_of_sequence(scope, sequence), selection.reads_bodies());
+        let is_history = store.stream == store.namespace().history_stream();
         let info = retry(BRIEFLY, || store.js.stream(&store.stream)).await?;
         let (mut rest, of_retries) = (None, is_retry_queue(store));
         let source = match info {
             None => Source::Numbers(BTreeSet::new().into_iter()),
             Some(_) if !selection.entries.is_empty() => Source::Numbers(selection.entries.clone().into_iter()),
-            Some(info) if of_retries || info.config.retention == Retention::WorkQueue => {
-                let filter = store.filter(&selection.scope);
-                Source::QueueScan(Box::new(QueueScan::new(&store.js, &store.stream, filter, info.state.last_seq)))
+            Some(info) if of_retries || is_history || info.config.retention == Retention::WorkQueue => {
+                let scan = QueueScan::new(&store.js, &store.stream, filter, info.state.last_seq);
+                Source::QueueScan(Box::new(scan.starting_at(selection.after.saturating_add(1))))
             }
             Some(info) => {
-                let filter = (selection.scope != Scope::default()).then(|| store.filter(&selection.scope));
+                let filter = (*scope != Scope::default() || sequence.is_some() || reads_bodies).then_some(filter);
                 let last = (!follow).then_some(if info.state.messages == 0 { 0 } else { info.state.last_seq });
                 let scan = |filter, first, last| {
-                    Source::Scan(Box::new(Scan::new(&store.js, &store.stream, filter, first, last)))
+                    Source::Scan(Box::new(
+                        Scan::new(&store.js, &store.stream, filter, first, last).with_bodies(reads_bodies),
+                    ))
                 };
                 let first = info.state.first_seq.max(selection.after.saturating_add(1));
                 let unfiltered_to = first.saturating_add(UNFILTERED);
@@ -67,13 +91,68 @@ impl Entries {
                 }
             }
         };
-        let (store, selection) = (store.clone(), selection.clone());
-        Ok(Self { store, selection, source, rest, skips_retries: !of_retries, taken: 0, unreadable: 0 })
+        Ok(Self {
+            store: store.clone(),
+            selection: selection.clone(),
+            source,
+            rest,
+            skips_retries: !of_retries,
+            follows: follow,
+            contains: selection.contains.as_deref().map(BodyText::new),
+            condition,
+            found: VecDeque::new(),
+            taken: 0,
+            unreadable: 0,
+        })
     }
 
     pub async fn next(&mut self) -> anyhow::Result<Option<Entry>> {
+        let next = match self.condition {
+            _ if self.selection.limit.is_some_and(|limit| self.taken >= limit) => None,
+            Some(_) => self.next_where().await?,
+            None => self.next_candidate().await?.map(|(entry, _)| entry),
+        };
+        self.taken += u64::from(next.is_some());
+        if next.is_none() && self.unreadable > MAX_REPORTED {
+            let unreadable = std::mem::take(&mut self.unreadable);
+            warn!("in all, {unreadable} messages of {} could not be read", self.store.stream);
+        }
+        Ok(next)
+    }
+
+    async fn next_where(&mut self) -> anyhow::Result<Option<Entry>> {
+        while self.found.is_empty() {
+            let (mut entries, mut bodies, mut bytes) = (Vec::new(), Vec::new(), 0);
+            while entries.len() < if self.follows { 1 } else { BATCH }
+                && bytes < BATCH_BYTES
+                && let Some((entry, body)) = self.next_candidate().await?
+            {
+                bytes += body.len() + entry.head.headers.as_bytes().len();
+                entries.push(entry);
+                bodies.push(body);
+            }
+            let Some(condition) = self.condition.as_mut().filter(|_| !entries.is_empty()) else { break };
+            let outputs = condition.run(&bodies).await?;
+            let mut counts = self.selection.scanned.counts();
+            for (entry, output) in entries.into_iter().zip(outputs) {
+                match output {
+                    Output::Value(_) => self.found.push_back(entry),
+                    Output::Nothing => {}
+                    Output::NotJson => counts.not_json += 1,
+                    Output::Failed(why) => {
+                        counts.failed += 1;
+                        counts.first_failure.get_or_insert_with(|| format!("entry {}: {why}", entry.number));
+                    }
+                }
+            }
+        }
+        Ok(self.found.pop_front())
+    }
+
+    /// The next that meets every condition but `--where`. It has its body if one is about that.
+    async fn next_candidate(&mut self) -> anyhow::Result<Option<(Entry, Bytes)>> {
         let store = &self.store;
-        while self.selection.limit.is_none_or(|limit| self.taken < limit) {
+        loop {
             let stored = match &mut self.source {
                 Source::Scan(scan) => match scan.next().await {
                     Err(error @ Error::TooManyConsumers { .. }) => {
@@ -94,11 +173,13 @@ impl Entries {
                 },
             };
             let Some(stored) = stored else {
-                let Some(rest) = self.rest.take() else { break };
+                let Some(rest) = self.rest.take() else { return Ok(None) };
                 self.source = rest;
                 continue;
             };
-            let mut entry = match store.read(&stored) {
+            let entry = store.read(&stored);
+            self.selection.scanned.counts().entries += u64::from(entry.is_some());
+            let mut entry = match entry {
                 Some(Ok(entry)) if self.skips_retries && is_retry(&entry) => continue,
                 Some(Ok(entry)) if self.selection.matches(&entry) => entry,
                 Some(Err(why)) => {
@@ -110,18 +191,17 @@ impl Entries {
                 }
                 _ => continue,
             };
-            if !entry.head.subject_is_whole() {
-                store.assemble(&mut entry.head, bytes::Bytes::new()).await?;
+            let (mut body, reads_bodies) = (stored.message.body, self.selection.reads_bodies());
+            if !entry.head.subject_is_whole() || (reads_bodies && entry.head.parts.is_some()) {
+                body = store.assemble(&mut entry.head, body).await?.body;
             }
-            if self.selection.subject.as_ref().is_none_or(|pattern| subject::covers(pattern, &entry.head.subject)) {
-                self.taken += 1;
-                return Ok(Some(entry));
+            if self.selection.subject.as_ref().is_none_or(|pattern| subject::covers(pattern, &entry.head.subject))
+                && !(reads_bodies && entry.head.record.missing.is_some())
+                && self.contains.as_ref().is_none_or(|text| text.is_in(&body))
+            {
+                return Ok(Some((entry, body)));
             }
         }
-        if self.unreadable > MAX_REPORTED {
-            warn!("in all, {} messages of {} could not be read", std::mem::take(&mut self.unreadable), store.stream);
-        }
-        Ok(None)
     }
 }
 

@@ -1,9 +1,10 @@
 //! The entries that a command will change, fixed before it changes any.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use roaring::{MultiOps, RoaringTreemap};
 
 use super::entries::Entries;
 use super::selection::Selection;
@@ -15,100 +16,91 @@ use crate::store::{Entry, EntryStore};
 /// Messages that are read at once are kept within this. Reading one takes about four times its size.
 const MAX_BYTES_AT_ONCE: usize = 6 << 20;
 const MAX_AT_ONCE: usize = 256;
+/// Of most messages, a plan knows only that they are no larger than this.
+const SMALL: usize = 16 << 10;
 
-/// An entry, in few enough bytes to hold a million.
 #[derive(Clone, Copy)]
 pub struct PlannedEntry {
     pub number: u64,
-    /// Numbers start again if the stream is re-created.
-    pub stored: Time,
-    /// Its index in [`Plan::consumers`].
-    pub consumer: u32,
-    pub size: u32,
+    /// Numbers start again if the stream is re-created, and all that it then holds is newer than this.
+    pub stored_by: Time,
+    max_size: usize,
 }
 
+/// It takes a few bits for each entry, so millions fit.
 #[derive(Default)]
 pub struct Plan {
-    pub entries: Vec<PlannedEntry>,
-    /// Each consumer, with how many of the entries are its own.
-    pub consumers: Vec<(Scope, u64)>,
+    pub selection: Selection,
+    numbers: BTreeMap<Scope, RoaringTreemap>,
+    large: RoaringTreemap,
+    largest: usize,
+    newest: Time,
 }
 
 /// Why [`Plan::apply`] left entries out, if it did.
+#[derive(Default)]
 pub struct Ending {
     pub stopped: bool,
     pub error: Option<anyhow::Error>,
 }
 
-/// How far [`Plan::remove`] came.
-pub struct Removal {
-    pub deleted: u64,
-    /// It was told to stop.
-    pub stopped: bool,
-    pub error: Option<anyhow::Error>,
-}
-
 impl Plan {
+    pub fn empty(selection: &Selection) -> Self {
+        Self { selection: selection.clone(), ..Self::default() }
+    }
+
     /// `take` sees each selected entry, and may leave it out.
     pub async fn make(
         store: &EntryStore,
         selection: &Selection,
         mut take: impl FnMut(&Entry) -> bool,
     ) -> anyhow::Result<Self> {
-        let mut selected = Entries::open(store, selection, false).await?;
-        let (mut plan, mut indexes) = (Self::default(), HashMap::new());
+        let (mut selected, mut plan) = (Entries::open(store, selection, false).await?, Self::empty(selection));
         while let Some(entry) = selected.next().await? {
-            if !take(&entry) {
-                continue;
+            if take(&entry) {
+                let size = entry.head.size + entry.head.headers.as_bytes().len();
+                plan.add(entry.head.record.scope(), entry.number, entry.stored, size);
             }
-            let origin = entry.head.record.origin;
-            let consumer = *indexes.entry((origin.stream, origin.consumer)).or_insert_with_key(|(stream, consumer)| {
-                plan.consumers.push((Scope::one(stream, consumer), 0));
-                plan.consumers.len() - 1
-            });
-            plan.consumers[consumer].1 += 1;
-            let size = u32::try_from(entry.head.size + entry.head.headers.as_bytes().len()).unwrap_or(u32::MAX);
-            plan.entries.push(PlannedEntry {
-                number: entry.number,
-                stored: entry.stored,
-                consumer: consumer as u32,
-                size,
-            });
         }
         Ok(plan)
     }
 
-    pub fn len(&self) -> u64 {
-        self.entries.len() as u64
+    pub fn add(&mut self, scope: Scope, number: u64, stored: Time, size: usize) {
+        self.numbers.entry(scope).or_default().insert(number);
+        if size > SMALL {
+            self.large.insert(number);
+        }
+        (self.largest, self.newest) = (self.largest.max(size), self.newest.max(stored));
     }
 
-    /// The entry numbers that `selection` names, and that are not in the plan.
-    pub fn not_found(&self, selection: &Selection) -> BTreeSet<u64> {
-        let mut numbers = selection.entries.clone();
-        for planned in &self.entries {
-            numbers.remove(&planned.number);
-        }
-        numbers
+    pub fn len(&self) -> u64 {
+        self.numbers.values().map(RoaringTreemap::len).sum()
+    }
+
+    /// Each consumer, with how many of the entries are its own.
+    pub fn consumers(&self) -> impl ExactSizeIterator<Item = (&Scope, u64)> {
+        self.numbers.iter().map(|(scope, numbers)| (scope, numbers.len()))
+    }
+
+    /// The entries of the consumers that `pick` takes.
+    pub fn numbers(&self, pick: impl Fn(&Scope) -> bool) -> RoaringTreemap {
+        self.numbers.iter().filter(|(scope, _)| pick(scope)).map(|(_, numbers)| numbers).union()
+    }
+
+    pub fn entry(&self, number: u64) -> PlannedEntry {
+        let max_size = if self.large.contains(number) { self.largest } else { self.largest.min(SMALL) };
+        PlannedEntry { number, stored_by: self.newest, max_size }
+    }
+
+    /// The entry numbers that its selection names, and that are not in the plan.
+    pub fn not_found(&self) -> BTreeSet<u64> {
+        let is_planned = |number: u64| self.numbers.values().any(|numbers| numbers.contains(number));
+        self.selection.entries.iter().copied().filter(|number| !is_planned(*number)).collect()
     }
 
     /// How many of its messages may be in memory at once.
     pub fn at_once(&self) -> usize {
-        let largest = self.entries.iter().map(|planned| planned.size as usize).max().unwrap_or(0);
-        (MAX_BYTES_AT_ONCE / largest.max(1)).clamp(1, MAX_AT_ONCE)
-    }
-
-    /// Deletes the entries that are still there. `progress` is told how many so far. After `stop`, no more are begun.
-    pub async fn remove(&self, store: &EntryStore, stop: impl Future, mut progress: impl FnMut(u64)) -> Removal {
-        let mut deleted = 0;
-        let count = |removed| {
-            if removed {
-                deleted += 1;
-                progress(deleted);
-            }
-        };
-        let remove = |planned: PlannedEntry| retry(BRIEFLY, move || planned.remove(store));
-        let Ending { stopped, error } = self.apply(stop, remove, count).await;
-        Removal { deleted, stopped, error }
+        (MAX_BYTES_AT_ONCE / self.largest.max(1)).clamp(1, MAX_AT_ONCE)
     }
 
     /// Changes many entries at once, and tells `done` of each. After `stop` or an error, no more are begun.
@@ -118,16 +110,17 @@ impl Plan {
         change: impl Fn(PlannedEntry) -> F,
         mut done: impl FnMut(T),
     ) -> Ending {
-        let (mut stop, mut ending) = (std::pin::pin!(stop), Ending { stopped: false, error: None });
-        let (mut waiting, mut changing, at_once) = (self.entries.iter(), FuturesUnordered::new(), self.at_once());
+        let (mut stop, mut ending, at_once) = (std::pin::pin!(stop), Ending::default(), self.at_once());
+        let (mut waiting, mut changing) = (self.numbers(|_| true).into_iter().peekable(), FuturesUnordered::new());
         loop {
             if !ending.stopped && ending.error.is_none() {
                 let room = at_once - changing.len();
-                changing.extend(waiting.by_ref().take(room).map(|planned| change(*planned)));
+                changing.extend(waiting.by_ref().take(room).map(|number| change(self.entry(number))));
             }
+            let has_more = waiting.peek().is_some();
             tokio::select! {
                 biased;
-                _ = &mut stop, if !ending.stopped && waiting.len() > 0 => ending.stopped = true,
+                _ = &mut stop, if !ending.stopped && has_more => ending.stopped = true,
                 result = changing.next() => match result {
                     Some(Ok(result)) => done(result),
                     Some(Err(error)) => drop(ending.error.get_or_insert(error)),
@@ -138,17 +131,28 @@ impl Plan {
     }
 }
 
+impl Ending {
+    pub fn failed(error: anyhow::Error) -> Self {
+        Self { stopped: false, error: Some(error) }
+    }
+
+    /// For the history.
+    pub fn cause(&self) -> Option<String> {
+        self.error.as_ref().map(|error| format!("{error:#}")).or(self.stopped.then(|| "interrupted".into()))
+    }
+}
+
 impl PlannedEntry {
     /// `None` if it is gone.
     pub async fn load(self, store: &EntryStore) -> anyhow::Result<Option<(Entry, Message)>> {
-        Ok(retry(BRIEFLY, || store.load(self.number, Some(self.size as usize)))
-            .await?
-            .filter(|(entry, _)| entry.stored == self.stored))
+        let loaded = retry(BRIEFLY, || store.load(self.number, Some(self.max_size))).await?;
+        Ok(loaded.filter(|(entry, _)| entry.stored <= self.stored_by))
     }
 
-    async fn remove(self, store: &EntryStore) -> anyhow::Result<bool> {
-        let stored = store.get(self.number, Some(self.size as usize)).await?;
-        match stored.filter(|stored| stored.time == self.stored).and_then(|stored| store.read(&stored)) {
+    /// Tells whether it was there.
+    pub async fn remove(self, store: &EntryStore) -> anyhow::Result<bool> {
+        let stored = store.get(self.number, Some(self.max_size)).await?;
+        match stored.filter(|stored| stored.time <= self.stored_by).and_then(|stored| store.read(&stored)) {
             Some(entry) => Ok(store.remove(&entry?).await?),
             None => Ok(false),
         }

@@ -4,15 +4,23 @@
 
 use serde::Serialize;
 
-use super::plan::PlannedEntry;
+use super::history::{History, Intent};
+use super::plan::{Ending, Plan, PlannedEntry};
 use crate::config::Scope;
 use crate::message::Time;
 use crate::nats::{BRIEFLY, retry};
+use crate::store::history_stream::HistoryStream;
 use crate::store::{Dlq, Entry, EntryKind, Notices, Parked, Promotion, Put, Record, ReplayStream, RetryStream};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Now,
+    GiveUp,
+}
 
 /// What became of one entry.
 #[derive(Clone, Copy)]
-pub enum Move {
+enum Move {
     Done,
     /// It is a dead letter now, but a sidecar had just taken it too.
     AlsoRetried,
@@ -33,7 +41,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn add(&mut self, result: Move) {
+    fn add(&mut self, result: Move) {
         match result {
             Move::Done => self.moved += 1,
             Move::AlsoRetried => (self.moved, self.also_retried) = (self.moved + 1, self.also_retried + 1),
@@ -50,7 +58,34 @@ pub struct Mover {
 }
 
 impl Mover {
-    pub async fn promote(&self, planned: PlannedEntry) -> anyhow::Result<Move> {
+    /// `progress` is told how many have been dealt with. After `stop`, no more are begun.
+    pub async fn run(
+        &self,
+        action: Action,
+        plan: &Plan,
+        stop: impl Future,
+        mut progress: impl FnMut(u64),
+    ) -> anyhow::Result<(Totals, Ending)> {
+        let history = History::open(HistoryStream::beside(&self.dlq)).await?;
+        let name = if action == Action::Now { "retry now" } else { "retry give-up" };
+        let recording = history.begin(Intent::of(name, plan)).await?;
+        let mut totals = Totals { selected: plan.len(), ..Totals::default() };
+        let take = |planned| async move {
+            match action {
+                Action::Now => self.promote(planned).await,
+                Action::GiveUp => self.give_up(planned).await,
+            }
+        };
+        let count = |result| {
+            totals.add(result);
+            progress(totals.moved + totals.skipped + totals.left_in_order);
+        };
+        let ending = plan.apply(stop, take, count).await;
+        recording.end(totals.moved, &totals, ending.cause()).await;
+        Ok((totals, ending))
+    }
+
+    async fn promote(&self, planned: PlannedEntry) -> anyhow::Result<Move> {
         let Some((entry, message)) = planned.load(&self.retries).await? else { return Ok(Move::Skipped) };
         if entry.head.record.parked.is_some() {
             return Ok(if self.wake(&entry, true).await? { Move::Done } else { Move::LeftInOrder });
@@ -63,7 +98,7 @@ impl Mover {
 
     /// The dead letter stays even if a sidecar was quicker. Had that retry failed for good meanwhile, the sidecar
     /// would have found this entry and written none, so deleting it could lose the message.
-    pub async fn give_up(&self, planned: PlannedEntry) -> anyhow::Result<Move> {
+    async fn give_up(&self, planned: PlannedEntry) -> anyhow::Result<Move> {
         let Some((entry, message)) = planned.load(&self.retries).await? else { return Ok(Move::Skipped) };
         let record =
             Record { kind: EntryKind::Dead, died: Time::now(), wait: None, parked: None, ..entry.head.record.clone() };

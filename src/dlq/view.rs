@@ -24,6 +24,8 @@ pub struct EntrySummary<'a> {
     key: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     holds_key: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    reprocess: bool,
     sequence: u64,
     published: Option<Time>,
     died: Time,
@@ -65,6 +67,7 @@ impl<'a> From<&'a Entry> for EntrySummary<'a> {
             subject: json::text(&head.subject),
             key: record.key.as_ref().map(Key::to_string),
             holds_key: record.holds_key,
+            reprocess: record.reprocess,
             sequence: record.origin.sequence,
             published: record.origin.published,
             died: record.died,

@@ -1,10 +1,13 @@
 //! Changes the settings that a diagnosis names. Proposing is apart from applying, so that someone can agree first.
 
 use anyhow::Context;
+use serde_json::json;
 
 use super::diagnosis::Diagnosis;
 use super::finding::Severity;
 use super::patch::ConfigPatch;
+use crate::config::Scope;
+use crate::dlq::history::{History, Intent};
 use crate::nats::JetStream;
 use crate::nats::info::ConsumerConfig;
 
@@ -41,12 +44,17 @@ impl Fix {
         self.patch.describe(&self.before)
     }
 
-    pub async fn apply(self, js: &JetStream) -> anyhow::Result<Undo> {
+    pub async fn apply(self, history: &History) -> anyhow::Result<Undo> {
+        let (js, scope) = (history.stream.js(), Scope::one(&self.stream, &self.consumer));
+        let selection = format!("{scope}; {}", self.describe().join(", "));
+        let intent = Intent { action: "fix", scope, selection, selected: Some(1), forever: false };
+        let recording = history.begin(intent).await?;
         let Self { stream, consumer, patch, before } = self;
         let changes = patch.changes().into_iter().map(|(field, value, _)| (field, value));
-        js.edit_consumer(&stream, &consumer, changes)
-            .await
-            .with_context(|| format!("cannot change {stream}/{consumer}"))?;
+        let edited = js.edit_consumer(&stream, &consumer, changes).await;
+        let changed = u64::from(edited.is_ok());
+        recording.end(changed, &json!({ "changed": changed }), edited.as_ref().err().map(ToString::to_string)).await;
+        edited.with_context(|| format!("cannot change {stream}/{consumer}"))?;
         let command = patch.undo(&before).command(&stream, &consumer);
         Ok(Undo { command, backoff: patch.drop_backoff.then_some(before.backoff) })
     }

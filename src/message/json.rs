@@ -1,5 +1,7 @@
 //! A message's headers and body as JSON, the same in a batch, `dlq show` and an export.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
@@ -40,6 +42,23 @@ pub fn text(bytes: &[u8]) -> String {
         text.extend(chunk.invalid().iter().map(|byte| percent_encoding::percent_encode_byte(*byte)));
     }
     text
+}
+
+/// Text with JSON's escapes undone, wherever they stand. It need not be JSON, or be whole.
+pub fn unescape(text: &str) -> Cow<'_, str> {
+    if !text.contains('\\') {
+        return text.into();
+    }
+    let (mut units, mut rest) = (Vec::with_capacity(text.len()), text);
+    while let Some((plain, escaped)) = rest.split_once('\\') {
+        let named =
+            escaped.get(..1).and_then(|name| Some((b"\"\\/\x08\x0c\n\r\t"[r#""\/bfnrt"#.find(name)?].into(), 1)));
+        let numbered = || Some((u16::from_str_radix(escaped.strip_prefix('u')?.get(..4)?, 16).ok()?, 5));
+        let (unit, length) = named.or_else(numbered).unwrap_or((b'\\'.into(), 0));
+        units.extend(plain.encode_utf16().chain([unit]));
+        rest = &escaped[length..];
+    }
+    (String::from_utf16_lossy(&units) + rest).into()
 }
 
 /// A body for people, as lines: JSON indented, other text as it is, and binary as hex.

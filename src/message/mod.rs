@@ -11,10 +11,12 @@ pub mod json;
 mod key;
 mod origin;
 pub mod subject;
+mod subject_transform;
 mod time;
 
 pub use content::Message;
 pub use headers::Headers;
 pub use key::{Key, KeyFrom, KeyId};
 pub use origin::{Origin, Received};
+pub use subject_transform::transform;
 pub use time::Time;

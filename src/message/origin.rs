@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::{Key, Message, Time};
+use super::{Key, Message, Time, subject};
 
 const UNSAFE_IN_ID: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
@@ -27,6 +27,23 @@ impl Origin {
         let mut id = Vec::with_capacity(64);
         self.write_id(&mut id);
         String::from_utf8(id).unwrap_or_default()
+    }
+
+    pub fn parse_id(id: &str) -> Result<Self, String> {
+        let parse = || {
+            let [stream, consumer, sequence, time] = id.trim().split('.').collect::<Vec<_>>()[..] else { return None };
+            let name =
+                |name| Some(percent_decode_str(name).decode_utf8().ok().filter(|it| subject::is_name(it))?.into());
+            Some(Self {
+                stream: name(stream)?,
+                consumer: name(consumer)?,
+                sequence: sequence.parse().ok().filter(|sequence| *sequence > 0)?,
+                published: Some(time.parse().ok()?).filter(|nanos| *nanos != 0).map(Time::from_nanos),
+            })
+        };
+        parse().ok_or_else(|| {
+            "give a Redrive-Id, such as ORDERS.billing.17.1772357400000000000; an id of your own is found with --contains or --where".into()
+        })
     }
 
     /// Appends the id, which is plain ASCII.

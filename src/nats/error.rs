@@ -137,6 +137,10 @@ impl Error {
         matches!(self, Self::Api(error) if error.err_code == code)
     }
 
+    pub fn is_denied(&self) -> bool {
+        matches!(self, Self::Denied { .. })
+    }
+
     pub fn is_duplicate_in_progress(&self) -> bool {
         self.is(code::DUPLICATE_IN_PROGRESS)
     }

@@ -36,14 +36,33 @@ pub struct StreamConfig {
     pub max_msgs_per_subject: i64,
     pub allow_msg_ttl: bool,
     pub allow_rollup_hdrs: bool,
-    pub mirror: Option<IgnoredAny>,
-    pub sources: Option<IgnoredAny>,
-    pub subject_transform: Option<IgnoredAny>,
+    pub mirror: Option<StreamSource>,
+    pub sources: Option<Vec<StreamSource>>,
+    pub subject_transform: Option<SubjectTransform>,
+    pub republish: Option<SubjectTransform>,
+}
+
+/// A stream that another mirrors or sources.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct StreamSource {
+    pub name: String,
+    pub filter_subject: String,
+    pub subject_transforms: Option<Vec<SubjectTransform>>,
+    /// It is in another account or domain.
+    pub external: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SubjectTransform {
+    pub src: String,
+    pub dest: String,
 }
 
 impl StreamConfig {
     pub fn holds_only_its_subjects(&self) -> bool {
-        self.mirror.or(self.sources).or(self.subject_transform).is_none()
+        self.mirror.is_none() && self.sources.is_none() && self.subject_transform.is_none()
     }
 
     /// Whether `max_age` has passed for a message that was `published` then.
@@ -59,6 +78,16 @@ impl StreamConfig {
     /// Whether its limits may remove a message of any age.
     pub fn may_remove_early(&self) -> bool {
         self.discards_for_room() || self.allow_msg_ttl || self.allow_rollup_hdrs
+    }
+
+    /// Whether a message replaces the last on its subject, as in a key-value bucket.
+    pub fn keeps_latest_values(&self) -> bool {
+        self.is_bucket() || self.max_msgs_per_subject == 1
+    }
+
+    /// Of a key-value store or an object store.
+    pub fn is_bucket(&self) -> bool {
+        ["KV_", "OBJ_"].iter().any(|prefix| self.name.starts_with(prefix))
     }
 
     pub fn takes(&self, subject: &[u8]) -> bool {
@@ -152,6 +181,9 @@ pub struct ConsumerConfig {
     pub durable_name: String,
     pub description: String,
     pub deliver_subject: Option<String>,
+    pub deliver_policy: String,
+    pub opt_start_seq: u64,
+    pub opt_start_time: Option<Time>,
     pub ack_policy: String,
     #[serde(deserialize_with = "nanos")]
     pub ack_wait: Duration,
@@ -185,6 +217,11 @@ impl ConsumerConfig {
     pub fn shortest_ack_wait(&self) -> Duration {
         let steps = self.backoff.iter().filter_map(|step| limit(*step)).map(Duration::from_nanos);
         steps.chain([self.ack_wait]).filter(|wait| !wait.is_zero()).min().unwrap_or(Duration::from_secs(30))
+    }
+
+    /// Whether its filters take all of `subject`, which may be a pattern.
+    pub fn takes(&self, subject: &[u8]) -> bool {
+        self.filters().iter().any(|filter| subject::covers(filter, subject))
     }
 
     /// The subjects that it takes; `>` when it has no filter.

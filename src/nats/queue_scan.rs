@@ -18,21 +18,40 @@ pub struct QueueScan {
     /// How many sequences are asked for at once. It grows while they lie close together.
     width: usize,
     found: VecDeque<Stored>,
+    are_small: bool,
 }
 
 impl QueueScan {
     pub fn new(js: &JetStream, stream: &str, filter: String, last: u64) -> Self {
-        Self { js: js.clone(), stream: stream.to_owned(), filter, next: 1, last, width: 1, found: VecDeque::new() }
+        Self {
+            js: js.clone(),
+            stream: stream.to_owned(),
+            filter,
+            next: 1,
+            last,
+            width: 1,
+            found: VecDeque::new(),
+            are_small: true,
+        }
     }
 
     pub fn starting_at(self, next: u64) -> Self {
         Self { next, ..self }
     }
 
+    /// For a user's stream, whose messages may be too large to be read the quick way across a leaf node.
+    pub fn of_any_size(self) -> Self {
+        Self { are_small: false, ..self }
+    }
+
     pub async fn next(&mut self) -> Result<Option<Stored>, Error> {
         if self.found.is_empty() && self.next <= self.last {
             let (js, stream, filter) = (&self.js, &self.stream, &self.filter);
-            let ask = |from| retry(BRIEFLY, move || js.get_small(stream, Lookup::Next(filter, from)));
+            let are_small = self.are_small;
+            let get = move |lookup| async move {
+                if are_small { js.get_small(stream, lookup).await } else { js.get(stream, lookup).await }
+            };
+            let ask = |from| retry(BRIEFLY, move || get(Lookup::Next(filter, from)));
             let mut found: Vec<_> =
                 try_join_all((self.next..=self.last).take(self.width).map(ask)).await?.into_iter().flatten().collect();
             found.sort_by_key(|stored| stored.sequence);

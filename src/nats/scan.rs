@@ -1,4 +1,4 @@
-//! Reads a stream's headers in order, quickly and in flat memory, through a throwaway consumer.
+//! Reads a stream in order, quickly and in flat memory, through a throwaway consumer.
 
 use std::time::{Duration, Instant};
 
@@ -27,6 +27,7 @@ pub struct Scan {
     /// `None` follows the stream for ever.
     last: Option<u64>,
     window: usize,
+    has_bodies: bool,
     reader: Option<TemporaryConsumer>,
 }
 
@@ -40,8 +41,13 @@ impl Scan {
             next: first.max(1),
             last,
             window: FIRST_WINDOW,
+            has_bodies: false,
             reader: None,
         }
+    }
+
+    pub fn with_bodies(self, has_bodies: bool) -> Self {
+        Self { has_bodies, ..self }
     }
 
     pub async fn next(&mut self) -> Result<Option<Stored>, Error> {
@@ -105,7 +111,7 @@ impl Scan {
     async fn open(&self) -> Result<TemporaryConsumer, Error> {
         let config = json!({
             "deliver_policy": "by_start_sequence", "opt_start_seq": self.next,
-            "filter_subject": self.filter, "headers_only": true,
+            "filter_subject": self.filter, "headers_only": !self.has_bodies,
         });
         TemporaryConsumer::create(&self.js, &self.stream, config).await
     }

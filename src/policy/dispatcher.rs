@@ -146,6 +146,14 @@ impl<T> Dispatcher<T> {
         self.queues.get(id).map(|(message, held)| (message, held.attempt()))
     }
 
+    pub fn is_in_flight(&self, id: MessageId) -> bool {
+        self.queues.is_in_flight(id)
+    }
+
+    pub fn due(&self, id: MessageId) -> Option<Instant> {
+        self.queues.due(id)
+    }
+
     pub fn get_mut(&mut self, id: MessageId) -> Option<&mut T> {
         self.queues.get_mut(id).map(|(message, _)| message)
     }

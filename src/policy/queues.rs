@@ -334,6 +334,18 @@ impl<T> Queues<T> {
         }
     }
 
+    pub fn is_in_flight(&self, id: MessageId) -> bool {
+        self.phase(id) == Some(Phase::InFlight)
+    }
+
+    /// When its wait ends, if it waits.
+    pub fn due(&self, id: MessageId) -> Option<Instant> {
+        match self.phase(id)? {
+            Phase::Waiting(retry) | Phase::Moving(retry) => Some(retry.due),
+            _ => None,
+        }
+    }
+
     /// Forgets a message that is no longer wanted, unless the app has it.
     pub fn withdraw(&mut self, now: Instant, id: MessageId) {
         if self.phase(id).is_some_and(|phase| !matches!(phase, Phase::InFlight | Phase::Moving(_))) {

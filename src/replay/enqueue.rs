@@ -18,6 +18,8 @@ use crate::store::{Dlq, Entry, EntryKind, Put, Record, ReplayStream};
 /// An outcome may be lost on the way, so the streams are polled too, ever less often.
 const FIRST_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(8);
+/// An outcome is reported just after its replay has left the queue.
+const LATE_OUTCOME: Duration = Duration::from_secs(3);
 
 type Listeners = Arc<DashMap<String, oneshot::Sender<ReplayOutcome>>>;
 
@@ -31,6 +33,8 @@ pub struct Enqueuer {
 /// A replay that is in the replay queue.
 pub struct Queued<'a> {
     enqueuer: &'a Enqueuer,
+    /// In the queue. 0 if it is not known.
+    pub sequence: u64,
     record: Record,
     reported: oneshot::Receiver<ReplayOutcome>,
 }
@@ -57,10 +61,11 @@ impl Enqueuer {
             Record { kind: if edited { EntryKind::Edited } else { EntryKind::Dead }, ..entry.head.record.clone() };
         let (listener, reported) = oneshot::channel();
         self.listeners.insert(ReplayOutcome::name(&record), listener);
-        let queued = Queued { enqueuer: self, record, reported };
+        let mut queued = Queued { enqueuer: self, sequence: 0, record, reported };
+        let moves = !edited && !queued.record.is_from_its_stream();
 
         // A replay queue forgets what is processed, so only the id stops a slower operator from queueing it again.
-        let message_id = (!edited).then(|| format!("{}-{}", entry.number, entry.stored.nanos()));
+        let message_id = moves.then(|| format!("{}-{}", entry.number, entry.stored.nanos()));
         let tries = AtomicU32::new(0);
         let put = retry(BRIEFLY, || {
             tries.fetch_add(1, Relaxed);
@@ -68,13 +73,9 @@ impl Enqueuer {
         });
         let put = put.await.with_context(|| format!("cannot queue entry {}", entry.number))?;
         let tries = tries.into_inner();
-        anyhow::ensure!(
-            !edited || tries > 1 || matches!(put, Put::Stored(_)),
-            "a replay of entry {} already waits in the replay queue; take it back first, with --cancel",
-            entry.number
-        );
+        queued.sequence = put.number();
         // Someone else's copy may be on its way back from the replay queue. That original is left to the sidecar.
-        if !edited && matches!(put, Put::Stored(_)) {
+        if moves && matches!(put, Put::Stored(_)) {
             retry(BRIEFLY, || self.dlq.remove(entry)).await?;
         }
         // After a try that got no answer, the one that is there is most likely ours.
@@ -100,39 +101,51 @@ impl Enqueuer {
 }
 
 impl Queued<'_> {
+    pub fn scope(&self) -> Scope {
+        self.record.scope()
+    }
+
     /// Waits until the outcome is known, or until `stop_waiting` is set.
     pub async fn outcome(mut self, mut stop_waiting: watch::Receiver<bool>) -> ReplayResult {
         let mut pause = FIRST_POLL_INTERVAL;
         loop {
             let stopped = tokio::select! {
                 biased;
-                Ok(outcome) = &mut self.reported, if !self.reported.is_terminated() => return match outcome.cancelled {
-                    Some(_) => ReplayResult::Cancelled,
-                    None => outcome.failure.map_or(ReplayResult::Processed, ReplayResult::Failed),
-                },
+                result = self.reported() => return result,
                 _ = stop_waiting.wait_for(|stop| *stop) => true,
                 () = tokio::time::sleep(pause) => false,
             };
             match self.poll_streams().await.unwrap_or(ReplayResult::Queued) {
                 ReplayResult::Queued if !stopped => pause = (pause * 2).min(MAX_POLL_INTERVAL),
+                ReplayResult::Vanished => {
+                    return tokio::time::timeout(LATE_OUTCOME, self.reported()).await.unwrap_or(ReplayResult::Vanished);
+                }
                 result => return result,
             }
         }
     }
 
+    async fn reported(&mut self) -> ReplayResult {
+        let outcome = if self.reported.is_terminated() { None } else { (&mut self.reported).await.ok() };
+        match outcome {
+            Some(ReplayOutcome { cancelled: Some(_), .. }) => ReplayResult::Cancelled,
+            Some(ReplayOutcome { failure, .. }) => failure.map_or(ReplayResult::Processed, ReplayResult::Failed),
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Only a sidecar can tell that the app accepted it: a purge of the queue leaves the streams the same.
     async fn poll_streams(&self) -> Result<ReplayResult, Error> {
         let (Enqueuer { dlq, replays, .. }, record) = (self.enqueuer, &self.record);
         if replays.find(record).await?.is_some() {
             return Ok(ReplayResult::Queued);
         }
         let again = Record { replays: record.replays.saturating_add(1), ..record.clone() };
-        Ok(match (dlq.find(&again).await?, dlq.find(record).await?) {
-            (Some(entry), _) => ReplayResult::Failed(entry.head.record.cause()),
-            (_, Some(_)) if record.kind == EntryKind::Edited => {
-                ReplayResult::Failed("the corrected body failed".into())
-            }
-            (_, Some(_)) => ReplayResult::Cancelled,
-            (None, None) => ReplayResult::Processed,
+        let was_moved = record.kind != EntryKind::Edited && !record.is_from_its_stream();
+        Ok(match dlq.find(&again).await?.filter(|entry| entry.head.record.died > record.died) {
+            Some(entry) => ReplayResult::Failed(entry.head.record.cause()),
+            None if was_moved && dlq.find(record).await?.is_some() => ReplayResult::Cancelled,
+            None => ReplayResult::Vanished,
         })
     }
 }

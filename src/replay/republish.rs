@@ -3,129 +3,124 @@
 mod audience;
 #[cfg(test)]
 mod fuzz;
+mod routes;
+mod targets;
 
-use std::collections::HashMap;
-
-use anyhow::{bail, ensure};
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use super::totals::ReplayResult;
-use crate::message::{Headers, Message, json, subject};
-use crate::nats::info::{Retention, StreamConfig};
-use crate::nats::{BRIEFLY, Error, Lookup, retry};
+use crate::dlq::Plan;
+use crate::message::{Headers, Message, json};
+use crate::nats::{BRIEFLY, Error, Lookup, code, retry};
 use crate::store::{Dlq, Entry};
-pub use audience::Audience;
+pub use audience::{Audience, Reach};
+use routes::Copy;
+use targets::Targets;
+
+const HOLDS_KEY: &str = "it holds its key, and republished it would come after those behind it; replay it without --republish or --to, or remove it";
+const NEWER_VALUE: &str = "its key or subject has a newer value or is gone, which republishing would undo; replay it through a sidecar, or remove it";
 
 pub struct Publisher {
     dlq: Dlq,
-    streams: Vec<StreamConfig>,
-    /// Names the streams that could not be reached. Subjects do not overlap, so it matters only if no other takes one.
-    unlisted: Option<Error>,
-    /// For each stream with interest retention, the subjects that its consumers take.
-    interest: HashMap<String, Vec<String>>,
-    to: Option<Bytes>,
+    targets: Targets,
+    to: Option<String>,
 }
 
 impl Publisher {
-    pub async fn new(dlq: &Dlq, to: Option<&str>) -> anyhow::Result<Self> {
-        let listing = retry(BRIEFLY, || dlq.js.list_streams()).await?;
-        let unlisted = listing.check_whole("streams").err();
-        let mut streams: Vec<StreamConfig> = listing.found.into_iter().map(|info| info.config).collect();
-        // A cluster may list a stream and call it missing too.
-        streams.retain(|stream| !listing.missing.contains(&stream.name));
-        let mut interest = HashMap::new();
-        for stream in streams.iter().filter(|stream| stream.retention == Retention::Interest) {
-            let consumers = retry(BRIEFLY, || dlq.js.consumers(&stream.name)).await?;
-            let filters = consumers.iter().flat_map(|consumer| consumer.config.filters()).map(str::to_owned);
-            interest.insert(stream.name.clone(), filters.collect());
+    pub async fn new(dlq: &Dlq, plan: &Plan, to: Option<&str>) -> anyhow::Result<Self> {
+        let targets = Targets::list(dlq, to.is_none().then_some(plan)).await?;
+        if let Some(subject) = to {
+            targets.check(dlq, subject, None)?;
         }
-        let publisher =
-            Self { dlq: dlq.clone(), streams, unlisted, interest, to: to.map(|subject| subject.to_owned().into()) };
-        if let Some(subject) = &publisher.to {
-            publisher.check(subject)?;
-        }
-        Ok(publisher)
+        Ok(Self { dlq: dlq.clone(), targets, to: to.map(str::to_owned) })
     }
 
-    /// Without a stream, plain subscribers would still get the message, and nobody would confirm it.
-    fn check(&self, subject: &[u8]) -> anyhow::Result<()> {
-        let shown = json::text(subject);
-        ensure!(subject::is_literal(&shown), "nothing can be published on {shown:?}; choose a subject with --to");
-        match self.streams.iter().find(|stream| stream.takes(subject)) {
-            None => match &self.unlisted {
-                Some(error) => bail!("no stream that can be reached takes the subject {shown}: {error}"),
-                None => bail!("no stream takes the subject {shown}; create one, or choose another subject with --to"),
-            },
-            Some(stream) if self.dlq.namespace().owns(&stream.name) => {
-                bail!("{shown} is one of redrive's own subjects")
-            }
-            Some(stream) => {
-                let wanted = |filters: &Vec<String>| filters.iter().any(|filter| subject::covers(filter, subject));
-                ensure!(
-                    self.interest.get(&stream.name).is_none_or(wanted),
-                    "{} has interest retention and no consumer of {shown}, so it would drop the message; add a consumer first",
-                    stream.name
-                );
-                Ok(())
-            }
+    /// Nothing will tell what comes of a `corrected` body, so then the entry stays.
+    pub(super) async fn publish(
+        &self,
+        entry: &Entry,
+        original: &Message,
+        corrected: Option<Bytes>,
+    ) -> anyhow::Result<ReplayResult> {
+        let subject = self.to.clone().map_or(original.subject.clone(), Bytes::from);
+        let origin = self.to.is_none().then_some(&entry.head.record.origin);
+        let copy = match self.targets.check(&self.dlq, &json::text(&subject), origin) {
+            _ if entry.head.record.holds_key => return Ok(ReplayResult::Failed(HOLDS_KEY.into())),
+            Err(why) => return Ok(ReplayResult::Failed(why.to_string())),
+            Ok(copy) => copy,
+        };
+        let mut control = Vec::new();
+        if copy.stream.keeps_latest_values() {
+            let Some(revision) = self.revision(&copy, original).await? else {
+                return Ok(ReplayResult::Failed(NEWER_VALUE.into()));
+            };
+            control.push(("Nats-Expected-Last-Subject-Sequence", revision.to_string()));
         }
-    }
-
-    pub(super) async fn publish(&self, entry: &Entry, message: &Message) -> anyhow::Result<ReplayResult> {
-        let subject = self.to.as_ref().unwrap_or(&message.subject);
-        if entry.head.record.holds_key {
-            let why = "it holds its key, and republished it would come after those behind it; replay it without --republish or --to, or remove it";
-            return Ok(ReplayResult::Failed(why.into()));
-        }
-        if let Err(why) = self.check(subject) {
-            return Ok(ReplayResult::Failed(why.to_string()));
-        }
+        let is_corrected = corrected.is_some();
+        let message =
+            Message { subject, headers: original.headers.clone(), body: corrected.unwrap_or(original.body.clone()) };
         // The id is new to the stream, but the same for a second try or a second operator.
-        let digest = Sha256::new().chain_update(subject).chain_update(&message.body).finalize();
-        let id = format!(
-            "redrive-{}-{}-{:02x}{:02x}{:02x}{:02x}",
-            entry.number,
-            entry.stored.nanos(),
-            digest[0],
-            digest[1],
-            digest[2],
-            digest[3]
-        );
-        match retry(BRIEFLY, || self.store(subject, message, &id)).await {
-            Ok(first) => {
-                let removed = retry(BRIEFLY, || self.dlq.remove(entry)).await?;
-                Ok(if first || removed { ReplayResult::Processed } else { ReplayResult::Skipped })
-            }
+        let digest = Sha256::new().chain_update(&message.subject).chain_update(&message.body).finalize();
+        let digest: String = digest.iter().take(4).map(|byte| format!("{byte:02x}")).collect();
+        let id = format!("redrive-{}-{}-{digest}", entry.number, entry.stored.nanos());
+        let consumer = origin.and_then(|origin| self.targets.consumer(origin));
+        let passed = consumer.filter(|it| it.stream_name == copy.stream.name).map_or(0, |it| it.delivered.stream_seq);
+        Ok(match retry(BRIEFLY, || self.store(&message, &id, &control)).await {
+            Ok(Some(sequence)) if sequence <= passed => ReplayResult::Failed(
+                "it was published, but its consumer is ahead of its stream, and skips it; see `redrive doctor`".into(),
+            ),
+            Ok(Some(_)) if is_corrected => ReplayResult::RepublishedAndKept,
+            Ok(None) if is_corrected => ReplayResult::Skipped,
+            Ok(first) => match retry(BRIEFLY, || self.dlq.remove(entry)).await? || first.is_some() {
+                true => ReplayResult::Processed,
+                false => ReplayResult::Skipped,
+            },
+            Err(error) if error.is(code::WRONG_LAST_SEQUENCE) => ReplayResult::Failed(NEWER_VALUE.into()),
             Err(error @ (Error::Api(_) | Error::TooLarge { .. })) => {
-                Ok(ReplayResult::Failed(format!("the stream refused it: {error}")))
+                ReplayResult::Failed(format!("the stream refused it: {error}"))
             }
-            Err(error) => Err(error.into()),
-        }
+            Err(error) => return Err(error.into()),
+        })
     }
 
-    /// Tells whether this was the first copy.
-    async fn store(&self, subject: &[u8], message: &Message, id: &str) -> Result<bool, Error> {
+    /// What a write to a bucket must expect. `None` if it would replace any value but the entry's own.
+    async fn revision(&self, copy: &Copy<'_>, original: &Message) -> Result<Option<u64>, Error> {
+        fn value(message: &Message) -> (&[u8], Option<&[u8]>) {
+            (&message.body, message.headers.get("KV-Operation"))
+        }
+        Ok(match retry(BRIEFLY, || self.dlq.js.get(&copy.stream.name, Lookup::Last(&copy.subject))).await? {
+            Some(latest) => (value(&latest.message) == value(original)).then_some(latest.sequence),
+            // A bucket's key may have expired, or been deleted and compacted.
+            None => (self.to.is_some() || !copy.stream.is_bucket()).then_some(0),
+        })
+    }
+
+    /// Gives its sequence, if this was the first copy.
+    async fn store(&self, message: &Message, id: &str, control: &[(&str, String)]) -> Result<Option<u64>, Error> {
         let js = &self.dlq.js;
-        match js.republish(subject, &without_control_headers(&message.headers, Some(id)), &message.body).await {
-            Ok(receipt) if !receipt.duplicate => return Ok(true),
+        let publish = async |control: &[(&str, String)]| {
+            js.republish(&message.subject, &with_only_control_headers(&message.headers, control), &message.body).await
+        };
+        match publish(&[&[("Nats-Msg-Id", id.to_owned())], control].concat()).await {
+            Ok(receipt) if !receipt.duplicate => return Ok(Some(receipt.seq)),
             // Some servers also remember the id of a write that they refused.
             Ok(receipt) if receipt.seq > 0 => {
                 let stored = js.get(&receipt.stream, Lookup::Sequence(receipt.seq)).await?;
                 if stored.is_some_and(|stored| stored.message.headers.get("Nats-Msg-Id") == Some(id.as_bytes())) {
-                    return Ok(false);
+                    return Ok(None);
                 }
             }
             Ok(_) | Err(Error::TooLarge { .. }) => {}
             Err(error) if error.is_duplicate_in_progress() => {}
             Err(error) => return Err(error),
         }
-        js.republish(subject, &without_control_headers(&message.headers, None), &message.body).await.map(|_| true)
+        publish(control).await.map(|receipt| Some(receipt.seq))
     }
 }
 
-/// The headers, with none left that a server would act on. Before 2.11 it finds `Nats-` anywhere in the block.
-fn without_control_headers(headers: &Headers, id: Option<&str>) -> Headers {
+/// The headers, with none left that a server would act on but `control`. Before 2.11 it finds `Nats-` anywhere in the block.
+fn with_only_control_headers(headers: &Headers, control: &[(&str, String)]) -> Headers {
     let replace = |bytes: &[u8], with: u8| {
         let mut bytes = bytes.to_vec();
         let found: Vec<usize> = memchr::memmem::find_iter(&bytes.to_ascii_lowercase(), b"nats-").collect();
@@ -139,5 +134,5 @@ fn without_control_headers(headers: &Headers, id: Option<&str>) -> Headers {
         };
         (name, if memchr::memmem::find(value, b"Nats-").is_some() { replace(value, b'_').0 } else { value.to_vec() })
     });
-    Headers::from_fields(id.map(|id| (b"Nats-Msg-Id".to_vec(), id.as_bytes().to_vec())).into_iter().chain(fields))
+    Headers::from_fields(control.iter().map(|(name, value)| (Vec::from(*name), Vec::from(&**value))).chain(fields))
 }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::Serialize;
 
+use super::sidecars::Delay;
 use crate::config::Scope;
-use crate::policy::{Reason, State};
+use crate::policy::Reason;
 use crate::store::fingerprint;
 
 /// "Most are failing" is decided from the latest outcomes, once there are enough.
@@ -15,12 +16,17 @@ const MAX_CAUSES: usize = 5;
 
 pub enum ReplayResult {
     Processed,
+    /// A stream has stored its correction. Nobody knows what will come of that, so the original stays.
+    RepublishedAndKept,
     Failed(String),
     /// It is in the replay queue, and nobody waits for it.
     Queued,
-    /// Someone cancelled it, and it is back in the DLQ.
+    /// It was taken out of the replay queue unsent.
     Cancelled,
+    /// It left the replay queue, and no sidecar has said what became of it.
+    Vanished,
     PayloadMissing,
+    NotTransformed(String),
     /// Someone else had replayed or deleted it.
     Skipped,
 }
@@ -42,20 +48,56 @@ pub struct Totals {
     pub processed: u64,
     pub failed: u64,
     pub remaining: u64,
-    /// Two parts of `remaining`: left in a replay queue, and not sent because the payload is missing.
+    /// This and the next four are parts of `remaining`.
     pub queued: u64,
     pub payload_missing: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub not_transformed: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub taken_back: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub vanished: u64,
+    /// A part of `processed`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub originals_kept: u64,
     pub skipped: u64,
     /// The first few causes of failure: each one's fingerprint, an example and a count.
     #[serde(skip)]
     pub causes: BTreeMap<String, (String, u64)>,
     #[serde(skip)]
     pub stop_reason: Option<StopReason>,
-    /// A replay queue that is not moving: its app's state, or `None` if it has no sidecar.
     #[serde(skip)]
-    pub waiting_on: Option<(Scope, Option<State>)>,
+    pub waiting_on: Option<Delay>,
+    /// Why fewer were queued at a time.
+    #[serde(skip)]
+    pub short_of_room: Option<String>,
+    /// The lowest planned number that was not sent.
+    #[serde(skip)]
+    pub first_unsent: Option<u64>,
     #[serde(skip)]
     latest_failed: VecDeque<bool>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl StopReason {
+    pub fn error(error: &anyhow::Error) -> Self {
+        Self::Error(format!("{error:#}"))
+    }
+}
+
+impl std::fmt::Display for StopReason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Interrupted => f.write_str("interrupted"),
+            Self::Cancelled => f.write_str("another command cancelled it"),
+            Self::MostAreFailing => f.write_str("most were failing"),
+            Self::NoSidecar(scope) => write!(f, "no sidecar serves {scope} any more"),
+            Self::Error(error) => f.write_str(error),
+        }
+    }
 }
 
 impl Totals {
@@ -65,35 +107,51 @@ impl Totals {
 
     /// How many have been dealt with, one way or another.
     pub fn finished(&self) -> u64 {
-        self.processed + self.failed + self.queued + self.payload_missing + self.skipped
+        self.processed + self.failed + self.queued + self.skipped + self.problems()
     }
 
-    /// How much wider the window may be than at the start.
-    pub(super) fn window_growth(&self, keep_going: bool) -> usize {
-        (self.processed + self.queued + self.skipped + if keep_going { self.failed } else { 0 }) as usize
+    /// Those that are neither failed nor well.
+    pub fn problems(&self) -> u64 {
+        self.payload_missing + self.not_transformed + self.vanished
     }
 
-    pub(super) fn add(&mut self, result: anyhow::Result<ReplayResult>, keep_going: bool) {
+    pub(super) fn stop(&mut self, reason: StopReason) {
+        self.stop_reason.get_or_insert(reason);
+    }
+
+    pub(super) fn add(&mut self, result: ReplayResult, keep_going: bool) {
         match result {
-            Ok(ReplayResult::Processed) => {
+            ReplayResult::Processed | ReplayResult::RepublishedAndKept => {
                 self.processed += 1;
+                self.originals_kept += u64::from(matches!(result, ReplayResult::RepublishedAndKept));
                 self.note_outcome(false, keep_going);
             }
-            Ok(ReplayResult::Failed(cause)) => {
+            ReplayResult::Failed(cause) => {
                 self.failed += 1;
                 self.note_outcome(true, keep_going);
-                let group = fingerprint(Reason::Failed, None, &cause);
-                if self.causes.len() < MAX_CAUSES || self.causes.contains_key(&group) {
-                    self.causes.entry(group).or_insert((cause, 0)).1 += 1;
-                }
+                self.note_cause(cause);
             }
-            Ok(ReplayResult::Queued) => self.queued += 1,
-            Ok(ReplayResult::Cancelled) => drop(self.stop_reason.get_or_insert(StopReason::Cancelled)),
-            Ok(ReplayResult::PayloadMissing) => self.payload_missing += 1,
-            Ok(ReplayResult::Skipped) => (self.skipped, self.selected) = (self.skipped + 1, self.selected - 1),
-            Err(error) => drop(self.stop_reason.get_or_insert(StopReason::Error(format!("{error:#}")))),
+            ReplayResult::NotTransformed(cause) => {
+                self.not_transformed += 1;
+                self.note_cause(cause);
+            }
+            ReplayResult::Cancelled => {
+                self.taken_back += 1;
+                self.stop(StopReason::Cancelled);
+            }
+            ReplayResult::Queued => self.queued += 1,
+            ReplayResult::Vanished => self.vanished += 1,
+            ReplayResult::PayloadMissing => self.payload_missing += 1,
+            ReplayResult::Skipped => (self.skipped, self.selected) = (self.skipped + 1, self.selected - 1),
         }
         self.remaining = self.selected - self.processed - self.failed;
+    }
+
+    fn note_cause(&mut self, cause: String) {
+        let group = fingerprint(Reason::Failed, None, &cause);
+        if self.causes.len() < MAX_CAUSES || self.causes.contains_key(&group) {
+            self.causes.entry(group).or_insert((cause, 0)).1 += 1;
+        }
     }
 
     fn note_outcome(&mut self, failed: bool, keep_going: bool) {
@@ -105,7 +163,7 @@ impl Totals {
             && self.latest_failed.len() >= MIN_OUTCOMES
             && 2 * failures() > self.latest_failed.len()
         {
-            self.stop_reason.get_or_insert(StopReason::MostAreFailing);
+            self.stop(StopReason::MostAreFailing);
         }
     }
 }

@@ -1,12 +1,14 @@
 //! redrive's streams as resources for NACK, the NATS Kubernetes controller.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use crate::advisories::{self, AdvisoryKind};
 use crate::config::{self, RetryQueueMode, Scope};
+use crate::store::history_stream::HistoryStream;
 use crate::store::{Contents, Dlq, OrderStream, ReplayStream, RetryStream};
 
 const API_VERSION: &str = "jetstream.nats.io/v1beta2";
@@ -22,7 +24,7 @@ struct StreamResource {
 
 impl Resources {
     /// With `all_sized`, every stream gets a size, as on an account with `max_bytes_required`.
-    pub fn new(settings: &config::Streams, with_order: bool, all_sized: bool) -> Self {
+    pub fn new(settings: &config::Streams, with_order: bool, history: Option<Duration>, all_sized: bool) -> Self {
         let advisories =
             advisories::stream_config(settings, &AdvisoryKind::ALL.map(|kind| kind.subject(&Scope::default())));
         let mut entries = vec![Dlq::stream_config(settings), ReplayStream::stream_config(settings)];
@@ -31,6 +33,7 @@ impl Resources {
             let max_bytes = settings.max_bytes.filter(|_| !all_sized);
             entries.push(RetryStream::stream_config(&config::Streams { max_bytes, ..settings.clone() }));
         }
+        entries.extend(history.map(|age| HistoryStream::stream_config(settings, age)));
         let entries = entries.into_iter().map(|stream| (stream, Contents::Entries));
         let order = with_order.then(|| (OrderStream::stream_config(settings), Contents::Markers));
         let mut streams: Vec<_> = entries.chain(order).chain([(advisories, Contents::Advisories)]).collect();
@@ -89,6 +92,7 @@ impl fmt::Display for Resources {
         writeln!(f, "# For an account with max_bytes_required, print this with --max-bytes-required.")?;
         writeln!(f, "# The retry stream turns the retry queue on. To do without, print this with --retry-queue off.")?;
         writeln!(f, "# For order by key, print this with --order and --key-from.")?;
+        writeln!(f, "# For a history, and to undo `dlq rm`, print this with --history 30d.")?;
         writeln!(f, "# Leave out the last one if another stream captures those advisories.")?;
         for StreamResource { name, spec } in &self.0 {
             writeln!(f, "---\napiVersion: {API_VERSION}\nkind: Stream\nmetadata:\n  name: {name}\nspec:")?;

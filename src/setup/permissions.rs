@@ -14,7 +14,7 @@ pub enum Role {
     /// A sidecar.
     Run,
     Watch,
-    /// The `dlq` and `retry` commands, and `status`.
+    /// The `dlq` and `retry` commands, `inspect`, `reprocess`, `history` and `status`.
     Operator,
     Doctor,
 }
@@ -101,8 +101,12 @@ fn template(role: Role, config: &Config) -> Template {
         },
         Role::Operator => Template {
             publish: vec![
-                "{API}.STREAM.{INFO,MSG.GET,MSG.DELETE}.{{DLQ},{REPLAY},{RETRY}}",
-                "{API}.STREAM.INFO.{S}",
+                "{API}.STREAM.{INFO,MSG.GET,MSG.DELETE}.{{DLQ},{REPLAY},{RETRY},{HISTORY}}",
+                "{API}.STREAM.{INFO,MSG.GET}.{S}",
+                "{API}.CONSUMER.INFO.{S}.{C}",
+                "{API}.CONSUMER.NAMES.{S}",
+                "{NS}.history.{started,ended.*}",
+                "{NS}.{,parts.}history.*.{S}.{C}.>",
                 "{API}.CONSUMER.{CREATE,MSG.NEXT,DELETE}.{DLQ}.*",
                 "{API}.CONSUMER.INFO.{REPLAY}.{QUEUE}",
                 "{NS}.{,parts.}{dlq,replay}.{S}.{C}.>",
@@ -125,7 +129,8 @@ fn template(role: Role, config: &Config) -> Template {
                 "$JS.ACK.{,*.*.}{S}.{C}.>",
                 "$JS.EVENT.{ADVISORY.CONSUMER.MAX_DELIVERIES,METRIC.CONSUMER.ACK}.{S}.{C}",
             ],
-            note: "--fix also needs {API}.CONSUMER.INFO.{S}.{C} and {API}.CONSUMER.CREATE.{S}.{C}.",
+            note: "--fix also needs {API}.CONSUMER.INFO.{S}.{C} and {API}.CONSUMER.CREATE.{S}.{C};\n\
+                   # to be recorded, {API}.STREAM.INFO.{HISTORY}, {NS}.history.started and {NS}.history.ended.*.",
         },
     }
 }
@@ -163,6 +168,7 @@ impl Permissions {
             ("{REPLAY}", namespace.replay_stream()),
             ("{RETRY}", namespace.retry_stream()),
             ("{ORDER}", namespace.order_stream()),
+            ("{HISTORY}", namespace.history_stream()),
             ("{ADVISORIES}", namespace.advisory_stream()),
             (
                 "{QUEUE}",

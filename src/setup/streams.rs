@@ -1,13 +1,18 @@
 //! Creates redrive's streams, and reports on those that were there.
 
+use std::time::Duration;
+
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
+use tracing::warn;
 
 use crate::advisories::{self, AdvisoryKind};
 use crate::config::{self, Scope};
 use crate::nats::info::Retention;
 use crate::nats::{BRIEFLY, JetStream, retry};
+use crate::store::history_stream::HistoryStream;
 use crate::store::{Dlq, OrderStream, ReplayStream, RetryStream, replay_queue};
+use crate::util::text;
 
 /// A stream that redrive will use, or that takes advisories which it needs.
 pub struct StreamReport {
@@ -36,12 +41,13 @@ impl Serialize for StreamReport {
 }
 
 /// The DLQ comes first, then the replay stream, those that capture the scope's advisories, any retry queue,
-/// and the stream that order needs, if it is wanted or is there.
+/// and the stream that order needs and the history, if they are wanted or are there.
 pub async fn create_streams(
     js: &JetStream,
     settings: &config::Streams,
     scope: &Scope,
     wants_order: bool,
+    history_age: Option<Duration>,
 ) -> anyhow::Result<Vec<StreamReport>> {
     let before = retry(BRIEFLY, || js.stream_names(None)).await?;
     let (dlq, replays) = (Dlq::new(js, settings), ReplayStream::new(js, settings));
@@ -57,6 +63,13 @@ pub async fn create_streams(
     if wants_order {
         retry(BRIEFLY, || order.ensure()).await?;
     }
+    let history = HistoryStream::new(js, settings);
+    if let Some(wanted) = history_age
+        && retry(BRIEFLY, || history.create(wanted)).await? != wanted
+    {
+        let (name, wanted) = (history.name(), text::duration(wanted));
+        warn!("{name} exists with another max_age; to change that: nats stream edit {name} --max-age {wanted}");
+    }
     replay_queue::warn_of_neighbours(js, &settings.namespace, scope).await;
     let mut names: Vec<String> = vec![dlq.stream.clone(), replays.stream.clone()];
     for kind in AdvisoryKind::ALL {
@@ -68,6 +81,9 @@ pub async fn create_streams(
     }
     if wants_order || before.contains(&order.stream) {
         names.push(order.stream);
+    }
+    if history_age.is_some() || before.iter().any(|name| name == history.name()) {
+        names.push(history.name().to_owned());
     }
     let mut reports = Vec::new();
     for name in names {

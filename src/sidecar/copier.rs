@@ -51,7 +51,10 @@ impl Copier {
         let record = Record {
             holds_key: replayed.map_or(delivery.holds_key, |record| record.holds_key),
             replays: delivery.replays(),
-            first_cause: replayed.map(|record| record.first_cause.clone().unwrap_or_else(|| record.last_cause())),
+            first_cause: replayed
+                .filter(|record| !record.is_from_its_stream())
+                .map(|record| record.first_cause.clone().unwrap_or_else(|| record.last_cause())),
+            reprocess: delivery.is_reprocessed(),
             ..delivery.record(cause, attempts)
         };
         if delivery.info.replay {
@@ -59,13 +62,13 @@ impl Copier {
         }
         delivery.dead_lettering = Some(attempts);
         let (id, received, writer) = (delivery.info.id, delivery.received.clone(), self.writer.clone());
-        let retrier = self.retrier.clone();
+        let (retrier, has_failed_here) = (self.retrier.clone(), delivery.last_failure.is_some());
         let write = move || async move {
             if let Some((markers, place)) = marker {
                 let hold = Hold { key: place.key, sequence: place.sequence };
                 Box::pin(retrier.until_done("mark a key as held", || markers.add(hold))).await;
             }
-            writer.dead_letter(&record, &received.message, |stored| record.is_same_death(stored)).await;
+            writer.dead_letter_or_update(&record, &received.message, |_| has_failed_here).await;
             Event::Copied(id)
         };
         awaiting.hold(delivery, self.dead_letters.run(write));
@@ -83,8 +86,9 @@ impl Copier {
             if death.is_some() && queued.kind == EntryKind::Edited && !originals.is_empty() {
                 return Event::Copied(id);
             }
-            if let Some(death) = &death {
-                writer.dead_letter(death, &received.message, |stored| death.is_same_death(stored)).await;
+            if let Some(mut death) = death {
+                death.first_cause = death.first_cause.or(originals.first().map(|it| it.head.record.last_cause()));
+                writer.dead_letter_or_update(&death, &received.message, |_| queued.is_from_its_stream()).await;
             }
             for original in &originals {
                 retrier.until_done("remove a replayed entry", || writer.dlq.remove(original)).await;

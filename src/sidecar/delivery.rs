@@ -195,6 +195,15 @@ impl Delivery {
         }
     }
 
+    /// As [`Self::last_cause`], if it has failed.
+    pub fn failure(&self) -> Option<Cause> {
+        (self.last_failure.is_some() || self.head.is_some()).then(|| self.last_cause())
+    }
+
+    pub fn is_reprocessed(&self) -> bool {
+        self.head.as_ref().is_some_and(|head| head.record.reprocess)
+    }
+
     /// How many times it has been replayed, this time included.
     pub fn replays(&self) -> u32 {
         self.head.as_ref().map_or(0, |head| head.record.replays.saturating_add(self.info.replay.into()))

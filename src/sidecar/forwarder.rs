@@ -38,6 +38,7 @@ impl Forwarder {
                 attempt,
                 max_attempts: delivery.info.max_attempts,
                 replays: delivery.replays(),
+                reprocess: delivery.is_reprocessed(),
             };
             let envelopes: Vec<_> = request.ids.iter().filter_map(|id| dispatcher.get(*id)).map(envelope).collect();
             self.app.send(envelopes, request.isolated, self.events.on_answer(request));

@@ -29,12 +29,14 @@ mod periodic;
 pub mod process;
 mod promoter;
 mod reactions;
+mod recalls;
 mod redeliveries;
 mod reporter;
 mod retry_queue;
 mod sequence_set;
 mod shared;
 mod shutdown;
+mod sightings;
 mod standstill;
 mod start;
 mod task_limit;
@@ -61,6 +63,7 @@ use key_report::KeyReport;
 use naks::{Nak, Naks};
 use order::Order;
 use pause::PauseCheck;
+use recalls::Recalls;
 use redeliveries::Redeliveries;
 use reporter::Reporter;
 use retry_queue::RetryQueue;
@@ -91,6 +94,7 @@ struct Sidecar {
     standstill: Standstill,
     intake: Intake,
     redeliveries: Redeliveries,
+    recalls: Recalls,
     order: Option<Box<Order>>,
     dispatcher: Dispatcher<Delivery>,
     forwarder: Forwarder,

@@ -3,6 +3,7 @@
 //! The server's advisory of a removal can be lost with a connection or in an election. A nak would then drop the
 //! only copy, so the stream is asked first wherever that may have happened.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
@@ -14,7 +15,12 @@ use super::task_limit::TaskLimit;
 use crate::message::Time;
 use crate::nats::{RawLink, Retrier};
 use crate::policy::{MessageId, Source};
-use crate::store::{Notice, Notices, ReplayStream};
+use crate::store::{Cause, Notice, Notices, ReplayStream};
+use crate::util::text;
+
+/// So many delayed naks are remembered for `inspect`, each with so much of its error.
+const MAX_DELAYED: usize = 2000;
+const MAX_ERROR: usize = 256;
 
 pub struct Nak {
     pub delivery: Delivery,
@@ -32,6 +38,8 @@ pub struct Naks {
     /// Those whose message is being looked up.
     unchecked: FxHashMap<MessageId, Nak>,
     checks: TaskLimit,
+    /// By when each is due and its sequence: its attempts and its failure.
+    delayed: BTreeMap<(Instant, u64), (u32, Option<Cause>)>,
 }
 
 impl Naks {
@@ -44,6 +52,7 @@ impl Naks {
             retrier: retrier.clone(),
             unchecked: FxHashMap::default(),
             checks: TaskLimit::new(),
+            delayed: BTreeMap::new(),
         }
     }
 
@@ -91,10 +100,21 @@ impl Naks {
         (found == Found::Nowhere).then_some(nak)
     }
 
+    /// When a message that was given back comes again, with its attempts and its failure.
+    pub fn delayed(&self, now: Instant, sequence: u64) -> Option<(Instant, u32, Option<&Cause>)> {
+        let ((due, _), (attempts, cause)) = self.delayed.range((now, 0)..).find(|((_, it), _)| *it == sequence)?;
+        Some((*due, *attempts, cause.as_ref()))
+    }
+
     /// The notice goes first, so that it is there before the message.
-    fn give_back(&self, now: Instant, Nak { delivery, due, .. }: &Nak) {
+    fn give_back(&mut self, now: Instant, Nak { delivery, due, attempts }: &Nak) {
         if delivery.info.id.source == Source::Consumer {
             self.notices.tell(&Notice::Naked { sequence: delivery.info.id.sequence });
+            let cause = delivery.failure().map(|it| Cause { error: text::clip(&it.error, MAX_ERROR).into(), ..it });
+            self.delayed.insert((*due, delivery.info.id.sequence), (*attempts, cause));
+            if self.delayed.len() > MAX_DELAYED {
+                self.delayed.pop_first();
+            }
         }
         delivery.ack.iter().for_each(|ack| ack.nak(&self.link, due.saturating_duration_since(now)));
     }

@@ -119,6 +119,13 @@ impl Sidecar {
                     self.notices.answer(reply, if goes_on { Woken::GoesOn } else { Woken::Held });
                 }
             }
+            Notice::Recall { sequences } => {
+                let recalled = self.recalls.add(now, sequences, &mut self.dispatcher, &mut self.awaiting_io);
+                self.notices.answer(reply, recalled);
+            }
+            Notice::Inspect { sequence } => {
+                self.sighting(now, sequence).into_iter().for_each(|sighting| self.notices.answer(reply, sighting));
+            }
             Notice::Cancelled { sequence, time } => {
                 self.dispatcher.withdraw(now, MessageId { source: Source::ReplayQueue, sequence, time: time.nanos() });
             }
@@ -145,6 +152,9 @@ impl Sidecar {
     }
 
     fn pulled(&mut self, now: Instant, mut delivery: Delivery) {
+        if self.recalls.include(now, &delivery.info) {
+            return;
+        }
         self.redeliveries.arrived(&mut delivery.info, self.binding.info().created);
         self.naks.redelivered(delivery.info.id);
         if delivery.info.id.source == Source::Consumer {

@@ -16,6 +16,7 @@ use super::key_report::KeyReport;
 use super::naks::Naks;
 use super::order::Order;
 use super::pause::PauseCheck;
+use super::recalls::Recalls;
 use super::redeliveries::Redeliveries;
 use super::reporter::Reporter;
 use super::retry_queue::RetryQueue;
@@ -102,6 +103,7 @@ impl Sidecar {
             pause: PauseCheck::new(now),
             standstill: Standstill::new(settings.rate.max(settings.total_rate)),
             intake,
+            recalls: Recalls::default(),
             redeliveries: Redeliveries::default(),
             order,
             dispatcher: Dispatcher::new(now, &rules(config, &app, memory), fastrand::Rng::new()),

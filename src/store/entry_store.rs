@@ -159,6 +159,14 @@ impl EntryStore {
         format!("{}.{}.>", self.heads, scope.tokens())
     }
 
+    /// As [`Self::filter`], and narrowed to one message where the subjects allow that.
+    pub fn filter_of_sequence(&self, scope: &Scope, sequence: Option<u64>) -> String {
+        match sequence.filter(|_| self.spec.subjects == Subjects::ByDeath) {
+            Some(sequence) => format!("{}.{}.{sequence}.*", self.heads, scope.tokens()),
+            None => self.filter(scope),
+        }
+    }
+
     /// `None` for a part.
     pub fn read(&self, stored: &Stored) -> Option<Result<Entry, Unreadable>> {
         if stored.message.subject.starts_with(self.parts.as_bytes()) {
@@ -200,7 +208,7 @@ impl EntryStore {
 
     /// The entries of one message of a consumer, however often it has been replayed.
     pub async fn of_sequence(&self, scope: &Scope, sequence: u64) -> Result<Vec<Entry>, Error> {
-        let entries = self.all_under(&format!("{}.{}.{sequence}.*", self.heads, scope.tokens())).await;
+        let entries = self.all_under(&self.filter_of_sequence(scope, Some(sequence))).await;
         Ok(found(entries, &[code::STREAM_NOT_FOUND])?.unwrap_or_default())
     }
 

@@ -11,6 +11,7 @@ use std::str::FromStr;
 use bytes::Bytes;
 use percent_encoding::{percent_decode, percent_encode_byte};
 
+use super::fingerprint::is_decomposed;
 use super::parts::{LARGEST_MESSAGE, Parts};
 use super::{Cause, EntryKind, Parked, Record, Wait, fingerprint};
 use crate::message::{Headers, Key, Message, Origin, subject};
@@ -50,17 +51,22 @@ pub enum Unreadable {
 }
 
 impl Head {
-    /// Lays a message out for a server that takes `max_payload` bytes: whole if it fits, else in parts.
-    /// It must fit as base64 too, in which it is read, for a reader behind a leaf node.
-    pub fn lay_out(record: &Record, message: &Message, max_payload: usize) -> (Self, Vec<u8>) {
-        let mut head = Self {
+    /// Of a whole message.
+    pub fn new(record: &Record, message: &Message) -> Self {
+        Self {
             record: record.clone(),
             group: fingerprint(record.reason, record.status, &record.error),
             subject: message.subject.clone(),
             size: message.body.len(),
             headers: message.headers.clone(),
             parts: None,
-        };
+        }
+    }
+
+    /// Lays a message out for a server that takes `max_payload` bytes: whole if it fits, else in parts.
+    /// It must fit as base64 too, in which it is read, for a reader behind a leaf node.
+    pub fn lay_out(record: &Record, message: &Message, max_payload: usize) -> (Self, Vec<u8>) {
+        let mut head = Self::new(record, message);
         let room = max_payload.saturating_sub(CONTROL);
         let whole = if message.body.is_empty() {
             room
@@ -162,6 +168,7 @@ impl Head {
         field("Key", record.key.as_ref().map_or(&[], Key::as_bytes));
         field("Parked", &shown(record.parked.map(Parked::name)));
         field("Holds-Key", &shown(record.holds_key.then_some(true)));
+        field("Reprocess", &shown(record.reprocess.then_some(true)));
         match record.kind {
             EntryKind::Dead => {}
             EntryKind::Edited => field("Lane", b"edited"),
@@ -224,11 +231,16 @@ impl Head {
                 }
             },
             holds_key: fields.optional("Holds-Key")?.unwrap_or(false),
+            reprocess: fields.optional("Reprocess")?.unwrap_or(false),
         };
         let bytes = |field| fields.bytes(field).map(|value| Bytes::from(value.into_owned())).unwrap_or_default();
+        let group = match fields.required("Group")? {
+            _ if is_decomposed(&record.error) => fingerprint(record.reason, record.status, &record.error),
+            stored => stored,
+        };
         Ok(Self {
             record,
-            group: fields.required("Group")?,
+            group,
             subject: bytes("Subject"),
             size: fields
                 .optional("Size")?

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::replay_queue::{ReplayOutcome, outcome_subject};
 use crate::config::{Namespace, Scope};
 use crate::message::{Headers, KeyId, Time};
-use crate::nats::{Error, RawLink, Subscription};
+use crate::nats::{Client, Error, RawLink, Subscription};
 use crate::policy::{News, RateNotice};
 
 /// Sidecars that do not have a message keep silent, so it takes this long to learn that none has: from the removal,
@@ -23,6 +23,8 @@ use crate::policy::{News, RateNotice};
 const AFTER_REMOVAL: Duration = Duration::from_secs(3);
 const AFTER_QUESTION: Duration = Duration::from_millis(600);
 const QUESTIONS: u32 = 3;
+/// Less than the replay queue's `ack_wait`, so what was not taken out is sent when it comes again.
+pub const RECALL_LASTS: Duration = Duration::from_secs(8);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -50,6 +52,15 @@ pub enum Notice {
         key: KeyId,
         now: bool,
     },
+    /// An operator is about to take these replays out of their queue. Each sidecar sends none of them for
+    /// [`RECALL_LASTS`], and answers with [`Recalled`].
+    Recall {
+        sequences: Vec<u64>,
+    },
+    /// A sidecar that knows of this message of the consumer answers with a [`Sighting`].
+    Inspect {
+        sequence: u64,
+    },
     /// A replay went back to the DLQ, from this sequence and time in its queue.
     #[serde(skip)]
     Cancelled {
@@ -75,6 +86,23 @@ pub enum Woken {
     Held,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Recalled {
+    /// The app has these, or has had them.
+    pub too_late: Vec<u64>,
+}
+
+/// What one sidecar knows of a message.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Sighting {
+    /// It holds the message, or has given it back with a nak whose delay is not over.
+    /// `attempt` is the one that is under way, or the next.
+    Unfinished { attempt: Option<u32>, error: Option<String>, due: Option<Time>, is_with_app: bool },
+    /// It has acknowledged it lately.
+    Finished,
+}
+
 #[derive(Clone)]
 pub struct Notices {
     link: RawLink,
@@ -84,6 +112,18 @@ pub struct Notices {
 impl Notices {
     pub fn new(link: &RawLink, namespace: &Namespace, scope: &Scope) -> Self {
         Self { link: link.clone(), subject: outcome_subject(namespace, scope) }
+    }
+
+    /// The answers of all of a consumer's sidecars. Those of the first release give none.
+    pub async fn ask_all<T: DeserializeOwned>(
+        client: &Client,
+        namespace: &Namespace,
+        scope: &Scope,
+        question: &Notice,
+    ) -> Vec<T> {
+        let body = serde_json::to_vec(question).unwrap_or_default().into();
+        let answers = client.request_all(&outcome_subject(namespace, scope), body).await.unwrap_or_default();
+        answers.iter().filter_map(|answer| serde_json::from_slice(answer).ok()).collect()
     }
 
     /// `hear` is also given the subject for an answer.

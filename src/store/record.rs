@@ -1,5 +1,6 @@
 //! What redrive knows about a stored message, apart from the message itself.
 
+use crate::config::Scope;
 use crate::message::{Key, Origin, Time};
 use crate::policy::{Reason, RefusalCounts};
 
@@ -27,6 +28,8 @@ pub struct Record {
     pub parked: Option<Parked>,
     /// It died under strict order, so the later messages of its key wait for it.
     pub holds_key: bool,
+    /// `reprocess` queued it, so the app may have accepted it once already.
+    pub reprocess: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +72,14 @@ pub enum EntryKind {
     Requeued,
 }
 
+impl Cause {
+    /// The reason, the status and the error, in one line.
+    pub fn summary(&self) -> String {
+        let error = super::fingerprint::error_summary(&self.error);
+        format!("{}: {}", self.reason.with_status(self.status), if error.is_empty() { NO_BODY } else { &error })
+    }
+}
+
 impl Record {
     /// Of a first death, with its message.
     pub fn new(origin: Origin, Cause { reason, status, error }: Cause, attempts: u32) -> Self {
@@ -87,7 +98,17 @@ impl Record {
             key: None,
             parked: None,
             holds_key: false,
+            reprocess: false,
         }
+    }
+
+    pub fn scope(&self) -> Scope {
+        Scope::one(&self.origin.stream, &self.origin.consumer)
+    }
+
+    /// It waits to be reprocessed, and has not died: its stream has the original.
+    pub fn is_from_its_stream(&self) -> bool {
+        self.reprocess && self.replays == 0
     }
 
     pub fn last_cause(&self) -> Cause {
@@ -128,6 +149,12 @@ impl Record {
             (_, Reason::Terminated) => "no reason was given".into(),
             _ => NO_BODY.into(),
         }
+    }
+
+    /// Stricter than [`Self::is_same_death`], whose guess would merge two entries that a DLQ held apart.
+    pub fn is_same_entry(&self, stored: &Self) -> bool {
+        self.origin.published == stored.origin.published
+            && (self.origin.published.is_some() || self.died == stored.died)
     }
 
     /// Whether `stored`, which has the same subject, tells of the same death.

@@ -112,6 +112,11 @@ impl ReplayQueue {
         if let Some(Status { state, .. }) = self.sidecar_status().await? {
             return Ok(Sidecars::Running(state));
         }
+        self.pullers().await
+    }
+
+    /// What the queue's consumer tells of its sidecars.
+    pub async fn pullers(&self) -> Result<Sidecars, Error> {
         Ok(match self.consumer().await? {
             Some(consumer) if consumer.num_waiting > 0 => Sidecars::Running(State::Healthy),
             Some(_) => Sidecars::Stopped,

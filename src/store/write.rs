@@ -26,13 +26,31 @@ pub enum Put {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NoRoom(String);
+#[error("{cause}; {remedy}")]
+pub struct NoRoom {
+    pub cause: String,
+    remedy: String,
+}
+
+impl Put {
+    /// 0 if it is not known.
+    pub fn number(self) -> u64 {
+        match self {
+            Self::Stored(number) | Self::AlreadyThere(number) => number,
+            Self::Repeated(number) => number.unwrap_or(0),
+        }
+    }
+}
 
 impl EntryStore {
     /// Stores a message, unless its death is stored already. An error may leave it stored or not.
     pub async fn put(&self, record: &Record, message: &Message) -> anyhow::Result<Put> {
         self.put_unless(record, message, None, |stored| record.is_same_death(stored)).await
+    }
+
+    /// As [`Self::put`], for what has been an entry before.
+    pub async fn put_entry(&self, record: &Record, message: &Message) -> anyhow::Result<Put> {
+        self.put_unless(record, message, None, |stored| record.is_same_entry(stored)).await
     }
 
     /// `same` picks an entry that makes this one needless. Writes with one `once` are taken once, for a while.
@@ -58,10 +76,16 @@ impl EntryStore {
         }
         let stream = &self.stream;
         result.map_err(|error| match error {
-            Error::NeverFits(_) => NoRoom(format!("{stream} is too small: {error}; raise that (`nats stream edit {stream}`)")).into(),
-            _ if error.is_full() => NoRoom(format!(
-                "{stream} is full ({error}); replay or delete entries, or raise its limit (`nats stream edit {stream}`) or the account's"
-            )).into(),
+            Error::NeverFits(_) => anyhow::Error::new(NoRoom {
+                cause: format!("{stream} is too small: {error}"),
+                remedy: format!("raise that (`nats stream edit {stream}`)"),
+            }),
+            _ if error.is_full() => anyhow::Error::new(NoRoom {
+                cause: format!("{stream} is full ({error})"),
+                remedy: format!(
+                    "replay or delete entries, or raise its limit (`nats stream edit {stream}`) or the account's"
+                ),
+            }),
             _ => error.into(),
         })
     }

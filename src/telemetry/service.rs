@@ -1,5 +1,6 @@
 //! Answers the NATS services API, so that `redrive status` and `nats micro ls` both find the process.
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -115,7 +116,7 @@ pub async fn gather(client: &Client, role: Role) -> Result<Vec<Status>, Error> {
         let of_subject = || Some(subject.split_once(".sidecar.")?.0.to_owned());
         Status { namespace: data.namespace.or_else(of_subject), ..data }
     };
-    let answers = client.request_all(&format!("{}.{}", Verb::Stats.subject(), role.service())).await?;
+    let answers = client.request_all(&format!("{}.{}", Verb::Stats.subject(), role.service()), Bytes::new()).await?;
     let stats = answers.iter().filter_map(|answer| serde_json::from_slice::<Stats>(answer).ok());
     let mut all: Vec<Status> = stats.flat_map(|stats| stats.endpoints).map(status).collect();
     all.sort_by(|a, b| (&a.stream, &a.consumer, a.started).cmp(&(&b.stream, &b.consumer, b.started)));

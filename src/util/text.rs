@@ -1,11 +1,17 @@
 //! Text as people save it, and as people read it.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::time::Duration;
 
 /// Reads UTF-8, dropping a byte-order mark, or UTF-16 that starts with one.
 pub fn decode(input: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+}
+
+/// In Unicode's normal form C, where `u` with a combining diaeresis is `ü`.
+pub fn composed(text: &str) -> Cow<'_, str> {
+    icu_normalizer::ComposingNormalizerBorrowed::new_nfc().normalize(text)
 }
 
 /// Reads `1h 30m` and the like, with the lengths that the `nats` CLI gives to the units.
@@ -65,6 +71,11 @@ pub fn duration(duration: Duration) -> String {
         s @ 3600..172_800 => pair(s / 3600, "h", s / 60 % 60, "m"),
         s => pair(s / 86_400, "d", s / 3600 % 24, "h"),
     }
+}
+
+/// A stream's `max_age`, to follow "for".
+pub fn time_limit(limit: Duration) -> String {
+    if limit.is_zero() { "ever".into() } else { duration(limit) }
 }
 
 /// `1 entry`, `40,000 entries`.

@@ -55,8 +55,14 @@ pub fn login(command: Redrive, user: &str) -> Redrive {
 
 #[track_caller]
 pub fn expect_no_violation(rig: &Rig) {
+    expect_no_violation_but(rig, None);
+}
+
+#[track_caller]
+fn expect_no_violation_but(rig: &Rig, allowed: Option<&str>) {
     let log = rig.server.log();
-    let violations: Vec<_> = log.lines().filter(|line| line.contains("Violation")).collect();
+    let is_violation = |line: &&str| line.contains("Violation") && allowed.is_none_or(|it| !line.contains(it));
+    let violations: Vec<_> = log.lines().filter(is_violation).collect();
     assert!(violations.is_empty(), "{violations:#?}");
 }
 
@@ -212,7 +218,8 @@ async fn sidecar_and_operator(rights: Rights, scope: &[&str]) {
     assert_eq!(replay(&[], 0).await["processed"], 3);
     rig.expect_nothing_stored().await;
     second.stop().await;
-    expect_no_violation(&rig);
+    // A command can learn only by asking that it may not see the history.
+    expect_no_violation_but(&rig, matches!(rights, Rights::Released).then_some("STREAM.INFO.REDRIVE_HISTORY"));
 }
 
 #[tokio::test]

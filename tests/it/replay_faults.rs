@@ -174,3 +174,81 @@ async fn ten_rolling_restarts_under_load_with_one_delivery_leave_the_dlq_empty()
         assert!(rig.app.attempts(&format!("round{round} 0")).len() > 1, "round {round}");
     }
 }
+
+#[tokio::test]
+async fn after_a_stop_only_what_the_app_has_is_delivered() {
+    let rig = Rig::new().await;
+    rig.dead_letter_orders(300).await.stop().await;
+    let start = || rig.sidecar().env("REDRIVE_CONCURRENCY", "2").start();
+    let _sidecars = [start().await, start().await];
+    let (gate, mut answered) = (Gate::default(), 0);
+    let held = Reply::ok().when(&gate);
+    rig.app.answer(move |_| {
+        answered += 1;
+        if answered <= 100 { Reply::ok() } else { held.clone() }
+    });
+    let mut replay = rig.replay(&["--all"]).spawn();
+    rig.wait_for_replays(104).await;
+    replay.signal(Signal::SIGINT);
+    replay.expect_exit(1).await;
+    assert_fields(&replay.totals(), json!({"processed": 100, "queued": 4, "vanished": null}));
+    gate.open();
+    rig.wait_for_empty_replay_queues().await;
+    assert_eq!((rig.replayed().len(), rig.js.message_count(DLQ).await), (104, 196));
+    rig.replay(&["--all"]).exits(0).await;
+    assert_eq!(rig.replayed(), orders(300));
+}
+
+#[tokio::test]
+async fn a_slow_app_has_only_a_few_queued_ahead_of_it() {
+    let rig = Rig::new().await;
+    rig.dead_letter_orders(200).await.stop().await;
+    let _sidecar = rig.sidecar().env("REDRIVE_CONCURRENCY", "1").start().await;
+    rig.app.answer(|_| Reply::ok().after(Duration::from_millis(20)));
+    let mut replay = rig.replay(&["--all"]).spawn();
+    rig.wait_for_replays(80).await;
+    replay.kill().await;
+    let queued = rig.js.message_count(REPLAY_STREAM).await;
+    assert!(queued < 60, "{queued}");
+}
+
+#[tokio::test]
+async fn replays_that_are_purged_from_their_queue_are_not_called_processed() {
+    let mut rig = Rig::new().await;
+    let _sidecar = rig.dead_letter_orders(5).await;
+    rig.app.stop().await;
+    let mut replay = rig.replay(&["--all"]).spawn();
+    eventually("all to be queued", async || rig.js.message_count(DLQ).await == 0).await;
+    rig.js.api(&format!("STREAM.PURGE.{REPLAY_STREAM}"), Value::Null).await;
+    replay.expect_exit(3).await;
+    assert_fields(&replay.totals(), json!({"processed": 0, "vanished": 5}));
+}
+
+#[tokio::test]
+async fn in_an_account_that_is_nearly_full_a_replay_gets_through_and_in_a_full_one_it_stops() {
+    let account = |bytes: u64| {
+        format!(
+            "accounts {{ A {{ jetstream {{ max_file: {bytes} }}, users: [{{user: a, password: a}}] }} }}\nno_auth_user: a"
+        )
+    };
+    let rig = Rig::empty(&account(1 << 20), async_nats::ConnectOptions::new()).await;
+    rig.create(json!({}), json!({})).await;
+    rig.app.answer(|_| Reply::status(422));
+    rig.publish_many(&"x".repeat(10_000), 30).await;
+    let _sidecar = rig.dead_letter_published().await;
+    rig.js.add_stream("BALLAST", "ballast", json!({})).await;
+    let leave_free = async |bytes: usize| {
+        rig.js.api("STREAM.PURGE.BALLAST", Value::Null).await;
+        let used = rig.js.api("INFO", Value::Null).await["storage"].as_u64().unwrap() as usize;
+        rig.js.publish("ballast", &[], vec![0; (1 << 20) - used - bytes]).await;
+    };
+    leave_free(2_000).await;
+    let stopped = rig.replay(&["--all"]).exits(1).await;
+    assert_contains(&stopped.stderr(), &["is full", "room for one copy", "still in the DLQ"]);
+    assert_eq!(rig.js.message_count(DLQ).await, 30);
+
+    leave_free(15_000).await;
+    let replay = rig.replay(&["--all"]).exits(0).await;
+    assert_contains(&replay.stderr(), &["Fewer went at a time"]);
+    assert_eq!((replay.totals()["processed"].clone(), rig.replayed().len()), (json!(30), 30));
+}

@@ -120,3 +120,81 @@ async fn an_interest_stream_that_nobody_reads_gets_nothing() {
     assert_contains(&rig.replay(&["--all", "--to", "park.x"]).exits(1).await.stderr(), &["interest", "add a consumer"]);
     assert_eq!(rig.dead_letters().await.len(), 1);
 }
+
+#[tokio::test]
+async fn the_original_of_an_edited_republish_stays() {
+    let rig = captured(json!({}), &[]).await;
+    let _watcher = rig.watcher().start().await;
+    let replay = rig.replay(&["1", "--republish", "--data", "-"]).exits(0).await;
+    assert_contains(&replay.stderr(), &["originals stay"]);
+    rig.js.terminate(STREAM, CONSUMER).await;
+    assert_eq!(rig.show(&rig.wait_for_dead_letters(2).await[0]).await["data"], "order");
+}
+
+#[tokio::test]
+async fn an_entry_stays_unless_the_consumer_that_failed_will_get_it() {
+    let rig = captured(json!({}), &[]).await;
+    let expect_refusal = async |why| {
+        assert_contains(&rig.replay(&["--all", "--republish"]).exits(3).await.stderr(), &[why, "--to"]);
+        assert_eq!((rig.js.message_count(STREAM).await, rig.js.message_count(DLQ).await), (1, 1));
+    };
+    rig.js.api(&format!("CONSUMER.DELETE.{STREAM}.{CONSUMER}"), Value::Null).await;
+    expect_refusal("is gone").await;
+    rig.js.add_consumer(STREAM, CONSUMER, json!({"filter_subject": "orders.eu.new"})).await;
+    expect_refusal("does not take").await;
+    // 2.9 has no transforms, and ignores these.
+    let transform = async |dest| {
+        rig.js.update_stream(STREAM, json!({"subject_transform": {"src": "orders.*", "dest": dest}})).await;
+        rig.js.stream(STREAM).await["config"]["subject_transform"].is_object()
+    };
+    if transform("orders.{{partition(2,1)}}.{{wildcard(1)}}").await {
+        expect_refusal("might not reach").await;
+        transform("orders.eu.{{wildcard(1)}}").await;
+        rig.replay(&["--all", "--republish"]).exits(0).await;
+        assert_eq!(rig.js.pull(STREAM, CONSUMER).await.payload, "order");
+    }
+}
+
+#[tokio::test]
+async fn mirrors_and_sources_are_followed() {
+    let rig = Rig::empty("", async_nats::ConnectOptions::new()).await;
+    rig.js.add_stream("IN", "orders.>", json!({})).await;
+    let sources = |filter| json!({"subjects": [], "sources": [{"name": "IN", "filter_subject": filter}]});
+    rig.create(sources("orders.*"), json!({})).await;
+    rig.js.add_stream("COPY", "", json!({"subjects": [], "mirror": {"name": STREAM}})).await;
+    rig.js.add_consumer("COPY", "audit", json!({})).await;
+    let _sidecar = rig.sidecar().start().await;
+    rig.app.answer(|request| Reply::status(if request.nth == 1 { 422 } else { 200 }));
+    rig.publish("one").await;
+    rig.wait_for_dead_letters(1).await;
+    assert_contains(&rig.replay(&["--all", "--republish"]).exits(0).await.stderr(), &["COPY/audit", "ORDERS/billing"]);
+    rig.app.wait_for_requests(2).await;
+
+    rig.publish("two").await;
+    rig.wait_for_dead_letters(1).await;
+    rig.js.update_stream(STREAM, sources("orders.other")).await;
+    assert_contains(&rig.replay(&["--all", "--republish"]).exits(3).await.stderr(), &["would not reach"]);
+    rig.only_dead_letter().await;
+}
+
+#[tokio::test]
+async fn on_a_bucket_only_a_key_that_still_has_that_value_is_written() {
+    let rig = Rig::new().await;
+    rig.js.add_stream("KV_cfg", "$KV.cfg.>", json!({"max_msgs_per_subject": 5})).await;
+    rig.js.add_consumer("KV_cfg", "sync", json!({})).await;
+    let _watcher = rig.watcher().start().await;
+    let deleted = [("KV-Operation", "DEL")];
+    for (key, headers, value) in [("price", &[][..], "10"), ("user", &deleted, ""), ("same", &[], "1")] {
+        rig.js.publish(&format!("$KV.cfg.{key}"), headers, value).await;
+        rig.js.terminate("KV_cfg", "sync").await;
+    }
+    rig.wait_for_dead_letters(3).await;
+    rig.js.publish("$KV.cfg.price", &[], "20").await;
+    rig.js.publish("$KV.cfg.user", &[], "").await;
+
+    let replay = rig.replay(&["--all", "--republish"]).exits(3).await;
+    assert_fields(&replay.totals(), json!({"processed": 1, "failed": 2}));
+    assert_contains(&replay.stderr(), &["this is a write", "newer value"]);
+    assert_eq!(stored(&rig, "KV_cfg", 6).await.subject.as_str(), "$KV.cfg.same");
+    assert_eq!((rig.js.message_count("KV_cfg").await, rig.js.message_count(DLQ).await), (6, 2));
+}

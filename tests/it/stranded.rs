@@ -180,3 +180,30 @@ async fn clear_source_leaves_a_message_that_a_new_consumer_is_trying_again() {
     expect_only_the_stranded_one(&rig).await;
     assert_eq!(rig.js.message_count(STREAM).await, 1);
 }
+
+#[tokio::test]
+async fn beside_a_work_queue_of_advisories_a_deleted_entry_does_not_come_back() {
+    for taken in ["$JS.EVENT.ADVISORY.>", "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.>"] {
+        let rig = work_queue().await;
+        rig.js.add_stream("THEIRS", taken, json!({"retention": "workqueue"})).await;
+        strand(&rig, "stranded").await;
+        let marks = async || {
+            let mut marks = 0;
+            for stream in [DLQ, "REDRIVE_ADVISORIES"] {
+                let listed = rig.js.try_api(&format!("CONSUMER.LIST.{stream}"), json!({})).await;
+                marks += listed.unwrap_or_default().to_string().matches("were copied").count();
+            }
+            marks
+        };
+        let mut first = rig.watcher().args(&["--stream", STREAM]).start().await;
+        expect_only_the_stranded_one(&rig).await;
+        eventually("the search to end", async || marks().await == 1).await;
+        first.stop().await;
+        rig.redrive(&["dlq", "rm", "--all", "--yes"]).exits(0).await;
+
+        // A wider scope leaves a mark of its own, once its search is over.
+        let _second = rig.watcher().start().await;
+        eventually("the next search to end", async || marks().await == 2).await;
+        rig.wait_for_dead_letters(0).await;
+    }
+}

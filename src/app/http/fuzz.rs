@@ -26,6 +26,7 @@ fn envelope(subject: &[u8], block: &[u8], body: &[u8]) -> Envelope {
         attempt: 1,
         max_attempts: None,
         replays: 0,
+        reprocess: false,
     }
 }
 

@@ -117,6 +117,7 @@ fn add_own<'a>(headers: &mut HeaderMap, envelope: &'a Envelope, originals: &mut 
         (const { HeaderName::from_static("redrive-stream") }, Some(origin.stream.as_bytes())),
         (const { HeaderName::from_static("redrive-consumer") }, Some(origin.consumer.as_bytes())),
         (const { HeaderName::from_static("redrive-key") }, key.as_ref().map(|key| key.as_bytes())),
+        (const { HeaderName::from_static("redrive-reprocess") }, envelope.reprocess.then_some(&b"true"[..])),
     ];
     let numbers = [
         (const { HeaderName::from_static("redrive-sequence") }, origin.sequence),

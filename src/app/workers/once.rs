@@ -163,7 +163,7 @@ impl Once {
     }
 }
 
-fn describe(command: &mut Command, Envelope { received, attempt, max_attempts, replays }: &Envelope) {
+fn describe(command: &mut Command, Envelope { received, attempt, max_attempts, replays, reprocess }: &Envelope) {
     let Received { origin, message, key } = &**received;
     let (headers, left_out) = headers_that_fit(json::headers(&message.headers));
     let variables = [
@@ -176,6 +176,7 @@ fn describe(command: &mut Command, Envelope { received, attempt, max_attempts, r
         ("ATTEMPT", Some(attempt.to_string())),
         ("MAX_ATTEMPTS", Some(max_attempts.unwrap_or(0).to_string())),
         ("REPLAYS", Some(replays.to_string())),
+        ("REPROCESS", reprocess.then(|| "true".into())),
         ("KEY", key.as_ref().map(ToString::to_string)),
         ("HEADERS", Some(headers)),
         ("HEADERS_LEFT_OUT", (left_out > 0).then(|| left_out.to_string())),

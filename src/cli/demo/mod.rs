@@ -16,11 +16,12 @@ use super::connect::connect;
 use super::exit::Exit;
 use super::output::{Format, Output};
 use super::{dlq, serve};
+use crate::cli::sending;
 use crate::config::{Config, Pairs, Scope, Setting, Sources};
 use crate::dlq::{Plan, Selection};
 use crate::message::Headers;
 use crate::nats::{JetStream, UNTIL_ANSWERED, retry};
-use crate::replay::{Options, Replay};
+use crate::replay::{Options, Replay, Source};
 use crate::store::{Dlq, ReplayStream};
 use crate::telemetry::{ProcessTelemetry, Role};
 use crate::util::http;
@@ -167,8 +168,10 @@ impl Demo {
         say("\n$ redrive dlq replay --error CHF --yes")?;
         let plan =
             Plan::make(&self.dlq, &Selection { error: Some("CHF".into()), ..Selection::default() }, |_| true).await?;
-        let replay = Replay::prepare(&self.dlq, &self.replays, plan, Options::default()).await?;
-        dlq::replay::send(&replay, TEXT, std::future::pending()).await?;
+        let replay = Replay::prepare(&self.dlq, &self.replays, (Source::Dlq, plan), Options::default()).await?;
+        let totals = sending::send(&replay, std::future::pending()).await;
+        sending::report(&replay, &totals, TEXT, &())?;
+        sending::exit(&replay, totals)?;
         say("\n$ redrive dlq stats")?;
         dlq::stats::print(&self.dlq, &self.replays, &Selection::default(), TEXT).await
     }

@@ -3,7 +3,7 @@
 use super::listing::{Listing, note_none_found};
 use crate::cli::confirm::Consent;
 use crate::cli::output::{self, Format};
-use crate::cli::progress::Progress;
+use crate::cli::scan_progress::ScanProgress;
 use crate::config::{Invalid, Scope};
 use crate::dlq::{Plan, Selection, is_retry_queue};
 use crate::store::{Entry, EntryStore};
@@ -33,8 +33,8 @@ impl Args {
         let selection = self.selection.clone().within(scope);
         if !self.all && !selection.is_narrowed() {
             return Err(Invalid::one(
-                "say which entries: entry numbers, --group, --reason, --error, --subject, --key, --since, --until, \
-                 --limit, or --all (a stream and a consumer alone are not a selection)",
+                "say which entries: entry numbers, --group, --reason, --error, --subject, --key, --id, --sequence, \
+                 --contains, --where, --since, --until, --limit, or --all (a stream and a consumer alone are not a selection)",
             ));
         }
         if !self.dry_run {
@@ -51,22 +51,20 @@ impl Args {
         mut take: impl FnMut(&Entry) -> bool,
     ) -> anyhow::Result<Plan> {
         let (mut listing, mut listed) = (Listing::new(store, self.format), Ok(()));
-        let (mut progress, mut count) = (Progress::new("Selecting", None), 0);
+        let progress = ScanProgress::new(&selection.scanned);
         let plan = Plan::make(store, selection, |entry| {
             let taken = take(entry);
-            count += u64::from(taken);
-            if !self.dry_run {
-                progress.set(count);
-            } else if taken && listed.is_ok() {
+            if self.dry_run && taken && listed.is_ok() {
+                progress.make_way();
                 listed = listing.add(entry, None);
             }
             taken
-        })
-        .await?;
-        drop(progress);
+        });
+        let plan = progress.during(plan).await?;
+        progress.end();
         listed.and_then(|()| listing.flush())?;
 
-        let absent = plan.not_found(selection);
+        let absent = plan.not_found();
         if !absent.is_empty() {
             let absent = absent.iter().map(u64::to_string).collect::<Vec<_>>().join(" ");
             anyhow::ensure!(
@@ -87,11 +85,11 @@ impl Args {
             text::count(plan.len(), "entry", "entries"),
             store.stream
         ));
-        for (scope, count) in plan.consumers.iter().take(MAX_CONSUMERS) {
-            output::note(format!("{:>9}  {scope}", indicatif::HumanCount(*count).to_string()));
+        for (scope, count) in plan.consumers().take(MAX_CONSUMERS) {
+            output::note(format!("{:>9}  {scope}", indicatif::HumanCount(count).to_string()));
         }
-        if plan.consumers.len() > MAX_CONSUMERS {
-            output::note(format!("{:>9}  and {} more consumers", "", plan.consumers.len() - MAX_CONSUMERS));
+        if plan.consumers().len() > MAX_CONSUMERS {
+            output::note(format!("{:>9}  and {} more consumers", "", plan.consumers().len() - MAX_CONSUMERS));
         }
         Ok(plan)
     }

@@ -36,7 +36,11 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     }
 
     let (mut import, mut progress) = (Import::new(&dlq), Progress::new("Importing", None));
-    let outcome = import.run(input, move |totals| progress.set(totals.imported + totals.already_there)).await;
+    let outcome = import
+        .run(args.export.display().to_string(), input, move |totals| {
+            progress.set(totals.imported + totals.already_there)
+        })
+        .await;
     let totals = import.totals;
     let mut summary =
         format!("Imported {} into {}", text::count(totals.imported, "dead letter", "dead letters"), dlq.stream);

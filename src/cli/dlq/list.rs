@@ -6,6 +6,7 @@ use super::listing::{Listing, note_none_found};
 use crate::cli::connect::connect;
 use crate::cli::exit::Exit;
 use crate::cli::output::Format;
+use crate::cli::scan_progress::ScanProgress;
 use crate::config::Config;
 use crate::dlq::held_keys::waiting_behind;
 use crate::dlq::{Entries, Selection};
@@ -37,21 +38,23 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
 
 pub async fn print(store: &EntryStore, selection: &Selection, format: Format, follow: bool) -> anyhow::Result<()> {
     let mut entries = Entries::open(store, selection, follow).await?;
-    let mut listing = Listing::new(store, format);
+    let (mut listing, progress) = (Listing::new(store, format), ScanProgress::new(&selection.scanned));
     loop {
         let mut next = std::pin::pin!(entries.next());
         let entry = match tokio::time::timeout(FLUSH_AFTER, &mut next).await {
             Ok(entry) => entry,
             Err(_) => {
                 listing.flush()?;
-                next.await
+                if follow { next.await } else { progress.during(next).await }
             }
         };
+        progress.make_way();
         match entry {
             Ok(Some(entry)) => listing.add(&entry, waiting_behind(store, &entry).await)?,
             end => break listing.flush().and(end.map(drop))?,
         }
     }
+    progress.end();
     if listing.is_empty() {
         note_none_found(store, selection).await;
     }

@@ -117,7 +117,7 @@ pub fn age(time: Time) -> String {
 }
 
 /// As in `in 5m` or `3s ago`.
-fn from_now(time: Time) -> String {
+pub fn from_now(time: Time) -> String {
     match time.since(Time::now()) {
         Duration::ZERO => format!("{} ago", age(time)),
         left => format!("in {}", text::duration(Duration::from_secs(left.as_secs() + 1))),

@@ -5,8 +5,10 @@ mod export;
 mod import;
 pub mod list;
 pub mod listing;
+mod preview;
 mod remove;
-pub mod replay;
+mod replay;
+mod restore;
 pub mod selection;
 mod show;
 pub mod stats;
@@ -32,11 +34,16 @@ pub enum Command {
     #[command(after_help = "Example:\n  redrive dlq import billing.jsonl")]
     Import(import::Args),
     /// Send dead letters again, to only the consumer that failed
-    #[command(after_help = "Example:\n  redrive dlq replay 42\n  redrive dlq replay --group 5d1c09aa --rate 100/s")]
+    #[command(
+        after_help = "Example:\n  redrive dlq replay 42\n  redrive dlq replay --group 5d1c09aa --rate 100/s\n  redrive dlq replay --error CHF --transform '.currency = \"EUR\"'"
+    )]
     Replay(replay::Args),
     /// Delete dead letters
     #[command(after_help = "Example:\n  redrive dlq rm --reason rejected --until 30d")]
-    Rm(change::Args),
+    Rm(remove::Args),
+    /// Bring back what an `rm` removed, from the history
+    #[command(after_help = "Example:\n  redrive dlq restore 7")]
+    Restore(restore::Args),
 }
 
 pub(super) async fn run(command: Command, config: &Config) -> anyhow::Result<Exit> {
@@ -44,6 +51,7 @@ pub(super) async fn run(command: Command, config: &Config) -> anyhow::Result<Exi
         Command::Stats(args) => stats::run(args, config).await,
         Command::Replay(args) => replay::run(args, config).await,
         Command::Rm(args) => remove::run(args, config).await,
+        Command::Restore(args) => restore::run(args, config).await,
         Command::Ls(args) => list::run(args, config).await,
         Command::Show(args) => show::run(args, config).await,
         Command::Export(args) => export::run(args, config).await,

@@ -2,26 +2,25 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
+use clap::builder::NonEmptyStringValueParser;
 use indicatif::HumanCount;
-use serde_json::json;
 
-use super::change;
+use super::{change, preview};
 use crate::cli::connect::connect;
 use crate::cli::exit::Exit;
-use crate::cli::output::{self, Format, Output};
+use crate::cli::output::{self, Output};
 use crate::cli::progress::Progress;
+use crate::cli::sending::{self, Pace};
 use crate::cli::serve::stop_signal;
-use crate::config::{Config, Invalid, Scope, values};
+use crate::config::{Config, Invalid, values};
 use crate::dlq::Selection;
 use crate::nats::{BRIEFLY, retry};
-use crate::replay::republish::Audience;
-use crate::replay::{self, Destination, Options, Replay, StopReason, Totals};
-use crate::store::{Dlq, ReplayQueue, ReplayStream};
-use crate::telemetry::Status;
+use crate::replay::republish::{Audience, Reach};
+use crate::replay::{self, Cancelled, Correction, Destination, Options, Replay, Source};
+use crate::store::{Dlq, ReplayStream};
 use crate::util::text;
 
 /// The largest `max_payload` that a server allows.
@@ -29,15 +28,8 @@ const MAX_BODY_SIZE: u64 = 64 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Queue everything and return, without waiting for the outcome
-    #[arg(long)]
-    no_wait: bool,
-    /// Most messages per time: 100/s, 600/m
-    #[arg(long = "rate", value_name = "RATE", value_parser = values::rate)]
-    replay_rate: Option<Duration>,
-    /// Do not stop when most replays are failing
-    #[arg(long)]
-    keep_going: bool,
+    #[command(flatten)]
+    pace: Pace,
     /// Publish on the original subject, where every consumer sees it again
     #[arg(long, conflicts_with = "to")]
     republish: bool,
@@ -47,8 +39,11 @@ pub struct Args {
     /// Send one entry with this body (- is standard input); if it fails, the original stays
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
+    /// Send each JSON body as this jq expression rewrites it; an original stays until its correction is accepted
+    #[arg(long, value_name = "JQ", conflicts_with = "data", value_parser = NonEmptyStringValueParser::new())]
+    transform: Option<String>,
     /// Return queued replays to the DLQ; all of them, unless there is a selection
-    #[arg(long, conflicts_with_all = ["no_wait", "replay_rate", "keep_going", "republish", "to", "data", "entries"])]
+    #[arg(long, conflicts_with_all = ["no_wait", "replay_rate", "keep_going", "republish", "to", "data", "transform", "entries"])]
     cancel: bool,
     #[command(flatten)]
     change: change::Args,
@@ -66,10 +61,11 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Exit> {
             None if args.republish => Destination::OriginalSubject,
             None => Destination::ReplayQueue,
         },
-        data: args.data.as_deref().map(read_body).transpose()?,
-        rate: args.replay_rate,
-        no_wait: args.no_wait,
-        keep_going: args.keep_going,
+        correction: match &args.transform {
+            Some(expression) => Some(Correction::transform(expression).await?),
+            None => args.data.as_deref().map(read_body).transpose()?.map(Correction::Body),
+        },
+        ..args.pace.options()
     };
     let js = connect(config).await?;
     let (dlq, replays) = (Dlq::new(&js, &config.streams), ReplayStream::new(&js, &config.streams));
@@ -83,45 +79,40 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Exit> {
         audience.iter_mut().for_each(|audience| audience.add(entry));
         true
     });
-    let replay = Replay::prepare(&dlq, &replays, plan.await?, options).await?;
+    let replay = Replay::prepare(&dlq, &replays, (Source::Dlq, plan.await?), options).await?;
+    if let Some(transform @ Correction::Transform(_)) = &replay.options.correction {
+        preview::show(&transform.preview(&dlq, &replay.plan).await?);
+    }
     if let Some(audience) = audience.filter(|_| replay.plan.len() > 0) {
-        output::note(match &retry(BRIEFLY, || audience.consumers(&js)).await?[..] {
-            [] => "No consumer takes these subjects now.".into(),
-            names => format!("These consumers will all see them: {}.", names.join(", ")),
-        });
+        note_reach(&retry(BRIEFLY, || audience.reach(&js)).await?, &replay.options);
     }
     if holding > 0 {
-        let holding = crate::util::text::count(holding, "entry holds its key", "entries hold their keys");
+        let holding = text::count(holding, "entry holds its key", "entries hold their keys");
         output::note(format!("{holding}, and will stay in the DLQ; replay without --republish or --to."));
     }
-    replay.stopped.iter().for_each(|scope| {
-        output::note(format!("No sidecar is running for {scope}; its replays will wait in the replay queue."))
-    });
-    for (scope, _) in replay.plan.consumers.iter().filter(|_| !args.republish && args.to.is_none()) {
-        let queue = ReplayQueue { store: replays.clone(), scope: scope.clone() };
-        let is_served = !replay.stopped.contains(scope) && !replay.unserved.contains(scope);
-        if is_served && let Ok(Some(Status { blocked_cause: Some(cause), .. })) = queue.sidecar_status().await {
-            output::note(format!("Replays for {scope} may have to wait: {cause}"));
-        }
-    }
-    match &replay.unserved[..] {
-        [scope] if replay.all_unserved() && !args.change.dry_run => bail!(no_sidecar(scope)),
-        all => all.iter().for_each(|scope| output::note(format!("Left in the DLQ: {}.", no_sidecar(scope)))),
-    }
-    if args.change.dry_run {
-        output::note("Dry run: nothing was sent.");
+    if !sending::agree(&replay, args.change.dry_run, args.change.consent).await? {
         return Ok(Exit::Fine);
     }
-    if replay.plan.len() > 0 && !replay.all_unserved() {
-        args.change.consent.ask("Send them again?").await?;
-    }
-    send(&replay, args.change.format, stop_signal()?).await
+    let totals = sending::send(&replay, stop_signal()?).await;
+    sending::report(&replay, &totals, args.change.format, &())?;
+    sending::exit(&replay, totals)
 }
 
-fn no_sidecar(scope: &Scope) -> String {
-    format!(
-        "no sidecar serves {scope}, so nothing would deliver its replays; start `redrive run` for it (--no-wait queues for one that is only stopped), or use --republish or --to"
-    )
+fn note_reach(Reach { consumers, buckets }: &Reach, options: &Options) {
+    output::note(match &consumers[..] {
+        [] => "No consumer takes these subjects now.".into(),
+        names => format!("These consumers will all see them: {}.", names.join(", ")),
+    });
+    for bucket in buckets {
+        output::note(format!(
+            "{bucket} keeps the latest value of each key, so this is a write. An entry whose key has a newer value stays in the DLQ."
+        ));
+    }
+    if options.correction.is_some() {
+        output::note(
+            "The originals stay in the DLQ, since nothing tells whether a republished correction is accepted.",
+        );
+    }
 }
 
 fn read_body(path: &Path) -> anyhow::Result<Bytes> {
@@ -139,61 +130,6 @@ fn read_body(path: &Path) -> anyhow::Result<Bytes> {
     Ok(body.into())
 }
 
-pub async fn send(replay: &Replay, format: Format, stop: impl Future<Output = ()>) -> anyhow::Result<Exit> {
-    let mut progress = Progress::new("Replaying", Some(replay.plan.len()));
-    let mut shown = (0, None);
-    let totals = replay
-        .run(stop, |totals| {
-            if (totals.failed, &totals.waiting_on) != (shown.0, &shown.1) {
-                shown = (totals.failed, totals.waiting_on.clone());
-                progress.note(match &totals.waiting_on {
-                    Some((scope, Some(state))) => format!("(the app is {}: {scope})", state.name()),
-                    Some((scope, None)) => format!("(no sidecar answers: {scope})"),
-                    None => format!("({} failed)", totals.failed),
-                });
-            }
-            progress.set(totals.finished());
-        })
-        .await;
-    drop(progress);
-    report(&totals, format)?;
-    match totals.stop_reason {
-        Some(StopReason::Interrupted) => bail!("the replay was interrupted; what was not sent is still in the DLQ"),
-        Some(StopReason::Cancelled) => bail!("another command cancelled the replay"),
-        Some(StopReason::NoSidecar(scope)) => bail!("no sidecar serves {scope} any more"),
-        Some(StopReason::Error(error)) => bail!("{error}; what was not sent is still in the DLQ"),
-        _ if totals.failed + totals.payload_missing > 0 => Ok(Exit::ProblemFound),
-        _ if !replay.unserved.is_empty() => bail!("some entries stay in the DLQ, because no sidecar serves them"),
-        _ => Ok(Exit::Fine),
-    }
-}
-
-fn report(totals: &Totals, format: Format) -> anyhow::Result<()> {
-    let [selected, processed, failed, remaining] =
-        [totals.selected, totals.processed, totals.failed, totals.remaining].map(HumanCount);
-    Output::report(
-        format,
-        totals,
-        format!("{selected} selected: {processed} processed, {failed} failed, {remaining} remaining."),
-    )?;
-    for (cause, count) in totals.causes.values() {
-        output::note(format!("{:>9}  {}", HumanCount(*count).to_string(), text::clip(cause, 200)));
-    }
-    let notes = [
-        (totals.failed, "Failed, and in the DLQ"),
-        (totals.queued, "Waiting in a replay queue (--cancel, with the same consumer and selection, returns them)"),
-        (totals.payload_missing, "Not sent, because the payload is missing"),
-        (totals.skipped, "Already replayed or deleted by another command, and not counted"),
-    ];
-    for (count, note) in notes.into_iter().filter(|(count, _)| *count > 0) {
-        output::note(format!("{note}: {}.", HumanCount(count)));
-    }
-    if totals.stop_reason == Some(StopReason::MostAreFailing) && totals.remaining > 0 {
-        output::note("Stopped, because most replays are failing; --keep-going sends the rest anyway.");
-    }
-    Ok(())
-}
-
 async fn cancel(args: &change::Args, dlq: &Dlq, replays: &ReplayStream, selection: &Selection) -> anyhow::Result<Exit> {
     let plan = args.plan(replays, selection, replay::is_cancellable).await?;
     if args.dry_run {
@@ -203,17 +139,20 @@ async fn cancel(args: &change::Args, dlq: &Dlq, replays: &ReplayStream, selectio
     if plan.len() > 0 {
         args.consent.ask("Return them to the DLQ?").await?;
     }
-    let (mut progress, mut returned) = (Progress::new("Returning", Some(plan.len())), 0);
-    replay::cancel(dlq, replays, &plan, |count| {
-        returned += count;
-        progress.set(returned);
-    })
-    .await?;
+    let mut progress = Progress::new("Returning", Some(plan.len()));
+    let totals = replay::cancel(dlq, replays, &plan, |taken| progress.set(taken)).await?;
     drop(progress);
-    let line = format!("Returned {} to the DLQ.", text::count(returned, "entry", "entries"));
-    Output::report(args.format, &json!({ "selected": plan.len(), "returned": returned }), line)?;
-    if returned < plan.len() {
-        output::note(format!("A sidecar already had the other {}.", HumanCount(plan.len() - returned)));
+    let Cancelled { selected, returned, dropped } = totals;
+    Output::report(
+        args.format,
+        &totals,
+        format!("Returned {} to the DLQ.", text::count(returned, "entry", "entries")),
+    )?;
+    if let Some(dropped) = dropped {
+        output::note(format!("Dropped {} that waited to be reprocessed.", text::count(dropped, "message", "messages")));
+    }
+    if totals.taken() < selected {
+        output::note(format!("A sidecar already had the other {}.", HumanCount(selected - totals.taken())));
     }
     Ok(Exit::Fine)
 }

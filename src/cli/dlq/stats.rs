@@ -6,7 +6,7 @@ use super::listing::{age, note_none_found};
 use crate::cli::connect::connect;
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, Format, Output};
-use crate::cli::progress::Progress;
+use crate::cli::scan_progress::ScanProgress;
 use crate::cli::table::{Column, Table};
 use crate::config::Config;
 use crate::dlq::Selection;
@@ -33,13 +33,9 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
 }
 
 pub async fn print(dlq: &Dlq, replays: &ReplayStream, selection: &Selection, format: Format) -> anyhow::Result<()> {
-    let (mut progress, mut seen) = (Progress::new("Counting", None), 0);
-    let groups = groups::count(dlq, replays, selection, |_| {
-        seen += 1;
-        progress.set(seen);
-    })
-    .await?;
-    drop(progress);
+    let progress = ScanProgress::new(&selection.scanned);
+    let groups = progress.during(groups::count(dlq, replays, selection, |_| {})).await?;
+    progress.end();
     let mut out = Output::new();
     if groups.is_empty() {
         note_none_found(dlq, selection).await;

@@ -13,9 +13,10 @@ use super::exit::Exit;
 use super::output::{self, Format};
 use super::progress::Progress;
 use crate::config::{Config, values};
+use crate::dlq::history::History;
 use crate::doctor::{Baseline, Diagnosis, Doctor, Fix, SaveFile};
-use crate::nats::JetStream;
 use crate::store::RetryStream;
+use crate::store::history_stream::HistoryStream;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,7 +71,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     }
     printed?;
     if args.fix {
-        offer_fixes(&js, &diagnoses, args.consent).await?;
+        offer_fixes(HistoryStream::new(&js, &config.streams), &diagnoses, args.consent).await?;
     }
     Ok(if diagnoses.iter().all(Diagnosis::is_fine) { Exit::Fine } else { Exit::ProblemFound })
 }
@@ -84,17 +85,17 @@ async fn count_seconds<T>(window: Duration) -> T {
     }
 }
 
-async fn offer_fixes(js: &JetStream, diagnoses: &[Diagnosis], consent: Consent) -> anyhow::Result<()> {
+async fn offer_fixes(history: HistoryStream, diagnoses: &[Diagnosis], consent: Consent) -> anyhow::Result<()> {
     let mut offered = false;
     for diagnosis in diagnoses {
-        let Some(fix) = Fix::propose(js, diagnosis).await? else { continue };
+        let Some(fix) = Fix::propose(history.js(), diagnosis).await? else { continue };
         offered = true;
         output::note(format!("Change for {}/{}:", fix.stream, fix.consumer));
         fix.describe().iter().for_each(|change| output::note(format!("  {change}")));
         if !consent.agrees("Apply it?").await? {
             continue;
         }
-        let undo = fix.apply(js).await?;
+        let undo = fix.apply(&History::open(history.clone()).await?).await?;
         output::note(format!("Changed. To undo: {}", undo.command));
         if let Some(backoff) = undo.backoff {
             output::note(format!("Then, with --interactive, set backoff to {backoff:?}."));

@@ -7,10 +7,9 @@ use super::dlq::{change, list, selection};
 use super::exit::Exit;
 use super::output::Format;
 use crate::config::Config;
-use crate::dlq::retries::Mover;
+use crate::dlq::retries::{Action, Mover};
 use crate::nats::{BRIEFLY, retry};
 use crate::store::{Dlq, ReplayStream, RetryStream};
-use take::Action;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

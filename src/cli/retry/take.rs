@@ -7,18 +7,12 @@ use crate::cli::exit::Exit;
 use crate::cli::output::{self, Format, Output};
 use crate::cli::progress::Progress;
 use crate::cli::serve::stop_signal;
-use crate::dlq::retries::{Mover, Totals};
+use crate::dlq::retries::{Action, Mover, Totals};
 use crate::dlq::{Ending, Plan, Selection};
 use crate::nats::{BRIEFLY, retry};
 use crate::store::ReplayStream;
 use crate::store::replay_queue::{ReplayQueue, Sidecars};
 use crate::util::text;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Action {
-    Now,
-    GiveUp,
-}
 
 pub async fn run(action: Action, args: &change::Args, selection: &Selection, mover: &Mover) -> anyhow::Result<Exit> {
     let mut parked = 0;
@@ -42,19 +36,9 @@ pub async fn run(action: Action, args: &change::Args, selection: &Selection, mov
     if plan.len() > 0 {
         args.consent.ask(if action == Action::Now { "Retry them now?" } else { "Move them to the DLQ?" }).await?;
     }
-    let mut totals = Totals { selected: plan.len(), ..Totals::default() };
     let mut progress = Progress::new("Moving", Some(plan.len()));
-    let take = |planned| async move {
-        match action {
-            Action::Now => mover.promote(planned).await,
-            Action::GiveUp => mover.give_up(planned).await,
-        }
-    };
-    let count = |result| {
-        totals.add(result);
-        progress.set(totals.moved + totals.skipped + totals.left_in_order);
-    };
-    let Ending { stopped, error } = plan.apply(stop_signal()?, take, count).await;
+    let (totals, Ending { stopped, error }) =
+        mover.run(action, &plan, stop_signal()?, |done| progress.set(done)).await?;
     drop(progress);
     report(action, &totals, args.format)?;
     if let Some(error) = error {
@@ -65,7 +49,7 @@ pub async fn run(action: Action, args: &change::Args, selection: &Selection, mov
 }
 
 async fn note_unserved(replays: &ReplayStream, plan: &Plan) -> anyhow::Result<()> {
-    for (scope, _) in &plan.consumers {
+    for (scope, _) in plan.consumers() {
         let queue = ReplayQueue { store: replays.clone(), scope: scope.clone() };
         if !matches!(retry(BRIEFLY, || queue.sidecars()).await?, Sidecars::Running(_)) {
             output::note(format!("No sidecar is running for {scope}; its messages will wait in the replay queue."));

@@ -15,9 +15,11 @@ import { button, clip, count, figures, fill, h, notice, number, prose, terminal 
  * @property {{stream: string, consumer: string, count: number}[]} consumers
  * @property {string[]} [unserved]
  * @property {string[]} [audience]
+ * @property {string[]} [buckets]
+ * @property {string} [kept_for]
  * @property {Progress} [progress]
  */
-/** @typedef {{processed?: number, failed?: number, deleted?: number, remaining: number, queued?: number, payload_missing?: number, skipped?: number, note?: string, causes?: {cause: string, count: number}[]}} Progress */
+/** @typedef {{processed?: number, failed?: number, deleted?: number, remaining: number, queued?: number, payload_missing?: number, skipped?: number, taken_back?: number, vanished?: number, originals_kept?: number, restore?: number, note?: string, causes?: {cause: string, count: number}[]}} Progress */
 
 const VERBS = { replay: "Replay", export: "Export", delete: "Delete" };
 
@@ -83,12 +85,13 @@ function question(action, verb, job, corrected) {
       ? `They are published on their original subjects, where all of these consumers will see them: ${job.audience.join(", ") || "none"}.`
       : "Only the consumer that failed gets them again.",
     export: "The file holds the whole messages.",
-    delete: "They are deleted for good.",
+    delete: job.kept_for ? `The history keeps a copy for ${job.kept_for}.` : "They are deleted for good.",
   };
   return [
     h("h2", {}, `${verb} ${count(job.selected, "dead letter", "dead letters")}?`),
     h("p", {}, `Scope: ${clip(job.scope, 300)}. ${effect[action]}`),
-    corrected && h("p", {}, "It is sent with the corrected body."),
+    corrected && h("p", {}, "It is sent with the corrected body.", job.audience && " The original stays in the DLQ, since nothing tells whether a republished correction is accepted."),
+    ...(job.buckets ?? []).map((name) => h("p", { class: "warning" }, `${name} keeps the latest value of each key, so this is a write. An entry whose key has a newer value stays.`)),
     h("ul", {}, ...job.consumers.slice(0, 10).map((one) => h("li", {}, `${number(one.count)} of ${one.stream}/${one.consumer}`)), job.consumers.length > 10 && h("li", {}, "and more")),
     ...(job.unserved ?? []).map((scope) => h("p", { class: "warning" }, `No sidecar serves ${scope}, so its entries stay. `, ...prose("Start `redrive run` for it."))),
     h("p", { class: "quiet small" }, "The same from a terminal:"),
@@ -139,7 +142,10 @@ function progress({ action, state, selected, progress: now = { remaining: select
   /** @type {[number | undefined, string][]} */
   const notes = [
     [now.failed, "failed again, and are in the DLQ"],
-    [now.queued, "wait in the replay queue, and will still be delivered"],
+    [now.queued, "are with the app or in the replay queue, and will still be delivered"],
+    [now.taken_back, "were taken back from the replay queue"],
+    [now.vanished, "vanished from the replay queue, and are not known to be processed"],
+    [now.originals_kept, "stay in the DLQ too, as they were; delete them once their corrections have worked"],
     [now.payload_missing, "have no payload, and were not sent"],
     [now.skipped, "had been taken by someone else"],
   ];
@@ -149,6 +155,7 @@ function progress({ action, state, selected, progress: now = { remaining: select
     figures([...counts, ["remaining", number(now.remaining)]]),
     now.note && h("p", { class: "warning" }, now.note),
     ...notes.map(([amount, note]) => Boolean(amount) && h("p", { class: "quiet" }, `${number(amount ?? 0)} ${note}.`)),
+    now.restore !== undefined && h("p", { class: "quiet" }, ...prose(`To undo it: \`redrive dlq restore ${now.restore}\``)),
     ...(now.causes ?? []).map(({ cause, count: times }) => h("pre", {}, `${number(times)} × ${clip(cause, 300)}`)),
   ];
 }

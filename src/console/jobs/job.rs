@@ -8,8 +8,10 @@ use tokio::sync::Notify;
 use super::progress::Progress;
 use super::work::Work;
 use crate::console::plan_summary::PlanSummary;
-use crate::dlq::Plan;
+use crate::dlq::Removal;
 use crate::replay::Replay;
+use crate::replay::republish::Reach;
+use crate::util::text;
 
 /// Serialized, it is what the page is told.
 #[derive(Clone, Serialize)]
@@ -32,10 +34,14 @@ enum Action {
         /// Consumers that have no sidecar.
         unserved: Vec<String>,
         /// For a republish, every consumer that will see the messages.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        audience: Option<Vec<String>>,
+        #[serde(flatten)]
+        reach: Option<Reach>,
     },
-    Delete,
+    Delete {
+        /// For how long the history keeps a copy.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        kept_for: Option<String>,
+    },
 }
 
 #[derive(Clone, Serialize)]
@@ -56,13 +62,14 @@ enum State {
 }
 
 impl Job {
-    pub fn replay(summary: PlanSummary, replay: Replay, audience: Option<Vec<String>>) -> Self {
+    pub fn replay(summary: PlanSummary, replay: Replay, reach: Option<Reach>) -> Self {
         let unserved = replay.unserved.iter().map(ToString::to_string).collect();
-        Self::new(summary, Action::Replay { unserved, audience }, Work::Replay(Box::new(replay)))
+        Self::new(summary, Action::Replay { unserved, reach }, Work::Replay(Box::new(replay)))
     }
 
-    pub fn delete(summary: PlanSummary, plan: Plan) -> Self {
-        Self::new(summary, Action::Delete, Work::Delete(plan))
+    pub fn delete(summary: PlanSummary, removal: Removal) -> Self {
+        let kept_for = removal.kept_for().map(text::time_limit);
+        Self::new(summary, Action::Delete { kept_for }, Work::Delete(Box::new(removal)))
     }
 
     fn new(plan: PlanSummary, action: Action, work: Work) -> Self {

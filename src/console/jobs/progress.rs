@@ -16,8 +16,14 @@ pub enum Progress {
     },
     /// A delete that is under way, or that stopped early for the reason in `note`.
     PartlyDeleted { deleted: u64, remaining: u64, note: Option<String> },
-    /// A delete that reached the end of its plan. `skipped` were gone already.
-    Deleted { deleted: u64, skipped: u64, remaining: u64 },
+    /// A delete that reached the end of its plan. `skipped` were gone already, and the action `restore` undoes it.
+    Deleted {
+        deleted: u64,
+        skipped: u64,
+        remaining: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        restore: Option<u64>,
+    },
 }
 
 #[derive(Clone, Serialize)]
@@ -54,10 +60,8 @@ fn replay_note(totals: &Totals) -> Option<String> {
         (Some(StopReason::Cancelled), _) => Some("Someone cancelled it.".into()),
         (Some(StopReason::MostAreFailing), _) => Some("Stopped, because most replays are failing.".into()),
         (Some(StopReason::Error(error)), _) => Some(format!("Stopped: {error}.")),
-        (Some(StopReason::NoSidecar(scope)), _) | (_, Some((scope, None))) => {
-            Some(format!("No sidecar answers for {scope}."))
-        }
-        (_, Some((scope, Some(state)))) => Some(format!("Waiting: the app of {scope} is {}.", state.name())),
+        (Some(StopReason::NoSidecar(scope)), _) => Some(format!("No sidecar answers for {scope}.")),
+        (None, Some(delay)) => Some(format!("Waiting: {delay}.")),
         (None, None) => None,
     }
 }

@@ -10,7 +10,6 @@ use tracing::info;
 
 use super::job::Job;
 use crate::console::error::{ApiError, ApiResult};
-use crate::store::Dlq;
 use crate::util::text;
 
 /// Beyond this many, the oldest that is not running is dropped.
@@ -40,7 +39,7 @@ impl Jobs {
     }
 
     /// The work goes on if the page is closed.
-    pub fn start(self: Arc<Self>, id: String, dlq: Dlq) -> ApiResult<Job> {
+    pub fn start(self: Arc<Self>, id: String) -> ApiResult<Job> {
         let (started, job) = self.with(&id, |job| (job.start(), job.clone()))?;
         let (work, stop) =
             started.ok_or_else(|| ApiError::new(StatusCode::CONFLICT, "that action has been started already"))?;
@@ -49,7 +48,7 @@ impl Jobs {
         tokio::spawn(async move {
             // A running job is never dropped, so it is always found.
             let report = |progress| drop(self.with(&id, |job| job.set_progress(progress)));
-            let progress = work.run(&dlq, &stop, report).await;
+            let progress = work.run(&stop, report).await;
             progress.log_finished(&command);
             let _ = self.with(&id, |job| job.finish(progress));
         });

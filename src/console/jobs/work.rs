@@ -5,21 +5,20 @@ use std::time::Instant;
 use tokio::sync::Notify;
 
 use super::progress::Progress;
-use crate::dlq::{Plan, Removal};
+use crate::dlq::{Ending, Removal, Removed};
 use crate::replay::Replay;
-use crate::store::Dlq;
 
 pub enum Work {
     Replay(Box<Replay>),
-    Delete(Plan),
+    Delete(Box<Removal>),
 }
 
 impl Work {
     /// `report` is told of progress on the way, and the last is returned.
-    pub async fn run(&self, dlq: &Dlq, stop: &Notify, report: impl Fn(Progress)) -> Progress {
+    pub async fn run(&self, stop: &Notify, report: impl Fn(Progress)) -> Progress {
         match self {
             Self::Replay(replay) => run_replay(replay, stop, report).await,
-            Self::Delete(plan) => run_delete(plan, dlq, stop, report).await,
+            Self::Delete(removal) => run_delete(removal, stop, report).await,
         }
     }
 }
@@ -36,13 +35,14 @@ async fn run_replay(replay: &Replay, stop: &Notify, report: impl Fn(Progress)) -
     Progress::of_replay(&totals.await)
 }
 
-async fn run_delete(plan: &Plan, dlq: &Dlq, stop: &Notify, report: impl Fn(Progress)) -> Progress {
+async fn run_delete(removal: &Removal, stop: &Notify, report: impl Fn(Progress)) -> Progress {
+    let plan = &removal.plan;
     let partly = |deleted, note| Progress::PartlyDeleted { deleted, remaining: plan.len() - deleted, note };
-    let Removal { deleted, stopped, error } =
-        plan.remove(dlq, stop.notified(), |deleted| report(partly(deleted, None))).await;
+    let (Removed { deleted, restore, .. }, Ending { stopped, error }) =
+        removal.run(stop.notified(), |deleted| report(partly(deleted, None))).await;
     match error {
         Some(error) => partly(deleted, Some(format!("Stopped: {error:#}."))),
         None if stopped => partly(deleted, Some("Stopped. The rest is still in the DLQ.".into())),
-        None => Progress::Deleted { deleted, skipped: plan.len() - deleted, remaining: 0 },
+        None => Progress::Deleted { deleted, skipped: plan.len() - deleted, remaining: 0, restore },
     }
 }

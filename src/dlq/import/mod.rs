@@ -12,8 +12,10 @@ use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 
 use self::read::Item;
+use super::history::{History, Intent};
 use crate::nats::{BRIEFLY, Error, Lookup, retry};
-use crate::store::{Dlq, Head, Put, Record};
+use crate::store::history_stream::HistoryStream;
+use crate::store::{Dlq, Head, Put};
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Totals {
@@ -42,8 +44,22 @@ impl<'a> Import<'a> {
         Self { dlq, totals: Totals::default() }
     }
 
-    /// Stops at the first entry that cannot be read or stored. The DLQ must exist.
+    /// Stops at the first entry that cannot be read or stored. The DLQ must exist. `source` is for the history.
     pub async fn run(
+        &mut self,
+        source: String,
+        input: impl Read + Send + 'static,
+        progress: impl FnMut(Totals),
+    ) -> anyhow::Result<()> {
+        let history = History::open(HistoryStream::beside(self.dlq)).await?;
+        let recording = history.begin(Intent { action: "import", selection: source, ..Intent::default() }).await?;
+        let result = self.write_all(input, progress).await;
+        let stopped = result.as_ref().err().map(|error| format!("{error:#}"));
+        recording.end(self.totals.imported, &self.totals, stopped).await;
+        result
+    }
+
+    async fn write_all(
         &mut self,
         input: impl Read + Send + 'static,
         mut progress: impl FnMut(Totals),
@@ -78,9 +94,8 @@ impl<'a> Import<'a> {
     /// Waits for every answer before it reports an error, so that the totals are true.
     async fn put(&mut self, items: &[&Item]) -> anyhow::Result<()> {
         let dlq = self.dlq;
-        let puts = items.iter().map(|&Item { record, message, .. }| {
-            retry(BRIEFLY, move || dlq.put_unless(record, message, None, move |stored| is_same_entry(record, stored)))
-        });
+        let puts =
+            items.iter().map(|&Item { record, message, .. }| retry(BRIEFLY, move || dlq.put_entry(record, message)));
         let mut outcome = Ok(());
         for (item, result) in items.iter().zip(join_all(puts).await) {
             match result {
@@ -100,15 +115,9 @@ async fn write_mode(dlq: &Dlq, Item { record, message, .. }: &Item) -> Result<Wr
         return Ok(if head.parts.is_some() { WriteMode::Sequential } else { WriteMode::Pipelined });
     };
     let last = dlq.read(&last).and_then(Result::ok);
-    Ok(if last.is_some_and(|last| is_same_entry(record, &last.head.record) && last.supersedes(record)) {
+    Ok(if last.is_some_and(|last| record.is_same_entry(&last.head.record) && last.supersedes(record)) {
         WriteMode::Skip
     } else {
         WriteMode::Sequential
     })
-}
-
-/// Stricter than [`Record::is_same_death`], whose guess would merge two entries that the export holds apart.
-fn is_same_entry(record: &Record, stored: &Record) -> bool {
-    record.origin.published == stored.origin.published
-        && (record.origin.published.is_some() || record.died == stored.died)
 }

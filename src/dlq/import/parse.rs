@@ -94,6 +94,7 @@ impl<'a> Fields<'a> {
         };
         let died = self.required("died", TIME)?;
         let Cause { reason, status, error } = self.cause()?;
+        let replays = self.required("replays", NUMBER)?;
         Ok(Record {
             origin,
             died,
@@ -101,7 +102,7 @@ impl<'a> Fields<'a> {
             status,
             error,
             attempts: self.required("attempts", NUMBER)?,
-            replays: self.required("replays", NUMBER)?,
+            replays,
             missing,
             kind: EntryKind::Dead,
             first_cause: self.first_cause()?,
@@ -109,6 +110,8 @@ impl<'a> Fields<'a> {
             key: self.key()?,
             parked: None,
             holds_key: false,
+            // Without a failed replay it would pass for one that waits to be reprocessed, which a cancel drops.
+            reprocess: self.optional("reprocess", "true or false")? == Some(true) && replays > 0,
         })
     }
 

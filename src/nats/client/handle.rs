@@ -71,6 +71,11 @@ impl Client {
         self.current.borrow().domain.clone()
     }
 
+    /// The name that it has logged in with, if it has one that is no secret.
+    pub fn user(&self) -> Option<String> {
+        self.current.borrow().dialer.login()?.name()
+    }
+
     pub fn max_payload(&self) -> usize {
         self.current.borrow().client.max_payload()
     }
@@ -97,9 +102,9 @@ impl Client {
     }
 
     /// The answers of all who listen on `subject`.
-    pub async fn request_all(&self, subject: &str) -> Result<Vec<Bytes>, Error> {
+    pub async fn request_all(&self, subject: &str, body: Bytes) -> Result<Vec<Bytes>, Error> {
         let mut answers = self.connection.start_request(subject.as_bytes())?;
-        self.publish(subject, answers.reply.clone(), &Headers::default(), Bytes::new()).await?;
+        self.publish(subject, answers.reply.clone(), &Headers::default(), body).await?;
         let (mut all, mut timeout) = (Vec::new(), FIRST_ANSWER_TIMEOUT);
         loop {
             match tokio::time::timeout(timeout, answers.next()).await {

@@ -66,6 +66,10 @@ impl Dialer {
         self.last.as_ref().map(|(server, _)| server)
     }
 
+    pub fn login(&self) -> Option<&Login> {
+        self.last.as_ref()?.1.as_ref()
+    }
+
     /// Tries each server once. A dialer's clone begins with the server that is known to answer.
     pub async fn first<T: Open>(&mut self) -> Result<T, Error> {
         let opened = self.round(self.settings.timeout, false).await?;

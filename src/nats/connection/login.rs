@@ -1,5 +1,8 @@
 //! Who the client says it is. Files are read at every connection, so a rotated one is picked up.
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+
 use crate::config::{self, Server, Supplied, UserKey};
 
 /// The fields of `CONNECT` that log in. It has no `Debug`, so that no log can show it.
@@ -12,6 +15,19 @@ pub struct Login {
     pub nkey: Option<String>,
     /// Of the server's nonce, not yet in base64. A bearer JWT has none.
     pub signature: Option<Vec<u8>>,
+}
+
+impl Login {
+    /// A user without a password is a token, and so is left out.
+    pub fn name(&self) -> Option<String> {
+        let of_jwt = |jwt: &String| {
+            let claims = BASE64_URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1)?).ok()?;
+            let claims: serde_json::Value = serde_json::from_slice(&claims).ok()?;
+            Some(claims["name"].as_str().filter(|name| !name.is_empty()).or(claims["sub"].as_str())?.to_owned())
+        };
+        let user = self.user.clone().filter(|_| self.password.is_some());
+        self.jwt.as_ref().and_then(of_jwt).or(self.nkey.clone()).or(user)
+    }
 }
 
 pub fn login(settings: &config::Nats, server: &Server, nonce: &[u8]) -> Result<Login, String> {

@@ -1,10 +1,11 @@
 //! The consumers that would get republished messages.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
+use serde::Serialize;
 
-use crate::message::subject;
+use super::routes::copies;
+use crate::message::{json, subject};
 use crate::nats::{Error, JetStream};
 use crate::replay::options::Destination;
 use crate::store::Entry;
@@ -15,9 +16,18 @@ const MAX_SUBJECTS: usize = 10_000;
 #[derive(Default)]
 pub struct Audience {
     /// The subject that all go to, if not their own.
-    to: Option<Bytes>,
-    subjects: BTreeSet<Bytes>,
+    to: Option<String>,
+    subjects: BTreeSet<String>,
     whole_streams: BTreeSet<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Reach {
+    /// Each as `stream/name`.
+    #[serde(rename = "audience")]
+    pub consumers: Vec<String>,
+    /// Streams that keep each subject's latest value, to which a publish is a write.
+    pub buckets: BTreeSet<String>,
 }
 
 impl Audience {
@@ -26,38 +36,40 @@ impl Audience {
         match destination {
             Destination::ReplayQueue => None,
             Destination::OriginalSubject => Some(Self::default()),
-            Destination::Subject(subject) => Some(Self { to: Some(subject.clone().into()), ..Self::default() }),
+            Destination::Subject(subject) => Some(Self { to: Some(subject.clone()), ..Self::default() }),
         }
     }
 
     pub fn add(&mut self, entry: &Entry) {
-        let (subject, stream) = (self.to.as_ref().unwrap_or(&entry.head.subject), &entry.head.record.origin.stream);
+        let subject = self.to.clone().unwrap_or_else(|| json::text(&entry.head.subject));
         if self.subjects.len() < MAX_SUBJECTS {
-            self.subjects.insert(subject.clone());
-        } else if !self.subjects.contains(subject) {
-            self.whole_streams.insert(stream.to_string());
+            self.subjects.insert(subject);
+        } else if !self.subjects.contains(&subject) {
+            self.whole_streams.insert(entry.head.record.origin.stream.to_string());
         }
     }
 
-    /// Each consumer as `stream/name`.
-    pub async fn consumers(&self, js: &JetStream) -> Result<Vec<String>, Error> {
-        let (mut names, listing) = (Vec::new(), js.list_streams().await?);
-        for stream in listing.found.iter().map(|info| &info.config) {
-            let subjects: Vec<&Bytes> = self.subjects.iter().filter(|subject| stream.takes(subject)).collect();
-            let all = self.whole_streams.contains(&stream.name);
-            if subjects.is_empty() && !all {
-                continue;
-            }
-            if listing.missing.contains(&stream.name) {
-                listing.check_whole("streams")?;
-            }
-            for consumer in js.consumers(&stream.name).await? {
-                let sees = |filter: &&str| subjects.iter().any(|subject| subject::covers(filter, subject));
-                if all || consumer.config.filters().iter().any(sees) {
-                    names.push(format!("{}/{}", stream.name, consumer.name));
-                }
+    pub async fn reach(&self, js: &JetStream) -> Result<Reach, Error> {
+        let listing = js.list_streams().await?;
+        let streams: Vec<_> = listing.found.iter().map(|info| info.config.clone()).collect();
+        let whole = streams.iter().filter(|stream| self.whole_streams.contains(&stream.name));
+        let (mut subjects, mut buckets) = (BTreeMap::<&str, Vec<String>>::new(), BTreeSet::new());
+        subjects.extend(whole.clone().map(|stream| (&*stream.name, vec![">".to_owned()])));
+        for subject in self.subjects.iter().chain(whole.flat_map(|stream| &stream.subjects)) {
+            for copy in copies(&streams, subject) {
+                buckets.extend(copy.stream.keeps_latest_values().then(|| copy.stream.name.clone()));
+                subjects.entry(&copy.stream.name).or_default().push(copy.subject);
             }
         }
-        Ok(names)
+        let mut consumers = Vec::new();
+        for (stream, subjects) in subjects {
+            if listing.missing.contains(stream) {
+                listing.check_whole("streams")?;
+            }
+            let sees = |filter: &&str| subjects.iter().any(|subject| subject::overlaps(filter, subject));
+            let seeing = js.consumers(stream).await?.into_iter().filter(|it| it.config.filters().iter().any(sees));
+            consumers.extend(seeing.map(|consumer| format!("{stream}/{}", consumer.name)));
+        }
+        Ok(Reach { consumers, buckets })
     }
 }

@@ -53,6 +53,7 @@ fn records() -> impl Strategy<Value = Record> {
             key: Key::new(&error.as_bytes()[..error.len().min(16)]),
             parked: [None, Some(Parked::Head), Some(Parked::Queue)][attempts as usize % 3],
             holds_key: replays % 2 == 1,
+            reprocess: replays % 3 == 1,
             error,
             attempts,
             replays,

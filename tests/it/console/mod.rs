@@ -63,12 +63,12 @@ impl Console {
         self.call(&format!("GET /api/{call}")).await.json(200)
     }
 
-    async fn post(&self, call: &str) -> Value {
+    pub async fn post(&self, call: &str) -> Value {
         self.call(&format!("POST /api/{call}")).await.json(200)
     }
 
     /// Starts what was planned, and returns its last report.
-    async fn carry_out(&self, plan: &Value) -> Value {
+    pub async fn carry_out(&self, plan: &Value) -> Value {
         let job = format!("jobs/{}", plan["id"].as_str().unwrap());
         self.post(&format!("{job}/start")).await;
         eventually_some("the action to end", async || Some(self.get(&job).await).filter(|job| job["state"] == "done"))
