@@ -7,11 +7,13 @@ use anyhow::{Context, Result, ensure};
 use hyper::StatusCode;
 
 use crate::app::App;
+use crate::measure::Usage;
 use crate::plan::Plan;
 use crate::redrive::{command, sidecar};
 use crate::report::Report;
 use crate::report::Target::{AtLeast, AtMost};
 use crate::samples::{Runs, Samples};
+use crate::server::Server;
 
 const STREAM: &str = "ORDERS";
 const CONSUMER: &str = "billing";
@@ -28,6 +30,10 @@ const PEAK_MIB: f64 = 50.0;
 struct Figures {
     entries: u64,
     scan_ms: Samples,
+    read_ms: Samples,
+    contains: Runs,
+    condition: Runs,
+    dry_run: Runs,
     loop_rate: Samples,
     stats: Runs,
     ls_20: Runs,
@@ -44,6 +50,10 @@ struct Figures {
 enum Reader {
     Stats,
     Scan,
+    Read,
+    Contains,
+    Where,
+    DryRun,
     Ls,
     ScopedLs,
 }
@@ -78,8 +88,9 @@ impl Figures {
         let entries = self.entries;
         let server = fill::server_with(entries).await?;
         // So that the first contender does not pay for a cold store.
-        native::scan(&server, entries).await?;
-        for reader in plan.turns(&[Reader::Stats, Reader::Scan, Reader::Ls, Reader::ScopedLs]) {
+        native::scan(&server, entries, true).await?;
+        use Reader::{Contains, DryRun, Ls, Read, Scan, ScopedLs, Stats, Where};
+        for reader in plan.turns(&[Stats, Scan, Read, Contains, Where, DryRun, Ls, ScopedLs]) {
             eprintln!("{entries} entries: {reader:?}");
             let (scope, runs) = match reader {
                 Reader::Stats => {
@@ -90,7 +101,25 @@ impl Figures {
                     continue;
                 }
                 Reader::Scan => {
-                    self.scan_ms.push(native::scan(&server, entries).await?.as_secs_f64() * 1e3);
+                    self.scan_ms.push(native::scan(&server, entries, true).await?.as_secs_f64() * 1e3);
+                    continue;
+                }
+                Reader::Read => {
+                    self.read_ms.push(native::scan(&server, entries, false).await?.as_secs_f64() * 1e3);
+                    continue;
+                }
+                Reader::Contains => {
+                    self.contains.push(find_one(&server, "--contains", &format!(r#""{entries:012}""#)).await?);
+                    continue;
+                }
+                Reader::Where => {
+                    self.condition.push(find_one(&server, "--where", &format!(r#".order == "{entries:012}""#)).await?);
+                    continue;
+                }
+                Reader::DryRun => {
+                    let dry_run = command(&server, &["dlq", "replay", "--all", "--dry-run", "--json"]).await?;
+                    expect("entries in the dry run", dry_run.lines()?, entries)?;
+                    self.dry_run.push(dry_run.usage);
                     continue;
                 }
                 Reader::Ls => (&[][..], &mut self.ls_20),
@@ -152,6 +181,10 @@ impl Figures {
         let rate = |runs: &Runs| runs.each(|run| entries as f64 / run.seconds);
 
         report.compare(work("`stats`, against a headers-only scan"), "ms", ms(&self.stats), &self.scan_ms, AtMost(2.0));
+        for (name, runs) in [("`ls --contains`", &self.contains), ("`ls --where`", &self.condition)] {
+            let work = work(&format!("{name}, against reading every body"));
+            report.compare(work, "ms", ms(runs), &self.read_ms, AtMost(2.0));
+        }
         for (name, runs) in [("`replay --no-wait`", &self.queue), ("`replay` through to the app", &self.replay)] {
             let work = work(&format!("{name}, against moving one at a time"));
             report.compare(work, "msg/s", rate(runs), &self.loop_rate, AtLeast(3.0));
@@ -173,6 +206,8 @@ impl Figures {
         let commands = [
             ("stats", &self.stats),
             ("ls", &self.ls),
+            ("ls --where", &self.condition),
+            ("replay --dry-run", &self.dry_run),
             ("export", &self.export),
             ("import", &self.import),
             ("rm", &self.rm),
@@ -187,6 +222,12 @@ impl Figures {
             report.note(work(&format!("CPU an entry of `{name}`")), "µs", cpu);
         }
     }
+}
+
+async fn find_one(server: &Server, flag: &str, value: &str) -> Result<Usage> {
+    let ls = command(server, &["dlq", "ls", "--json", flag, value]).await?;
+    expect("entries found", ls.lines()?, 1)?;
+    Ok(ls.usage)
 }
 
 fn expect(what: &str, found: u64, wanted: u64) -> Result<()> {

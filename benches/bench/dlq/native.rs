@@ -10,16 +10,15 @@ use serde_json::{Value, json};
 use super::{DLQ, REPLAY_STREAM, expect};
 use crate::server::Server;
 
-/// Receives every entry's headers, and does nothing with them.
-pub async fn scan(server: &Server, entries: u64) -> Result<Duration> {
+/// Receives every entry, or only its headers, and does nothing with it.
+pub async fn scan(server: &Server, entries: u64, headers_only: bool) -> Result<Duration> {
     let start = Instant::now();
-    let config =
-        pull::Config { headers_only: true, ack_policy: AckPolicy::None, memory_storage: true, ..Default::default() };
+    let config = pull::Config { headers_only, ack_policy: AckPolicy::None, memory_storage: true, ..Default::default() };
     let consumer = server.js.create_consumer_on_stream(config, DLQ).await?;
     let mut messages = consumer.stream().max_messages_per_batch(4096).messages().await?;
     for _ in 0..entries {
         let message = messages.next().await.context("the scan ended early")?.context("the scan failed")?;
-        ensure!(message.headers.is_some() && message.payload.is_empty(), "the scan got more or less than headers");
+        ensure!(message.headers.is_some() && message.payload.is_empty() == headers_only, "the scan got something else");
     }
     let took = start.elapsed();
     server.js.delete_consumer_from_stream(&consumer.cached_info().name, DLQ).await?;
