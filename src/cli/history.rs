@@ -12,6 +12,7 @@ use crate::config::Config;
 use crate::dlq::history::History;
 use crate::message::{Time, subject};
 use crate::store::history_stream::{Action, HistoryStream};
+use crate::util::text;
 
 #[derive(Serialize)]
 struct Row<'a> {
@@ -97,5 +98,5 @@ fn result(row: &Row<'_>) -> String {
     let counts =
         counts.filter_map(|(name, count)| Some((name.replace('_', " "), count.as_u64().filter(|it| *it > 0)?)));
     let counts = counts.map(|(name, count)| format!("{} {name}", HumanCount(count)));
-    counts.chain(row.stopped.map(|why| format!("stopped: {why}"))).collect::<Vec<_>>().join(", ")
+    counts.chain(row.stopped.map(|why| format!("stopped: {}", text::clip(why, 30)))).collect::<Vec<_>>().join(", ")
 }

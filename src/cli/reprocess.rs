@@ -18,7 +18,7 @@ use crate::nats::Stored;
 use crate::nats::info::Retention;
 use crate::replay::reprocess::{self, LeftOut};
 use crate::replay::{Replay, Source};
-use crate::store::{Dlq, ReplayStream};
+use crate::store::{Dlq, ReplayStream, RetryStream};
 use crate::util::text;
 
 #[derive(clap::Args)]
@@ -72,7 +72,8 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
             listed = list(&mut out, &mut table, format, &selection, stored);
         }
     };
-    let (plan, left_out) = progress.during(reprocess::plan(&js, &selection, list)).await?;
+    let (plan, left_out) =
+        progress.during(reprocess::plan(&RetryStream::new(&js, &config.streams), &selection, list)).await?;
     progress.end();
     listed.and_then(|()| table.flush(&mut out))?;
     let stream = selection.scope.names()[0];
@@ -121,7 +122,9 @@ fn note_left_out(stream: &str, left_out: &LeftOut) {
         gaps.map(|gaps| format!("{stream} no longer holds {gaps} of about that time, on any subject.")),
         (retention != Retention::Limits)
             .then(|| format!("{stream} has {retention} retention, which removes messages once they are acknowledged.")),
-        some_pending.then(|| "Messages that the consumer has yet to deliver are left to it.".into()),
+        some_pending.then(|| {
+            "Messages that have yet to be delivered, or wait for a retry, are left to take their turn.".into()
+        }),
     ];
     notes.into_iter().flatten().for_each(output::note);
 }

@@ -41,10 +41,14 @@ impl<'a> ScanProgress<'a> {
         }
     }
 
-    /// Says what `--where` could not judge, which would otherwise look like no match.
+    /// Says what could not be searched, which would otherwise look like no match.
     pub fn end(self) {
         self.progress.take();
         let counts = self.scanned.counts();
+        if counts.payload_missing > 0 {
+            let entries = text::count(counts.payload_missing, "entry", "entries");
+            output::note(format!("Not searched, because the payload is missing: {entries}."));
+        }
         if counts.not_json > 0 {
             let bodies = text::count(counts.not_json, "body that is", "bodies that are");
             output::note(format!("--where left out {bodies} not JSON."));

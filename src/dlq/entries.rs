@@ -195,10 +195,12 @@ impl Entries {
             if !entry.head.subject_is_whole() || (reads_bodies && entry.head.parts.is_some()) {
                 body = store.assemble(&mut entry.head, body).await?.body;
             }
-            if self.selection.subject.as_ref().is_none_or(|pattern| subject::covers(pattern, &entry.head.subject))
-                && !(reads_bodies && entry.head.record.missing.is_some())
-                && self.contains.as_ref().is_none_or(|text| text.is_in(&body))
-            {
+            if !self.selection.subject.as_ref().is_none_or(|pattern| subject::covers(pattern, &entry.head.subject)) {
+                continue;
+            }
+            if reads_bodies && entry.head.record.missing.is_some() {
+                self.selection.scanned.counts().payload_missing += 1;
+            } else if self.contains.as_ref().is_none_or(|text| text.is_in(&body)) {
                 return Ok(Some((entry, body)));
             }
         }

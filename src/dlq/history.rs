@@ -40,7 +40,12 @@ pub struct Recording<'a> {
 
 impl Intent {
     pub fn of(action: &'static str, plan: &Plan) -> Self {
-        let (scope, selection) = (plan.selection.scope.clone(), plan.selection.to_string());
+        let shared = |ours: Option<String>, theirs| ours.filter(|name| Some(name.clone()) == theirs);
+        let scope = plan.consumers().map(|(scope, _)| scope.clone()).reduce(|all, one| Scope {
+            stream: shared(all.stream, one.stream),
+            consumer: shared(all.consumer, one.consumer),
+        });
+        let (scope, selection) = (scope.unwrap_or_default(), plan.selection.to_string());
         Self { action, scope, selection, selected: Some(plan.len()), forever: false }
     }
 }

@@ -40,6 +40,11 @@ impl Removal {
         self.history.keeps_for.filter(|_| !self.forever)
     }
 
+    /// It erases, but the history may have copies from an earlier `rm`.
+    pub fn leaves_earlier_copies(&self) -> bool {
+        self.forever && self.history.keeps_for.is_some()
+    }
+
     /// Deletes the entries that are still there. `progress` is told how many so far. After `stop`, no more are begun.
     pub async fn run(&self, stop: impl Future, mut progress: impl FnMut(u64)) -> (Removed, Ending) {
         let mut removed = Removed { selected: self.plan.len(), deleted: 0, restore: None };

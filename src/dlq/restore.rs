@@ -42,18 +42,17 @@ impl Restore {
 
     /// `progress` is told how many so far. After `stop`, no more are begun.
     pub async fn run(&self, stop: impl Future, mut progress: impl FnMut(u64)) -> (Restored, Ending) {
-        let (mut totals, Action { number, started, .. }) = (Restored::default(), &self.action);
-        let scope = started.scope();
+        let (mut totals, Action { number, .. }) = (Restored::default(), &self.action);
         let selection = format!("what action {number} removed");
-        let recording = match self.history.begin(Intent { scope, selection, ..Intent::of("restore", &self.plan) }).await
-        {
+        let recording = match self.history.begin(Intent { selection, ..Intent::of("restore", &self.plan) }).await {
             Ok(recording) => recording,
             Err(error) => return (totals, Ending::failed(error)),
         };
         let count = |put| {
             match put {
                 Some(Put::Stored(_)) => totals.restored += 1,
-                _ => totals.already_there += 1,
+                Some(_) => totals.already_there += 1,
+                None => {}
             }
             progress(totals.restored + totals.already_there);
         };

@@ -12,6 +12,8 @@ pub struct Scanned(Arc<Mutex<ScanCounts>>);
 pub struct ScanCounts {
     /// Selected or not.
     pub entries: u64,
+    /// Entries whose body could not be searched, because it is missing.
+    pub payload_missing: u64,
     /// Bodies that `--where` could not judge.
     pub not_json: u64,
     pub failed: u64,

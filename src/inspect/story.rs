@@ -82,7 +82,9 @@ impl Story {
         let detail = match removed_by {
             None => format!("it died at {died}, and is entry {number} of the DLQ: `redrive dlq show {number}`"),
             Some(action) => {
-                format!("it died at {died}, and was then removed: `redrive dlq restore {action}` undoes that")
+                format!(
+                    "it died at {died}, and was then removed. Unless it has been reprocessed since, `redrive dlq restore {action}` brings it back"
+                )
             }
         };
         Self { entry: removed_by.is_none().then_some(number), removed_by, ..Self::of_entry(entry, State::Dead, detail) }

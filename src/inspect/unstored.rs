@@ -66,9 +66,6 @@ impl Facts<'_> {
         let may_be_exhausted = config.delivery_limit().is_some_and(|limit| *num_redelivered > 0 || limit == 1);
         let all_are_open = *num_ack_pending == delivered.stream_seq.saturating_sub(ack_floor.stream_seq);
         let is_first_open = self.next_unacknowledged == Some(sequence) && !may_be_exhausted;
-        let only_acks_remove =
-            stream.retention != Retention::Limits && stream.max_age.is_zero() && !stream.may_remove_early();
-        let was_for_it = self.asked.published.is_some() || config.takes(b">");
         match self.stored {
             _ if is_open && seen(false) => {
                 (State::Unacknowledged, "a sidecar has it, or has given it back for a retry")
@@ -77,7 +74,9 @@ impl Facts<'_> {
             Some(_) if is_open && (all_are_open || is_first_open || config.ack_policy == "all") => {
                 (State::Unacknowledged, "it was delivered, and has not been acknowledged")
             }
-            None if only_acks_remove && was_for_it && !may_be_exhausted => (State::Done, DONE),
+            Some(_) if config.ack_policy == "none" => {
+                (State::Unknown, "it was delivered, and the consumer takes no acks")
+            }
             None => {
                 (State::Unknown, "it is no longer in its stream, and the server cannot tell whether it was processed")
             }

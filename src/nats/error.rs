@@ -147,13 +147,12 @@ impl Error {
 
     /// Whether a stream, or its account, has no room for a write.
     pub fn is_full(&self) -> bool {
-        match self {
-            Self::Api(error) => {
-                error.description.contains("resource")
-                    || (self.is(code::STORE_FAILED) && error.description.contains("maximum"))
-            }
-            other => matches!(other, Self::Full),
-        }
+        let is_at_limit = matches!(self, Self::Api(error) if error.description.contains("maximum"));
+        self.is_account_full() || (self.is(code::STORE_FAILED) && is_at_limit) || matches!(self, Self::Full)
+    }
+
+    pub fn is_account_full(&self) -> bool {
+        matches!(self, Self::Api(error) if error.description.contains("resource"))
     }
 
     /// Whether a stream was refused for want of room, which a smaller one may find.

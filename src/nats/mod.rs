@@ -31,6 +31,7 @@ pub use error::{Error, code, found};
 pub use event::ConsumerEvent;
 pub use get::{Lookup, Stored, exact_subject};
 pub use jetstream::JetStream;
+pub use messages::Receipt;
 pub use names::durable_name;
 pub use pull::{PullEvent, PullFrame, Puller};
 pub use queue_scan::QueueScan;

@@ -9,7 +9,7 @@ use crate::store::Dlq;
 
 const PREVIEWS: usize = 3;
 /// How many entries are tried, to find so many that change.
-const PREVIEW_TRIES: usize = 100;
+pub const PREVIEW_TRIES: u64 = 1000;
 
 pub enum Correction {
     Body(Bytes),
@@ -51,7 +51,7 @@ impl Correction {
     /// The first few bodies that it changes, and the first that it does not.
     pub async fn preview(&self, dlq: &Dlq, plan: &Plan) -> anyhow::Result<Vec<Preview>> {
         let (mut changed, mut other) = (Vec::new(), None);
-        for entry in plan.numbers(|_| true).into_iter().take(PREVIEW_TRIES) {
+        for entry in plan.numbers(|_| true).into_iter().take(PREVIEW_TRIES as usize) {
             let loaded = plan.entry(entry).load(dlq).await?.filter(|(entry, _)| entry.head.record.missing.is_none());
             let Some((_, message)) = loaded else { continue };
             let preview = Preview { entry, after: self.apply(&message.body).await?, before: message.body };

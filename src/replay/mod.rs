@@ -16,7 +16,7 @@ mod totals;
 mod window;
 
 pub use cancel::{Cancelled, cancel, is_cancellable};
-pub use correction::{Correction, Preview};
+pub use correction::{Correction, PREVIEW_TRIES, Preview};
 pub use options::{Destination, Options};
 pub use prepared::{Replay, Source};
 pub use totals::{StopReason, Totals};

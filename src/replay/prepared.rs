@@ -70,6 +70,10 @@ impl Replay {
         let (mut served, mut stopped, mut unserved) = (Vec::new(), Vec::new(), Vec::new());
         for (scope, _) in plan.consumers().filter(|_| options.destination == Destination::ReplayQueue) {
             let queue = ReplayQueue { store: replays.clone(), scope: scope.clone() };
+            anyhow::ensure!(
+                source == Source::Dlq || !retry(BRIEFLY, || queue.has_first_release()).await?,
+                "a sidecar of {scope} is too old to send Redrive-Reprocess, so the app might skip these as repeats; upgrade it"
+            );
             match retry(BRIEFLY, || queue.sidecars()).await? {
                 Sidecars::Running(_) => served.push(queue),
                 Sidecars::Stopped if options.no_wait => stopped.push(queue.scope),

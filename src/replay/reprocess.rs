@@ -6,14 +6,15 @@
 use std::time::Instant;
 
 use anyhow::Context;
+use roaring::RoaringTreemap;
 use serde::Serialize;
 
-use crate::dlq::{Plan, Selection};
+use crate::dlq::{Entries, Plan, Selection};
 use crate::message::{Message, Origin, Time, subject};
 use crate::nats::info::{Retention, StreamState};
 use crate::nats::{BRIEFLY, Error, JetStream, Lookup, QueueScan, Stored, exact_subject, retry};
 use crate::policy::Reason;
-use crate::store::{Cause, Entry, Head, Record};
+use crate::store::{Cause, Entry, Head, Record, RetryStream};
 
 /// What a selection would have taken, had the stream or the consumer been otherwise.
 #[derive(Default, Serialize)]
@@ -24,7 +25,7 @@ pub struct LeftOut {
     pub all_gone: bool,
     /// Messages of about that time, on any subject, that were removed from among those that it still has.
     pub gaps: u64,
-    /// The consumer has yet to deliver some, which would otherwise come twice.
+    /// Some have yet to be delivered, or wait in the retry queue. They would come twice, or before their turn.
     pub some_pending: bool,
     #[serde(skip)]
     pub retention: Retention,
@@ -32,11 +33,11 @@ pub struct LeftOut {
 
 /// `selection` must name one consumer. `seen` is shown each selected message.
 pub async fn plan(
-    js: &JetStream,
+    retries: &RetryStream,
     selection: &Selection,
     mut seen: impl FnMut(&Stored),
 ) -> anyhow::Result<(Plan, LeftOut)> {
-    let [stream, name] = selection.scope.names();
+    let (js, [stream, name]) = (&retries.js, selection.scope.names());
     let consumer = retry(BRIEFLY, || js.consumer(stream, name)).await?;
     let (consumer, info) = consumer.zip(retry(BRIEFLY, || js.stream(stream)).await?).with_context(|| {
         format!("there is no {}; check --stream and --consumer, which are case-sensitive", selection.scope)
@@ -56,13 +57,18 @@ pub async fn plan(
         (None, [filter]) => filter,
         (None, _) => ">",
     };
+    let (waiting, mut some_wait) = (waiting(retries, selection).await?, false);
     let mut scan = QueueScan::new(js, stream, filter.into(), last).starting_at(first).of_any_size();
     let (mut plan, mut selected, mut held, mut reached) = (Plan::empty(selection), 0, 0, last);
     while let Some(stored) = scan.next().await? {
         selection.scanned.counts().entries += 1;
         held += 1;
         let subject = &stored.message.subject;
-        if consumer.config.takes(subject) && selection.subject.as_ref().is_none_or(|it| subject::covers(it, subject)) {
+        if waiting.contains(stored.sequence) {
+            some_wait = true;
+        } else if consumer.config.takes(subject)
+            && selection.subject.as_ref().is_none_or(|it| subject::covers(it, subject))
+        {
             seen(&stored);
             plan.add(selection.scope.clone(), stored.sequence, stored.time, stored.message.size());
             selected += 1;
@@ -77,10 +83,20 @@ pub async fn plan(
         gone_before: (state.messages > 0 && starts_before).then_some(state.first_ts),
         all_gone: state.messages == 0 && state.last_seq > 0,
         gaps: if has_gaps { (reached + 1).saturating_sub(first + held) } else { 0 },
-        some_pending: consumer.num_pending > 0 && last + 1 < end && reached == last,
+        some_pending: some_wait || (consumer.num_pending > 0 && last + 1 < end && reached == last),
         retention: info.config.retention,
     };
     Ok((plan, left_out))
+}
+
+/// The sequences of the consumer's messages that are in the retry queue.
+async fn waiting(retries: &RetryStream, selection: &Selection) -> anyhow::Result<RoaringTreemap> {
+    let all = Selection { scope: selection.scope.clone(), scanned: selection.scanned.clone(), ..Selection::default() };
+    let (mut entries, mut sequences) = (Entries::open(retries, &all, false).await?, RoaringTreemap::new());
+    while let Some(entry) = entries.next().await? {
+        sequences.insert(entry.head.record.origin.sequence);
+    }
+    Ok(sequences)
 }
 
 /// The sequence after that of the last message from before `time`.

@@ -1,5 +1,6 @@
 //! Replay without a replay queue: publishing on the original subject, or on another.
 
+mod arrivals;
 mod audience;
 #[cfg(test)]
 mod fuzz;
@@ -11,9 +12,11 @@ use sha2::{Digest, Sha256};
 
 use super::totals::ReplayResult;
 use crate::dlq::Plan;
-use crate::message::{Headers, Message, json};
-use crate::nats::{BRIEFLY, Error, Lookup, code, retry};
+use crate::message::{Headers, Message, Origin, json};
+use crate::nats::{BRIEFLY, Error, Lookup, Receipt, code, retry};
 use crate::store::{Dlq, Entry};
+use crate::util::text;
+use arrivals::ID_PREFIX;
 pub use audience::{Audience, Reach};
 use routes::Copy;
 use targets::Targets;
@@ -45,43 +48,60 @@ impl Publisher {
     ) -> anyhow::Result<ReplayResult> {
         let subject = self.to.clone().map_or(original.subject.clone(), Bytes::from);
         let origin = self.to.is_none().then_some(&entry.head.record.origin);
-        let copy = match self.targets.check(&self.dlq, &json::text(&subject), origin) {
+        let copies = match self.targets.check(&self.dlq, &json::text(&subject), origin) {
             _ if entry.head.record.holds_key => return Ok(ReplayResult::Failed(HOLDS_KEY.into())),
             Err(why) => return Ok(ReplayResult::Failed(why.to_string())),
-            Ok(copy) => copy,
+            Ok(copies) => copies,
         };
         let mut control = Vec::new();
-        if copy.stream.keeps_latest_values() {
-            let Some(revision) = self.revision(&copy, original).await? else {
+        for (index, copy) in copies.iter().enumerate().filter(|(_, copy)| copy.stream.keeps_latest_values()) {
+            let Some(revision) = self.revision(copy, original).await? else {
                 return Ok(ReplayResult::Failed(NEWER_VALUE.into()));
             };
-            control.push(("Nats-Expected-Last-Subject-Sequence", revision.to_string()));
+            control.extend((index == 0).then(|| ("Nats-Expected-Last-Subject-Sequence", revision.to_string())));
         }
-        let is_corrected = corrected.is_some();
+        // The id is new to the stream, but the same for a second try or a second operator. A correction, whose entry
+        // stays, may be meant to go again.
+        let (is_corrected, salt) = (corrected.is_some(), corrected.as_ref().map(|_| crate::util::unique_token()));
         let message =
             Message { subject, headers: original.headers.clone(), body: corrected.unwrap_or(original.body.clone()) };
-        // The id is new to the stream, but the same for a second try or a second operator.
         let digest = Sha256::new().chain_update(&message.subject).chain_update(&message.body).finalize();
-        let digest: String = digest.iter().take(4).map(|byte| format!("{byte:02x}")).collect();
-        let id = format!("redrive-{}-{}-{digest}", entry.number, entry.stored.nanos());
-        let consumer = origin.and_then(|origin| self.targets.consumer(origin));
-        let passed = consumer.filter(|it| it.stream_name == copy.stream.name).map_or(0, |it| it.delivered.stream_seq);
-        Ok(match retry(BRIEFLY, || self.store(&message, &id, &control)).await {
-            Ok(Some(sequence)) if sequence <= passed => ReplayResult::Failed(
-                "it was published, but its consumer is ahead of its stream, and skips it; see `redrive doctor`".into(),
-            ),
-            Ok(Some(_)) if is_corrected => ReplayResult::RepublishedAndKept,
-            Ok(None) if is_corrected => ReplayResult::Skipped,
-            Ok(first) => match retry(BRIEFLY, || self.dlq.remove(entry)).await? || first.is_some() {
-                true => ReplayResult::Processed,
-                false => ReplayResult::Skipped,
-            },
-            Err(error) if error.is(code::WRONG_LAST_SEQUENCE) => ReplayResult::Failed(NEWER_VALUE.into()),
+        let digest = salt.unwrap_or_else(|| digest.iter().take(4).map(|byte| format!("{byte:02x}")).collect());
+        let id = format!("{ID_PREFIX}{}-{}-{digest}", entry.number, entry.stored.nanos());
+        let receipt = match retry(BRIEFLY, || self.store(&message, &id, &control)).await {
+            Err(error) if error.is(code::WRONG_LAST_SEQUENCE) => return Ok(ReplayResult::Failed(NEWER_VALUE.into())),
             Err(error @ (Error::Api(_) | Error::TooLarge { .. })) => {
-                ReplayResult::Failed(format!("the stream refused it: {error}"))
+                return Ok(ReplayResult::Failed(format!("the stream refused it: {error}")));
             }
-            Err(error) => return Err(error.into()),
+            receipt => receipt?,
+        };
+        if let Some(origin) = origin
+            && let Some(why) = self.missed(origin, &receipt, &id).await?
+        {
+            return Ok(ReplayResult::Failed(format!("it was published, but {why}")));
+        }
+        Ok(match is_corrected {
+            true => ReplayResult::RepublishedAndKept,
+            false if retry(BRIEFLY, || self.dlq.remove(entry)).await? || !receipt.duplicate => ReplayResult::Processed,
+            false => ReplayResult::Skipped,
         })
+    }
+
+    /// Why the consumer that failed will not get a message that is stored, if it will not.
+    async fn missed(&self, origin: &Origin, receipt: &Receipt, id: &str) -> Result<Option<String>, Error> {
+        if let Some(arrivals) = self.targets.arrivals.get(&*origin.stream).filter(|_| *receipt.stream != *origin.stream)
+            && !arrivals.wait_for(&self.dlq.js, id).await?
+        {
+            let (stream, patience) = (&origin.stream, text::duration(arrivals::PATIENCE));
+            return Ok(Some(format!("it has not reached {stream} within {patience}; see `nats stream info {stream}`")));
+        }
+        let delivered = self.targets.consumer(origin).map_or(0, |consumer| consumer.delivered.stream_seq);
+        let stream = || self.dlq.js.stream(&origin.stream);
+        let is_ahead = match *receipt.stream == *origin.stream && !receipt.duplicate {
+            true => receipt.seq <= delivered,
+            false => retry(BRIEFLY, stream).await?.is_none_or(|info| info.state.last_seq < delivered),
+        };
+        Ok(is_ahead.then(|| "its consumer is ahead of its stream, and skips it; see `redrive doctor`".into()))
     }
 
     /// What a write to a bucket must expect. `None` if it would replace any value but the entry's own.
@@ -96,26 +116,25 @@ impl Publisher {
         })
     }
 
-    /// Gives its sequence, if this was the first copy.
-    async fn store(&self, message: &Message, id: &str, control: &[(&str, String)]) -> Result<Option<u64>, Error> {
+    async fn store(&self, message: &Message, id: &str, control: &[(&str, String)]) -> Result<Receipt, Error> {
         let js = &self.dlq.js;
         let publish = async |control: &[(&str, String)]| {
             js.republish(&message.subject, &with_only_control_headers(&message.headers, control), &message.body).await
         };
         match publish(&[&[("Nats-Msg-Id", id.to_owned())], control].concat()).await {
-            Ok(receipt) if !receipt.duplicate => return Ok(Some(receipt.seq)),
+            Ok(receipt) if !receipt.duplicate => return Ok(receipt),
             // Some servers also remember the id of a write that they refused.
             Ok(receipt) if receipt.seq > 0 => {
                 let stored = js.get(&receipt.stream, Lookup::Sequence(receipt.seq)).await?;
                 if stored.is_some_and(|stored| stored.message.headers.get("Nats-Msg-Id") == Some(id.as_bytes())) {
-                    return Ok(None);
+                    return Ok(receipt);
                 }
             }
             Ok(_) | Err(Error::TooLarge { .. }) => {}
             Err(error) if error.is_duplicate_in_progress() => {}
             Err(error) => return Err(error),
         }
-        publish(control).await.map(|receipt| Some(receipt.seq))
+        publish(control).await
     }
 }
 

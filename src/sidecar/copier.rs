@@ -6,9 +6,9 @@ use super::awaiting_io::AwaitingIo;
 use super::delivery::Delivery;
 use super::events::Event;
 use super::task_limit::TaskLimit;
-use crate::nats::Retrier;
+use crate::nats::{Error, Retrier};
 use crate::policy::{MessageId, Reason};
-use crate::store::{Cause, DlqWriter, EntryKind, Hold, OrderStream, Record, ReplayStream};
+use crate::store::{Cause, Dlq, DlqWriter, Entry, EntryKind, Hold, OrderStream, Record, ReplayStream};
 
 pub struct Copier {
     writer: Arc<DlqWriter>,
@@ -75,22 +75,25 @@ impl Copier {
     }
 
     /// Writes a replay's new `death`, if it has one, and then removes the entry that was replayed. That is normally
-    /// gone already. It is still there if the command was killed half way, or if it is the original of a correction.
+    /// gone already. It is still there if the command was killed half way, or if it is the original of a correction
+    /// or of a message that was reprocessed.
     pub fn finish_replay(&self, mut delivery: Delivery, death: Option<Record>, awaiting: &mut AwaitingIo) {
         delivery.replay_failure = death.as_ref().map(Record::cause);
         let Some(queued) = delivery.head.as_ref().map(|head| head.record.clone()) else { return };
         let (id, received) = (delivery.info.id, delivery.received.clone());
         let (writer, retrier) = (self.writer.clone(), self.retrier.clone());
         awaiting.hold(delivery, async move {
-            let originals = retrier.until_done("look up a replayed entry", || writer.dlq.find_all(&queued)).await;
+            let originals = retrier.until_done("look up a replayed entry", || originals(&writer.dlq, &queued)).await;
             if death.is_some() && queued.kind == EntryKind::Edited && !originals.is_empty() {
                 return Event::Copied(id);
             }
+            let failed_replays = death.as_ref().map(|death| death.replays);
             if let Some(mut death) = death {
+                death.holds_key |= originals.iter().any(|original| original.head.record.holds_key);
                 death.first_cause = death.first_cause.or(originals.first().map(|it| it.head.record.last_cause()));
                 writer.dead_letter_or_update(&death, &received.message, |_| queued.is_from_its_stream()).await;
             }
-            for original in &originals {
+            for original in originals.iter().filter(|it| Some(it.head.record.replays) != failed_replays) {
                 retrier.until_done("remove a replayed entry", || writer.dlq.remove(original)).await;
             }
             Event::Copied(id)
@@ -121,4 +124,14 @@ impl Copier {
             }
         }
     }
+}
+
+/// The dead letters that a replay settles. To reprocess a message settles all that it has, however often they were replayed.
+async fn originals(dlq: &Dlq, queued: &Record) -> Result<Vec<Entry>, Error> {
+    if !queued.is_from_its_stream() {
+        return dlq.find_all(queued).await;
+    }
+    let mut all = dlq.of_sequence(&queued.scope(), queued.origin.sequence).await?;
+    all.retain(|entry| queued.is_same_death(&entry.head.record));
+    Ok(all)
 }

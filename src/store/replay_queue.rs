@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -105,6 +106,14 @@ impl ReplayQueue {
         let answer = link.request(subject.as_bytes(), &none, b"", is_status);
         let answer = tokio::time::timeout(Duration::from_secs(2), answer).await.ok().and_then(Result::ok);
         Ok(answer.and_then(|answer| serde_json::from_slice(&answer.body).ok()))
+    }
+
+    /// Whether a sidecar of the first release serves it. Only those do not name their namespace.
+    pub async fn has_first_release(&self) -> Result<bool, Error> {
+        let subject = sidecar_subject(self.store.namespace(), &self.scope);
+        let answers = self.store.js.client.request_all(&subject, Bytes::new()).await?;
+        let answers = answers.iter().filter_map(|answer| serde_json::from_slice::<Status>(answer).ok());
+        Ok(answers.filter(|status| status.consumer.is_some()).any(|status| status.namespace.is_none()))
     }
 
     /// A sidecar whose app is down does not pull, so waiting pulls alone would not tell.

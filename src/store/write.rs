@@ -81,7 +81,12 @@ impl EntryStore {
                 remedy: format!("raise that (`nats stream edit {stream}`)"),
             }),
             _ if error.is_full() => anyhow::Error::new(NoRoom {
-                cause: format!("{stream} is full ({error})"),
+                cause: match error.is_account_full() {
+                    true => {
+                        format!("the account's or the server's storage is full, so {stream} takes nothing ({error})")
+                    }
+                    false => format!("{stream} is full ({error})"),
+                },
                 remedy: format!(
                     "replay or delete entries, or raise its limit (`nats stream edit {stream}`) or the account's"
                 ),

@@ -198,3 +198,25 @@ async fn on_a_bucket_only_a_key_that_still_has_that_value_is_written() {
     assert_eq!(stored(&rig, "KV_cfg", 6).await.subject.as_str(), "$KV.cfg.same");
     assert_eq!((rig.js.message_count("KV_cfg").await, rig.js.message_count(DLQ).await), (6, 2));
 }
+
+#[tokio::test]
+async fn an_entry_stays_if_its_copy_does_not_arrive_through_the_source_or_would_undo_a_value_there() {
+    for (limits, why) in [
+        (json!({"max_msgs": 2, "discard": "new"}), "has not reached"),
+        (json!({"max_msgs_per_subject": 1}), "newer value"),
+    ] {
+        let rig = Rig::empty("", async_nats::ConnectOptions::new()).await;
+        rig.js.add_stream("IN", "orders.>", json!({})).await;
+        let mut config = json!({"subjects": [], "sources": [{"name": "IN"}]});
+        config.as_object_mut().unwrap().extend(limits.as_object().unwrap().clone());
+        rig.create(config, json!({})).await;
+        let _watcher = rig.watcher().start().await;
+        rig.publish("old").await;
+        rig.js.terminate(STREAM, CONSUMER).await;
+        rig.wait_for_dead_letters(1).await;
+        rig.publish("new").await;
+        eventually("its copy", async || rig.js.stream(STREAM).await["state"]["last_seq"] == 2).await;
+        assert_contains(&rig.replay(&["--all", "--republish"]).exits(3).await.stderr(), &[why]);
+        assert_eq!(rig.js.message_count(DLQ).await, 1);
+    }
+}

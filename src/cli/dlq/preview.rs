@@ -1,39 +1,102 @@
 //! Shows what `--transform` does to a few bodies.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::value::RawValue;
+
 use crate::cli::output;
 use crate::message::json;
 use crate::replay::Preview;
+use crate::util::text;
 
-/// A longer body is shown from a little before its first change.
+/// Of a longer body, only the values that change are shown, each up to this length.
 const SHOWN: usize = 160;
-const LEAD: usize = 40;
+const MAX_CHANGES: usize = 12;
+const MAX_DEPTH: usize = 16;
 
-pub fn show(previews: &[Preview]) {
+pub fn show(previews: &[Preview], tried: u64) {
+    let mut changes_any = false;
     for Preview { entry, before, after } in previews {
-        let before = one_line(before);
-        match after.as_ref().map(|after| one_line(after)) {
+        match after {
             Err(why) => output::note(format!("Entry {entry} stays in the DLQ: {why}.")),
             Ok(after) if after == before => output::note(format!("Entry {entry} is sent unchanged.")),
             Ok(after) => {
-                let same = before.chars().zip(after.chars()).take_while(|(one, other)| one == other).count();
-                let start = if same + LEAD < SHOWN { 0 } else { same - LEAD };
+                changes_any = true;
                 output::note(format!("Entry {entry}:"));
-                output::note(format!("  before  {}", excerpt(&before, start)));
-                output::note(format!("  after   {}", excerpt(&after, start)));
+                lines(&json::text(before), &json::text(after))
+                    .iter()
+                    .for_each(|line| output::note(format!("  {line}")));
             }
+        }
+    }
+    if !changes_any && tried > 0 {
+        output::note(format!("It changes none of the {} that were tried.", text::count(tried, "body", "bodies")));
+    }
+}
+
+fn lines(before: &str, after: &str) -> Vec<String> {
+    let before = before.trim_start_matches('\u{feff}').trim();
+    let mut changes = Vec::new();
+    if before.len().max(after.len()) > SHOWN || before.contains('\n') {
+        compare(String::new(), Some(before), Some(after), MAX_DEPTH, &mut changes);
+    }
+    if changes.is_empty() {
+        return vec![format!("before  {}", excerpt(Some(before))), format!("after   {}", excerpt(Some(after)))];
+    }
+    let more = changes.len().saturating_sub(MAX_CHANGES);
+    changes.truncate(MAX_CHANGES);
+    changes.extend((more > 0).then(|| format!("and {more} more changes")));
+    changes
+}
+
+/// Numbers are compared as written, so the JSON is taken apart a level at a time.
+fn compare(path: String, before: Option<&str>, after: Option<&str>, depth: usize, changes: &mut Vec<String>) {
+    let as_text = |json: Option<&str>| serde_json::from_str::<String>(json?).ok();
+    if before == after || as_text(before).is_some_and(|text| as_text(after) == Some(text)) {
+        return;
+    }
+    match before.and_then(children).zip(after.and_then(children)).filter(|_| depth > 0) {
+        Some((ours, theirs)) => {
+            for step in BTreeSet::from_iter(ours.keys().chain(theirs.keys())) {
+                compare(
+                    format!("{path}{step}"),
+                    ours.get(step).copied(),
+                    theirs.get(step).copied(),
+                    depth - 1,
+                    changes,
+                );
+            }
+        }
+        None => {
+            let path = if path.is_empty() { "." } else { text::clip(&path, SHOWN) };
+            changes.push(format!("{path}: before {}, after {}", excerpt(before), excerpt(after)));
         }
     }
 }
 
-/// Both sides alike, so that they differ first where the expression has changed something.
-fn one_line(body: &[u8]) -> String {
-    let lines = json::readable_lines(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body));
-    let spaced = lines.iter().map(|line| format!("{}{}", line.trim(), if line.ends_with(',') { " " } else { "" }));
-    spaced.collect()
+/// By the step that leads to each.
+fn children(json: &str) -> Option<BTreeMap<String, &str>> {
+    if let Ok(fields) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json) {
+        return Some(fields.into_iter().map(|(name, value)| (format!(".{name}"), value.get())).collect());
+    }
+    let items = serde_json::from_str::<Vec<&RawValue>>(json).ok()?;
+    Some(items.into_iter().enumerate().map(|(index, item)| (format!("[{index}]"), item.get())).collect())
 }
 
-fn excerpt(text: &str, start: usize) -> String {
-    let mut rest = text.chars().skip(start);
-    let shown: String = rest.by_ref().take(SHOWN).collect();
-    format!("{}{shown}{}", if start > 0 { "…" } else { "" }, if rest.next().is_some() { "…" } else { "" })
+fn excerpt(json: Option<&str>) -> String {
+    let json = json.unwrap_or("absent");
+    format!("{}{}", text::clip(json, SHOWN), if json.len() > SHOWN { "…" } else { "" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_a_long_body_every_change_is_shown_and_nothing_else() {
+        let long = "x".repeat(300);
+        let before = format!(r#"{{"name": "M\u00fcller", "a": "{long}", "l": [{{"sum": 1.10}}], "old": 1}}"#);
+        let after = format!(r#"{{"name":"Müller","a":"{long}","l":[{{"sum":0}}]}}"#);
+        assert_eq!(lines(&before, &after), [".l[0].sum: before 1.10, after 0", ".old: before 1, after absent"]);
+    }
 }

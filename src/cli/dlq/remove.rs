@@ -40,6 +40,9 @@ pub async fn run(Args { forever, change: args }: Args, config: &Config) -> anyho
     }
     let removal = Removal::prepare(&dlq, plan, forever).await?;
     let kept = removal.kept_for().map(text::time_limit);
+    if removal.leaves_earlier_copies() {
+        output::note("Copies that an earlier `rm` left in the history stay; to erase those too, restore them first.");
+    }
     if args.dry_run {
         output::note("Dry run: nothing was deleted.");
         return Ok(Exit::Fine);

@@ -19,7 +19,7 @@ use crate::config::{Config, Invalid, values};
 use crate::dlq::Selection;
 use crate::nats::{BRIEFLY, retry};
 use crate::replay::republish::{Audience, Reach};
-use crate::replay::{self, Cancelled, Correction, Destination, Options, Replay, Source};
+use crate::replay::{self, Cancelled, Correction, Destination, Options, PREVIEW_TRIES, Replay, Source};
 use crate::store::{Dlq, ReplayStream};
 use crate::util::text;
 
@@ -81,7 +81,7 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Exit> {
     });
     let replay = Replay::prepare(&dlq, &replays, (Source::Dlq, plan.await?), options).await?;
     if let Some(transform @ Correction::Transform(_)) = &replay.options.correction {
-        preview::show(&transform.preview(&dlq, &replay.plan).await?);
+        preview::show(&transform.preview(&dlq, &replay.plan).await?, replay.plan.len().min(PREVIEW_TRIES));
     }
     if let Some(audience) = audience.filter(|_| replay.plan.len() > 0) {
         note_reach(&retry(BRIEFLY, || audience.reach(&js)).await?, &replay.options);
@@ -98,11 +98,14 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Exit> {
     sending::exit(&replay, totals)
 }
 
-fn note_reach(Reach { consumers, buckets }: &Reach, options: &Options) {
+fn note_reach(Reach { consumers, buckets, renamed }: &Reach, options: &Options) {
     output::note(match &consumers[..] {
         [] => "No consumer takes these subjects now.".into(),
         names => format!("These consumers will all see them: {}.", names.join(", ")),
     });
+    if let Some((subject, stored)) = renamed {
+        output::note(format!("A subject transform applies again: {subject} will be stored as {stored}."));
+    }
     for bucket in buckets {
         output::note(format!(
             "{bucket} keeps the latest value of each key, so this is a write. An entry whose key has a newer value stays in the DLQ."

@@ -3,11 +3,13 @@
 use std::rc::Rc;
 
 use jaq_core::data::JustLut;
+use jaq_core::load::parse::{BinaryOp, Term};
 use jaq_core::load::{self, Arena, File, Loader};
+use jaq_core::native::{self, Fun};
 use jaq_core::{Compiler, Ctx, Filter, ValT, Vars};
 use jaq_json::Val;
 
-use super::frames::Output;
+use super::frames::{Mode, Output};
 use crate::util::text;
 
 /// jaq's parser recurses.
@@ -17,16 +19,23 @@ const MAX_OUTPUT: usize = 64 << 20;
 const MAX_ERROR: usize = 200;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+/// jaq's own `del` would change the order of keys.
+const DEL: &str = "def del(f): . as $before | (f |= empty) | _in_key_order_of($before);";
+
 pub struct Expression(Filter<JustLut<Val>>);
 
 impl Expression {
-    pub fn compile(code: &str) -> Result<Self, String> {
+    pub fn compile(mode: Mode, code: &str) -> Result<Self, String> {
         const NO_FILES: &str = "it may not read files";
         let at = |expected: &str, rest: &str| match rest {
             "" => format!("expected {expected} at its end"),
             _ => format!("expected {expected} at {:?}", text::clip(rest, 20)),
         };
         let (arena, defs) = (Arena::default(), jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()));
+        if mode == Mode::Where && load::parse(code, |parser| parser.term()).is_some_and(|term| assigns(&term)) {
+            return Err("= assigns, which is true of every body; compare with ==".into());
+        }
+        let defs = defs.chain(load::parse(DEL, |parser| parser.defs()).unwrap_or_default());
         let modules = Loader::new(defs).load(&arena, File { code, path: () }).map_err(|errors| {
             let first = errors.first().and_then(|(_, error)| match error {
                 load::Error::Io(_) => None,
@@ -36,7 +45,7 @@ impl Expression {
             first.unwrap_or(NO_FILES.into())
         })?;
         load::import(&modules, |_| Err(String::new())).map_err(|_| NO_FILES)?;
-        let funs = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
+        let funs = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs()).chain([in_key_order_of()]);
         let compiled = Compiler::default().with_funs(funs.filter(|(name, ..)| *name != "env")).compile(modules);
         compiled.map(Self).map_err(|errors| match errors.first().and_then(|(_, undefined)| undefined.first()) {
             Some(("env" | "$ENV", _)) => "it may not read the environment".into(),
@@ -58,6 +67,9 @@ impl Expression {
         let Some(input) = parse(body) else { return Output::NotJson };
         let mut value = match self.run(input.clone()).take(2).collect::<Result<Vec<_>, _>>().as_deref() {
             Ok([] | [Val::Null]) => return Output::Nothing,
+            Ok([Val::Bool(_)]) if !matches!(input, Val::Bool(_)) => {
+                return Output::Failed("it gives true or false, as == does; assign with =".into());
+            }
             Ok([value]) => value.clone(),
             Ok(_) => return Output::Failed("it gives more than one value".into()),
             Err(why) => return Output::Failed(why.clone()),
@@ -78,6 +90,22 @@ impl Expression {
             value.map_err(|exception| exception.get_err().map_or("it halts".into(), why))
         })
     }
+}
+
+fn assigns(term: &Term<&str>) -> bool {
+    match term {
+        Term::BinOp(_, BinaryOp::Pipe(_), last) => assigns(last),
+        term => matches!(term, Term::BinOp(_, BinaryOp::Assign, _)),
+    }
+}
+
+fn in_key_order_of() -> Fun<JustLut<Val>> {
+    native::run::<JustLut<Val>>(("_in_key_order_of", native::v(1), |call| {
+        native::unary(call, |mut value, original| {
+            restore_key_order(&mut value, &original);
+            Ok(value)
+        })
+    }))
 }
 
 /// jaq alone would take more than JSON: `NaN`, comments, keys that are numbers.
@@ -133,7 +161,7 @@ mod tests {
     use super::*;
 
     fn rewrite(code: &str, body: &str) -> Output {
-        Expression::compile(code).unwrap().rewrite(body.as_bytes())
+        Expression::compile(Mode::Transform, code).unwrap().rewrite(body.as_bytes())
     }
 
     #[test]
@@ -144,6 +172,7 @@ mod tests {
             (r#".c = "EUR""#, r#""X""#, r#""EUR""#),
             ("del(.old)", r#""old":0,"#, ""),
             (".old |= empty", r#""old":0,"#, ""),
+            ("del(.l[0].x) | .m = .l | del(.l, .c)", r#""l":[{"x":1,"b":2,"a":3}],"c":"X""#, r#""m":[{"b":2,"a":3}]"#),
             ("del(.l[].x)", r#""x":1,"#, ""),
             (r#"walk(if type == "object" then del(.x) end)"#, r#""x":1,"#, ""),
         ] {
@@ -161,7 +190,7 @@ mod tests {
         for code in ["empty", ".missing", "select(.a == 2)"] {
             assert_eq!(rewrite(code, r#"{"a":1}"#), Output::Nothing, "{code}");
         }
-        for code in [".a.b", "., .", "repeat(.)", ".a = nan", "halt", r#"error("no")"#] {
+        for code in [".a.b", ".a == 1", "., .", "repeat(.)", ".a = nan", "halt", r#"error("no")"#] {
             assert!(matches!(rewrite(code, r#"{"a":1}"#), Output::Failed(_)), "{code}");
         }
     }
@@ -170,7 +199,7 @@ mod tests {
     fn nothing_outside_the_body_can_be_read() {
         for code in ["env", "$ENV", "input", "inputs", r#"include "a"; ."#, r#"import "a" as $a; $a"#, "input_filename"]
         {
-            assert!(Expression::compile(code).is_err(), "{code}");
+            assert!(Expression::compile(Mode::Transform, code).is_err(), "{code}");
         }
     }
 }

@@ -54,10 +54,12 @@ fn serve(mode: Mode) -> io::Result<()> {
         let output = match &expression {
             Some(expression) if mode == Mode::Where => expression.test(&bytes),
             Some(expression) => expression.rewrite(&bytes),
-            None => Expression::compile(&String::from_utf8_lossy(&bytes)).map_or_else(Output::Failed, |compiled| {
-                expression = Some(compiled);
-                Output::Nothing
-            }),
+            None => {
+                Expression::compile(mode, &String::from_utf8_lossy(&bytes)).map_or_else(Output::Failed, |compiled| {
+                    expression = Some(compiled);
+                    Output::Nothing
+                })
+            }
         };
         *BUSY_SINCE.lock() = None;
         let (tag, bytes) = output.encode();

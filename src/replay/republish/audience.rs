@@ -28,6 +28,8 @@ pub struct Reach {
     pub consumers: Vec<String>,
     /// Streams that keep each subject's latest value, to which a publish is a write.
     pub buckets: BTreeSet<String>,
+    /// One subject that the stream which takes it transforms, and the result.
+    pub renamed: Option<(String, String)>,
 }
 
 impl Audience {
@@ -53,10 +55,13 @@ impl Audience {
         let listing = js.list_streams().await?;
         let streams: Vec<_> = listing.found.iter().map(|info| info.config.clone()).collect();
         let whole = streams.iter().filter(|stream| self.whole_streams.contains(&stream.name));
-        let (mut subjects, mut buckets) = (BTreeMap::<&str, Vec<String>>::new(), BTreeSet::new());
+        let (mut subjects, mut buckets, mut renamed) = (BTreeMap::<&str, Vec<String>>::new(), BTreeSet::new(), None);
         subjects.extend(whole.clone().map(|stream| (&*stream.name, vec![">".to_owned()])));
         for subject in self.subjects.iter().chain(whole.flat_map(|stream| &stream.subjects)) {
-            for copy in copies(&streams, subject) {
+            let copies = copies(&streams, subject);
+            let first = copies.first().filter(|copy| copy.subject != *subject);
+            renamed = renamed.or(first.map(|copy| (subject.clone(), copy.subject.clone())));
+            for copy in copies {
                 buckets.extend(copy.stream.keeps_latest_values().then(|| copy.stream.name.clone()));
                 subjects.entry(&copy.stream.name).or_default().push(copy.subject);
             }
@@ -70,6 +75,6 @@ impl Audience {
             let seeing = js.consumers(stream).await?.into_iter().filter(|it| it.config.filters().iter().any(sees));
             consumers.extend(seeing.map(|consumer| format!("{stream}/{}", consumer.name)));
         }
-        Ok(Reach { consumers, buckets })
+        Ok(Reach { consumers, buckets, renamed })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, bail, ensure};
 
+use super::arrivals::Arrivals;
 use super::routes::{Copy, copies};
 use crate::dlq::Plan;
 use crate::message::{Origin, subject};
@@ -20,12 +21,15 @@ pub struct Targets {
     unlisted: Option<Error>,
     /// Of the streams that the entries came from, and of those with interest retention.
     consumers: HashMap<String, Vec<ConsumerInfo>>,
+    /// By stream.
+    pub arrivals: HashMap<String, Arrivals>,
 }
 
 impl Targets {
     pub async fn list(dlq: &Dlq, plan: Option<&Plan>) -> Result<Self, Error> {
         let listing = retry(BRIEFLY, || dlq.js.list_streams()).await?;
         let unlisted = listing.check_whole("streams").err();
+        let arrivals = listing.found.iter().map(|info| (info.config.name.clone(), Arrivals::new(info))).collect();
         let mut streams: Vec<StreamConfig> = listing.found.into_iter().map(|info| info.config).collect();
         // A cluster may list a stream and call it missing too.
         streams.retain(|stream| !listing.missing.contains(&stream.name));
@@ -36,15 +40,15 @@ impl Targets {
                 consumers.insert(name.clone(), retry(BRIEFLY, || dlq.js.consumers(name)).await?);
             }
         }
-        Ok(Self { streams, unlisted, consumers })
+        Ok(Self { streams, unlisted, consumers, arrivals })
     }
 
-    /// Where it will be stored first. With an `origin`, it must also reach that consumer.
+    /// Where it will be stored, the stream that takes it first. With an `origin`, it must also reach that consumer.
     ///
     /// Without a stream, plain subscribers would still get the message, and nobody would confirm it.
-    pub fn check(&self, dlq: &Dlq, subject: &str, origin: Option<&Origin>) -> anyhow::Result<Copy<'_>> {
+    pub fn check(&self, dlq: &Dlq, subject: &str, origin: Option<&Origin>) -> anyhow::Result<Vec<Copy<'_>>> {
         ensure!(subject::is_literal(subject), "nothing can be published on {subject:?}; choose a subject with --to");
-        let mut copies = copies(&self.streams, subject);
+        let copies = copies(&self.streams, subject);
         let Some(Copy { stream, subject: stored, .. }) = copies.first() else {
             match &self.unlisted {
                 Some(error) => bail!("no stream that can be reached takes the subject {subject}: {error}"),
@@ -61,7 +65,7 @@ impl Targets {
             "{} has interest retention and no consumer of {stored}, so it would drop the message; add a consumer first",
             stream.name
         );
-        Ok(copies.swap_remove(0))
+        Ok(copies)
     }
 
     pub fn consumer(&self, origin: &Origin) -> Option<&ConsumerInfo> {

@@ -88,7 +88,7 @@ async fn a_running_replay_outlives_a_reload_and_stop_ends_it_with_nothing_lost()
     assert_contains(&page.text().await, &["Replaying…", "Stop"]);
     page.reload().await;
     page.click("Stop").await;
-    page.sees(&["Stopped.", "wait in the replay queue", "Close"]).await;
+    page.sees(&["Stopped.", "will still be delivered", "Close"]).await;
     gate.open();
     rig.wait_for_empty_replay_queues().await;
     let left = rig.dead_letters().await.len();

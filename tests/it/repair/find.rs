@@ -67,6 +67,7 @@ async fn an_expression_reads_nothing_but_the_body() {
         ("$ENV.NATS_URL", "environment"),
         (r#"include "secrets"; ."#, "files"),
         (".order ==", "expected"),
+        (".order = 4711", "compare with =="),
         (".name == alice", "double quotes"),
     ] {
         assert_contains(&rm(&rig, &["--where", expression]).exits(2).await.stderr(), &["--where", why]);

@@ -73,6 +73,34 @@ async fn one_that_fails_is_a_dead_letter_whose_replay_is_still_deliberate() {
 }
 
 #[tokio::test]
+async fn a_message_keeps_one_dead_letter_however_often_it_fails_and_none_once_it_is_accepted() {
+    let rig = Rig::new().await;
+    let _sidecar = rig.dead_letter_orders(1).await;
+    rig.app.answer(|_| Reply::status(422).body("new bug"));
+    for _ in 0..2 {
+        rig.replay(&["--all"]).exits(3).await;
+    }
+    for _ in 0..2 {
+        reprocess(&rig, &["--since", "1h"]).exits(3).await;
+        rig.only_dead_letter().await;
+    }
+    rig.app.answer(|_| Reply::ok());
+    reprocess(&rig, &["--since", "1h"]).exits(0).await;
+    rig.expect_nothing_stored().await;
+}
+
+#[tokio::test]
+async fn what_waits_for_a_retry_is_left_to_take_its_turn() {
+    let rig = Rig::new().await;
+    rig.app.answer(|request| Reply::status(if request.text() == "order 0" { 500 } else { 200 }));
+    rig.publish_many("order", 2).await;
+    let _sidecar = rig.sidecar().env("REDRIVE_BACKOFF", "10m").start().await;
+    rig.wait_until_drained().await;
+    let totals = reprocess(&rig, &["--since", "1h"]).exits(0).await.totals();
+    assert_fields(&totals, json!({"selected": 1, "processed": 1, "some_pending": true}));
+}
+
+#[tokio::test]
 async fn stopped_it_leaves_nothing_queued_and_says_how_to_go_on() {
     let rig = Rig::new().await;
     let _sidecar = processed(&rig, 60).await;
