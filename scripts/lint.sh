@@ -35,7 +35,7 @@ lint_node() (
     tsc "$@" --lib es2023 --types node examples/node/*.mjs benches/node/*.mjs
     if [ -d src/console/assets ]; then
         # An empty typeRoots keeps Node's globals out of the browser's modules.
-        tsc "$@" --lib es2023,dom,dom.iterable --typeRoots none src/console/assets/*.js
+        tsc "$@" --lib es2024,dom,dom.iterable --typeRoots none src/console/assets/*.js
     fi
 )
 

@@ -94,6 +94,11 @@ impl App {
         }
     }
 
+    /// For each message, and for each check.
+    pub fn starts_a_process(&self) -> bool {
+        matches!(self.kind, Kind::Once(_))
+    }
+
     /// The error is the cause.
     pub async fn check(&self) -> Result<(), String> {
         match &self.kind {

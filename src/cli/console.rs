@@ -5,6 +5,7 @@ use super::exit::Exit;
 use super::output::{self, Output};
 use super::serve;
 use crate::config::{Config, values};
+use crate::console::Limits;
 use crate::nats::JetStream;
 
 #[derive(clap::Args)]
@@ -13,9 +14,8 @@ pub struct Args {
     /// Where the console listens
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8223", value_parser = values::listen_address)]
     listen: String,
-    /// Refuse replays and deletes
-    #[arg(long)]
-    read_only: bool,
+    #[command(flatten)]
+    limits: Limits,
 }
 
 pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
@@ -29,7 +29,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
 
 /// Prints the link, and returns only if it cannot start.
 pub async fn serve(args: &Args, js: &JetStream, config: &Config) -> anyhow::Result<()> {
-    let (link, serving) = crate::console::open(js, config, &args.listen, args.read_only).await?;
+    let (link, serving) = crate::console::open(js, config, &args.listen, args.limits).await?;
     output::note(match config.console.token {
         Some(_) => "The console is open, and will ask for REDRIVE_CONSOLE_TOKEN. Ctrl-C stops it.",
         None => "The console is open to whoever has this link. Ctrl-C stops it.",

@@ -1,52 +1,17 @@
 //! `redrive history`.
 
 use indicatif::HumanCount;
-use serde::Serialize;
-use serde_json::Value;
 
 use super::connect::connect;
 use super::exit::Exit;
 use super::output::{self, Format, Output};
 use super::table::{Column, Table};
 use crate::config::Config;
+use crate::dlq::action_view::ActionSummary;
 use crate::dlq::history::History;
-use crate::message::{Time, subject};
-use crate::store::history_stream::{Action, HistoryStream};
+use crate::message::subject;
+use crate::store::history_stream::HistoryStream;
 use crate::util::text;
-
-#[derive(Serialize)]
-struct Row<'a> {
-    number: u64,
-    time: Time,
-    action: &'a str,
-    who: &'a str,
-    selection: &'a str,
-    /// How many it changed or, until it has ended, set out to.
-    count: u64,
-    selected: Option<u64>,
-    forever: bool,
-    ended: Option<Time>,
-    stopped: Option<&'a str>,
-    result: Option<&'a Value>,
-}
-
-impl<'a> From<&'a Action> for Row<'a> {
-    fn from(Action { number, time, started, ended }: &'a Action) -> Self {
-        Self {
-            number: *number,
-            time: *time,
-            action: &started.action,
-            who: &started.who,
-            selection: &started.selection,
-            count: ended.as_ref().map(|(_, ended)| ended.count).or(started.selected).unwrap_or(0),
-            selected: started.selected,
-            forever: started.forever,
-            ended: ended.as_ref().map(|(time, _)| *time),
-            stopped: ended.as_ref().and_then(|(_, ended)| ended.stopped.as_deref()),
-            result: ended.as_ref().map(|(_, ended)| &ended.result),
-        }
-    }
-}
 
 pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
     use Column::{Fixed, Number, Text};
@@ -67,7 +32,7 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
         else {
             continue;
         };
-        let row = Row::from(&action);
+        let row = ActionSummary::from(&action);
         is_empty = false;
         if format.json {
             out.json(&row)?;
@@ -91,12 +56,8 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
     Ok(Exit::Fine)
 }
 
-fn result(row: &Row<'_>) -> String {
-    let Some(result) = row.result else { return "running, or killed".into() };
-    let counts =
-        result.as_object().into_iter().flatten().filter(|(name, _)| !["selected", "restore"].contains(&&***name));
-    let counts =
-        counts.filter_map(|(name, count)| Some((name.replace('_', " "), count.as_u64().filter(|it| *it > 0)?)));
-    let counts = counts.map(|(name, count)| format!("{} {name}", HumanCount(count)));
-    counts.chain(row.stopped.map(|why| format!("stopped: {}", text::clip(why, 30)))).collect::<Vec<_>>().join(", ")
+fn result(row: &ActionSummary<'_>) -> String {
+    let mut parts = row.counts();
+    parts.extend(row.stopped.map(|why| format!("stopped: {}", text::clip(why, 30))));
+    parts.join(", ")
 }

@@ -8,14 +8,10 @@ use super::dlq::selection::positive_number;
 use super::exit::Exit;
 use super::output::{Format, Output};
 use super::scan_progress::ScanProgress;
-use crate::config::{Config, Invalid, Scope};
+use crate::config::{Config, Invalid};
 use crate::inspect::{Inspector, Story};
 use crate::message::Origin;
-use crate::nats::{BRIEFLY, JetStream, retry};
 use crate::util::text::harmless;
-
-/// Each takes about a second.
-const MAX_CONSUMERS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,12 +41,12 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     if matches!(args.message, Wanted::Sequence(_)) && config.scope.stream.is_none() {
         Err(Invalid::one("a sequence belongs to a stream; add --stream, or give the message's Redrive-Id"))?;
     }
-    let js = connect(config).await?;
+    let inspector = Inspector::new(&connect(config).await?, &config.streams);
     let origins = match args.message {
         Wanted::Id(origin) => vec![origin],
-        Wanted::Sequence(sequence) => of_each_consumer(&js, &config.scope, sequence).await?,
+        Wanted::Sequence(sequence) => inspector.of_each_consumer(&config.scope, sequence).await?,
     };
-    let (inspector, mut out) = (Inspector::new(&js, &config.streams), Output::new());
+    let mut out = Output::new();
     for (index, origin) in origins.iter().enumerate() {
         let story = ScanProgress::new(&inspector.scanned).during(inspector.inspect(origin)).await?;
         if args.format.json {
@@ -62,23 +58,6 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
         out.flush()?;
     }
     Ok(Exit::Fine)
-}
-
-async fn of_each_consumer(js: &JetStream, scope: &Scope, sequence: u64) -> anyhow::Result<Vec<Origin>> {
-    let [stream, _] = scope.names();
-    let names = match &scope.consumer {
-        Some(name) => vec![name.clone()],
-        None if retry(BRIEFLY, || js.stream(stream)).await?.is_none() => {
-            anyhow::bail!("there is no stream {stream}; check --stream, which is case-sensitive")
-        }
-        None => retry(BRIEFLY, || js.consumer_names(stream)).await?,
-    };
-    let count = names.len();
-    anyhow::ensure!((1..=MAX_CONSUMERS).contains(&count), "{stream} has {count} consumers; name one with --consumer");
-    Ok(names
-        .iter()
-        .map(|name| Origin { stream: stream.into(), consumer: (**name).into(), sequence, published: None })
-        .collect())
 }
 
 fn describe(out: &mut Output, story: &Story) -> anyhow::Result<()> {

@@ -22,6 +22,12 @@ impl Scope {
         [&self.stream, &self.consumer].map(|name| name.as_deref().unwrap_or_default())
     }
 
+    /// Whether all that `other` takes is within this.
+    pub fn covers(&self, other: &Self) -> bool {
+        let [stream, consumer] = other.names();
+        self.includes(stream, consumer)
+    }
+
     pub fn includes(&self, stream: &str, consumer: &str) -> bool {
         self.stream.as_ref().is_none_or(|name| name == stream)
             && self.consumer.as_ref().is_none_or(|name| name == consumer)

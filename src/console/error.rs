@@ -10,7 +10,7 @@ use crate::nats;
 
 pub type ApiResult<T> = Result<T, ApiError>;
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct ApiError {
     #[serde(skip)]
     status: StatusCode,

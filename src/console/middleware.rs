@@ -42,7 +42,10 @@ pub async fn authorize(State(guard): State<Arc<Guard>>, request: Request) -> Api
 
 /// Handlers take it as an `Extension`. A malformed query is refused also where none is read.
 pub async fn parse_query(State(backend): State<Arc<Backend>>, mut request: Request) -> ApiResult<Request> {
-    let query = Query::parse(request.uri().query().unwrap_or_default(), backend.scope())?;
+    let query = Query::parse(request.uri().query().unwrap_or_default(), &backend.scope)?;
+    if let Some(name) = query.search_in_texts() {
+        backend.check_shows_bodies(&format!("the filter {name}"))?;
+    }
     request.extensions_mut().insert(query);
     Ok(request)
 }

@@ -7,6 +7,8 @@ mod assets;
 mod backend;
 mod error;
 mod guard;
+mod hiding;
+mod info;
 mod jobs;
 mod middleware;
 mod overview;
@@ -29,12 +31,22 @@ use backend::Backend;
 use guard::Guard;
 use overview::Overview;
 
+#[derive(Clone, Copy, clap::Args)]
+pub struct Limits {
+    /// Refuse every change
+    #[arg(long)]
+    read_only: bool,
+    /// Give out no body, header value, key or error text, and search in none
+    #[arg(long)]
+    hide_bodies: bool,
+}
+
 /// Returns the link to open, and the work of serving it.
 pub async fn open(
     js: &JetStream,
     config: &Config,
     listen: &str,
-    read_only: bool,
+    limits: Limits,
 ) -> anyhow::Result<(String, impl Future<Output = ()> + use<>)> {
     let listener = TcpListener::bind(listen)
         .await
@@ -45,9 +57,9 @@ pub async fn open(
             "the console listens on {address}, beyond loopback, and speaks plain HTTP: put it behind a proxy with TLS, or the token and the messages cross the network in the clear"
         );
     }
-    let guard = Guard::new(&config.console, listen, read_only);
+    let guard = Guard::new(&config.console, listen, limits.read_only);
     let link = guard.link(address);
-    let (backend, overview) = (Arc::new(Backend::new(js, config)), Arc::new(Overview::default()));
+    let (backend, overview) = (Arc::new(Backend::new(js, config, limits.hide_bodies)), Arc::new(Overview::default()));
     let router = router::new(guard, backend.clone(), overview.clone());
     Ok((link, async move {
         tokio::join!(http::serve(listener, router), overview.refresh(&backend));

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::backend::Backend;
 use crate::config::values::{self, Parsed};
 use crate::config::{Invalid, Scope};
 use crate::dlq::Selection;
 use crate::message::{Origin, Time};
+use crate::store::EntryStore;
 use crate::util::text::shell_word;
 
 #[derive(Clone, Copy)]
@@ -29,6 +31,8 @@ enum Param {
     Window,
     Republish,
     After,
+    In,
+    Action,
 }
 
 impl Param {
@@ -72,6 +76,8 @@ impl Param {
             Self::Window => "window",
             Self::Republish => "republish",
             Self::After => "after",
+            Self::In => "in",
+            Self::Action => "action",
         }
     }
 }
@@ -101,9 +107,40 @@ impl Query {
 
     /// Where a page starts. Any other call leaves it in, and so refuses it.
     pub fn take_after(&mut self) -> Result<u64, Invalid> {
-        let after = self.get(Param::After, |text| text.parse().map_err(|_| "give an entry's number".into()))?;
-        self.values.remove(Param::After.name());
-        Ok(after.unwrap_or(0))
+        Ok(self.take(Param::After, number)?.unwrap_or(0))
+    }
+
+    /// Which queue is listed. Any other call refuses this too.
+    pub fn take_store<'a>(&mut self, backend: &'a Backend) -> Result<&'a EntryStore, Invalid> {
+        let store = self.take(Param::In, |name| match name {
+            "dlq" => Ok(&*backend.dlq),
+            "retries" => Ok(&*backend.retries),
+            "queued" => Ok(&*backend.replays),
+            _ => Err("give dlq, retries or queued".into()),
+        });
+        Ok(store?.unwrap_or(&backend.dlq))
+    }
+
+    /// Its number in the history.
+    pub fn action(&self) -> Result<u64, Invalid> {
+        self.get(Param::Action, number)?.ok_or_else(|| Invalid::one("give the number of a delete, as action"))
+    }
+
+    pub fn consumer(&self) -> Result<Scope, Invalid> {
+        let scope = Some(self.selection()?.scope).filter(|scope| scope.stream.is_some() && scope.consumer.is_some());
+        scope.ok_or_else(|| Invalid::one("give a stream and a consumer"))
+    }
+
+    /// A filter that is given, and whose matches would tell what a body, a key or an error holds.
+    pub fn search_in_texts(&self) -> Option<&'static str> {
+        let names = [Param::Key, Param::Error, Param::Contains, Param::Where].map(Param::name);
+        names.into_iter().find(|name| self.values.contains_key(*name))
+    }
+
+    fn take<T>(&mut self, param: Param, parse: impl Fn(&str) -> Parsed<T>) -> Result<Option<T>, Invalid> {
+        let value = self.get(param, parse);
+        self.values.remove(param.name());
+        value
     }
 
     pub fn window(&self) -> Result<Option<Duration>, Invalid> {
@@ -133,10 +170,9 @@ impl Query {
             stream: self.get(Param::Stream, values::name)?,
             consumer: self.get(Param::Consumer, values::name)?,
         };
-        if !self.within.includes(scope.stream.as_deref().unwrap_or("*"), scope.consumer.as_deref().unwrap_or("*")) {
+        if !self.within.covers(&scope) {
             return Err(Invalid::one(format!("this console shows only {}", self.within)));
         }
-        let number = |text: &str| text.parse::<u64>().map_err(|_| "give a whole number".to_owned());
         let numbers = |text: &str| text.split(',').map(|one| number(one.trim())).collect();
         let since = self.get(Param::Since, Time::parse_loosely)?;
         let until = self.get(Param::Until, Time::parse_loosely)?;
@@ -176,4 +212,8 @@ impl Query {
             .filter_map(|name| Some(format!("--{name}={}", shell_word(self.values.get(name)?))));
         entries.chain(flags).map(|word| format!(" {word}")).collect()
     }
+}
+
+fn number(text: &str) -> Parsed<u64> {
+    text.parse().map_err(|_| "give a whole number".into())
 }

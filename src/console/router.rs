@@ -6,15 +6,16 @@ use axum::Router;
 use axum::extract::{FromRef, State};
 use axum::handler::Handler;
 use axum::http::{Method, Uri};
-use axum::middleware::{map_request_with_state, map_response};
+use axum::middleware::{map_request_with_state, map_response, map_response_with_state};
 use axum::routing::{MethodRouter, any};
 
 use super::backend::Backend;
 use super::error::{ApiError, ApiResult};
 use super::guard::Guard;
-use super::jobs::Jobs;
+use super::jobs::{Jobs, handlers};
 use super::overview::Overview;
-use super::{actions, assets, middleware, reads};
+use super::reads::{consumers, downloads, entries, stories};
+use super::{actions, assets, hiding, info, middleware};
 
 /// A handler takes only the parts that it needs.
 #[derive(Clone)]
@@ -30,25 +31,38 @@ struct SharedState {
 pub fn new(guard: Guard, backend: Arc<Backend>, overview: Arc<Overview>) -> Router {
     let state = SharedState { guard: Arc::new(guard), backend, overview, jobs: Arc::default() };
     Router::new()
-        .route("/api/consumers", get(reads::consumers))
-        .route("/api/doctor", get(reads::doctor))
-        .route("/api/stats", get(reads::stats))
-        .route("/api/entries", get(reads::entries))
-        .route("/api/entries/", get(reads::entry))
-        .route("/api/entries/{id}", get(reads::entry))
-        .route("/api/entries/{id}/body", get(reads::entry_body))
-        .route("/api/export/plan", get(reads::plan_export))
-        .route("/api/export", get(reads::export))
+        .route("/api/consumers", get(consumers::all))
+        .route("/api/consumer", get(consumers::one))
+        .route("/api/doctor", get(consumers::doctor))
+        .route("/api/keys", get(consumers::keys))
+        .route("/api/stats", get(entries::stats))
+        .route("/api/count", get(entries::count))
+        .route("/api/entries", get(entries::page))
+        .route("/api/entries/", get(entries::one))
+        .route("/api/entries/{id}", get(entries::one))
+        .route("/api/entries/{id}/body", get(downloads::body))
+        .route("/api/export/plan", get(downloads::plan_export))
+        .route("/api/export", get(downloads::export))
+        .route("/api/inspect", get(stories::inspect))
+        .route("/api/history", get(stories::history))
         .route("/api/replay", post(actions::plan_replay))
         .route("/api/delete", post(actions::plan_delete))
-        .route("/api/jobs/{id}/start", post(actions::start))
+        .route("/api/cancel", post(actions::plan_cancel))
+        .route("/api/retry-now", post(actions::plan_retry_now))
+        .route("/api/give-up", post(actions::plan_give_up))
+        .route("/api/restore", post(actions::plan_restore))
+        .route("/api/jobs/{id}/start", post(handlers::start))
+        .route("/api/jobs/{id}/export", get(downloads::planned_export))
+        .route("/api/jobs/{id}/delete", post(actions::plan_delete_exported))
         .route_layer(map_request_with_state(state.clone(), middleware::check_connected))
-        .route("/api/info", get(reads::info))
-        .route("/api/jobs/", get(reads::job))
-        .route("/api/jobs/{id}", get(reads::job))
-        .route("/api/jobs/{id}/stop", post(actions::stop))
+        .route("/api/info", get(info::get))
+        .route("/api/jobs", get(handlers::all))
+        .route("/api/jobs/", get(handlers::one))
+        .route("/api/jobs/{id}", get(handlers::one))
+        .route("/api/jobs/{id}/stop", post(handlers::stop))
         .route("/api/", any(no_such_route))
         .route("/api/{*rest}", any(no_such_route))
+        .route_layer(map_response_with_state(state.clone(), hiding::hide_texts))
         .route_layer(map_request_with_state(state.clone(), middleware::parse_query))
         .route_layer(map_request_with_state(state.clone(), middleware::authorize))
         .fallback(assets::serve)

@@ -1,5 +1,6 @@
 //! What operators do with entries: select, count, export, import, move, delete and restore them.
 
+pub mod action_view;
 pub mod backlog;
 mod creation;
 mod entries;

@@ -28,7 +28,7 @@ pub struct PlannedEntry {
 }
 
 /// It takes a few bits for each entry, so millions fit.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Plan {
     pub selection: Selection,
     numbers: BTreeMap<Scope, RoaringTreemap>,
@@ -58,11 +58,14 @@ impl Plan {
         let (mut selected, mut plan) = (Entries::open(store, selection, false).await?, Self::empty(selection));
         while let Some(entry) = selected.next().await? {
             if take(&entry) {
-                let size = entry.head.size + entry.head.headers.as_bytes().len();
-                plan.add(entry.head.record.scope(), entry.number, entry.stored, size);
+                plan.add_entry(&entry);
             }
         }
         Ok(plan)
+    }
+
+    pub fn add_entry(&mut self, Entry { number, stored, head, .. }: &Entry) {
+        self.add(head.record.scope(), *number, *stored, head.size + head.headers.as_bytes().len());
     }
 
     pub fn add(&mut self, scope: Scope, number: u64, stored: Time, size: usize) {

@@ -10,7 +10,8 @@ use serde_json::{Map, Value};
 use crate::message::json::{self, Data};
 use crate::message::{Headers, Key, Message, Time};
 use crate::policy::Reason;
-use crate::store::{Cause, Entry};
+use crate::store::{Cause, Entry, Parked};
+use crate::util::text;
 
 /// What `dlq ls` tells.
 #[derive(Serialize)]
@@ -85,6 +86,27 @@ impl<'a> From<&'a Entry> for EntrySummary<'a> {
     }
 }
 
+/// An entry in a list, with what it waits for and what waits for it.
+#[derive(Serialize)]
+pub struct ListedEntry<'a> {
+    #[serde(flatten)]
+    entry: EntrySummary<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub due: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parked: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiting_behind: Option<u64>,
+}
+
+impl<'a> ListedEntry<'a> {
+    pub fn new(entry: &'a Entry, is_retry: bool, waiting_behind: Option<u64>) -> Self {
+        let record = &entry.head.record;
+        let due = is_retry.then(|| record.wait.map_or(record.died, |wait| wait.due));
+        Self { entry: entry.into(), due, parked: record.parked.map(Parked::name), waiting_behind }
+    }
+}
+
 /// What `dlq show` and an export tell. The `_base64` fields appear where the readable ones lose something.
 #[derive(Serialize)]
 pub struct FullEntry<'a> {
@@ -113,6 +135,11 @@ impl<'a> FullEntry<'a> {
             headers,
             data: entry.head.record.missing.is_none().then(|| data(&message.body)),
         }
+    }
+
+    /// As a line of an export.
+    pub fn line(&self) -> serde_json::Result<String> {
+        Ok(text::harmless_json(serde_json::to_string(self)?) + "\n")
     }
 }
 

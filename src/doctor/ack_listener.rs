@@ -4,7 +4,7 @@
 //! gaps in the sequences, nor a nak from a timeout. The acks can, and any subscriber sees them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use serde::Deserialize;
 
-use super::consumer_samples::{Acks, ConsumerSamples};
+use super::consumer_samples::{Acks, ConsumerSamples, Heard};
 use crate::config::Scope;
 use crate::message::{Message, Time};
 use crate::nats::{ConsumerEvent, Error, JetStream, RawLink, Subscription, ack_subject};
@@ -21,20 +21,20 @@ use crate::telemetry::Histogram;
 
 /// Acknowledged messages that are remembered, in each of two generations.
 const MAX_REMEMBERED: usize = 200_000;
-const ACK_SAMPLE_SIZE: usize = 200;
+/// Between two samples.
+const ACK_SAMPLE_SIZE: usize = 16;
 
 pub struct AckListener {
     /// Acks have the consumer's name in their subjects. Without room for this connection, the doctor does without them.
     link: Result<RawLink, Error>,
     subjects: [String; 4],
-    /// For each subject, why it was not heard. Known once stopped.
-    unheard: [Option<Error>; 4],
     counts: Arc<Counts>,
-    subscriptions: Vec<Subscription>,
+    _subscriptions: Vec<Subscription>,
 }
 
 struct Counts {
     start: Instant,
+    forgets: AtomicBool,
     /// By `<stream>.<consumer>`.
     consumers: DashMap<Vec<u8>, ConsumerCounts>,
     numbered: AtomicUsize,
@@ -44,8 +44,7 @@ struct Counts {
 
 struct ConsumerCounts {
     number: usize,
-    acks: Acks,
-    exhausted: u64,
+    heard: Heard,
     ack_samples: Histogram,
     publish_to_ack: Histogram,
 }
@@ -61,6 +60,7 @@ impl AckListener {
         ];
         let counts = Counts {
             start: Instant::now(),
+            forgets: AtomicBool::new(false),
             consumers: DashMap::new(),
             numbered: AtomicUsize::default(),
             acknowledged: Default::default(),
@@ -70,8 +70,8 @@ impl AckListener {
             let counts = counts.clone();
             Some(link.as_ref().ok()?.subscribe(subject, move |frame| counts.record(&frame.message)))
         };
-        let subscriptions = subjects.iter().filter_map(subscribe).collect();
-        Self { subscriptions, link, subjects, unheard: Default::default(), counts }
+        let _subscriptions = subjects.iter().filter_map(subscribe).collect();
+        Self { _subscriptions, link, subjects, counts }
     }
 
     /// When it began to listen.
@@ -79,49 +79,63 @@ impl AckListener {
         self.counts.start
     }
 
-    pub fn stop(&mut self) {
-        let check = |subject: &String| self.link.clone()?.check_subscription(subject);
-        self.unheard = self.subjects.each_ref().map(|subject| check(subject).err());
-        self.subscriptions.clear();
+    /// Its times are then of the last minute or two.
+    pub fn forgetting(self) -> Self {
+        self.counts.forgets.store(true, Relaxed);
+        self
     }
 
-    pub fn fill_in(&self, samples: &mut ConsumerSamples) {
-        let consumer = self.counts.consumers.get(format!("{}.{}", samples.stream, samples.consumer).as_bytes());
-        let consumer = consumer.as_deref();
+    /// What was heard of a consumer since this was last asked.
+    pub fn take(&self, consumer: &Scope) -> Heard {
+        let counts = self.counts.consumers.get_mut(consumer.tokens().as_bytes());
+        counts.map(|mut counts| std::mem::take(&mut counts.heard)).unwrap_or_default()
+    }
+
+    /// Forgets the consumers that `exists` does not take, by stream and name.
+    pub fn retain(&self, exists: impl Fn(&str, &str) -> bool) {
+        let exists = |names: &[u8]| {
+            String::from_utf8_lossy(names).split_once('.').is_some_and(|(one, other)| exists(one, other))
+        };
+        self.counts.consumers.retain(|names, _| exists(names));
+    }
+
+    /// `heard` is of the window.
+    pub fn fill_in(&self, samples: &mut ConsumerSamples, heard: Heard) {
+        let (now, mut consumer) =
+            (self.counts.now(), self.counts.consumers.get_mut(samples.scope().tokens().as_bytes()));
         let mut allowed = |index: usize, check: &str| {
-            samples.skipped.extend(self.unheard[index].iter().map(|error| format!("{check}: {error}")));
-            self.unheard[index].is_none()
+            let heard = self.link.clone().and_then(|link| link.check_subscription(&self.subjects[index]));
+            heard.inspect_err(|error| samples.skipped.push(format!("{check}: {error}"))).is_ok()
         };
         let acks = allowed(0, "acks, so rates behind a filter are estimates");
         allowed(2, "messages reaching max_deliver");
         allowed(3, "ack samples");
-        samples.acks = acks.then(|| {
-            consumer.map_or_else(Acks::default, |one| Acks {
-                publish_to_ack: one.publish_to_ack.quantiles(),
-                ..one.acks.clone()
-            })
-        });
-        samples.exhausted = consumer.map_or(0, |one| one.exhausted);
-        samples.ack_samples = consumer.and_then(|one| one.ack_samples.quantiles());
+        let publish_to_ack = consumer.as_mut().and_then(|one| one.publish_to_ack.recent_quantiles(now));
+        samples.acks = acks.then_some(Acks { publish_to_ack, ..heard.acks });
+        (samples.exhausted, samples.finished) = (heard.exhausted, heard.finished);
+        samples.ack_samples = consumer.and_then(|mut one| one.ack_samples.recent_quantiles(now));
     }
 }
 
 impl Counts {
+    /// For the histograms. Where time stands still, they forget nothing of a long window.
+    fn now(&self) -> Instant {
+        if self.forgets.load(Relaxed) { Instant::now() } else { self.start }
+    }
+
     fn record(&self, message: &Message) {
         #[derive(Deserialize)]
         struct Sample {
             ack_time: u64,
         }
-        let start = self.start;
         if let Some((names, numbers)) = ack_subject::parse(&message.subject) {
             self.record_ack(names, numbers, &message.body);
         } else if let Some(names) = message.subject.strip_prefix(ConsumerEvent::MaxDeliveries.prefix().as_bytes()) {
-            self.consumer(names).exhausted += 1;
+            self.consumer(names).heard.exhausted += 1;
         } else if let Some(names) = message.subject.strip_prefix(ConsumerEvent::AckSample.prefix().as_bytes())
             && let Ok(Sample { ack_time }) = serde_json::from_slice(&message.body)
         {
-            // All are recorded as at the start, so that none is forgotten in a long window.
-            self.consumer(names).ack_samples.record(start, Duration::from_nanos(ack_time));
+            self.consumer(names).ack_samples.record(self.now(), Duration::from_nanos(ack_time));
         }
     }
 
@@ -131,7 +145,7 @@ impl Counts {
             return;
         }
         let (consumer, acknowledged) = (&mut *self.consumer(names), &mut *self.acknowledged.lock());
-        let (acks, key) = (&mut consumer.acks, (consumer.number, sequence));
+        let (acks, key) = (&mut consumer.heard.acks, (consumer.number, sequence));
         match verb.get(..4).unwrap_or(verb) {
             b"-NAK" => (acks.naks, acks.max_deliveries) = (acks.naks + 1, acks.max_deliveries.max(deliveries)),
             b"+WPI" => (acks.progress, acks.max_deliveries) = (acks.progress + 1, acks.max_deliveries.max(deliveries)),
@@ -140,7 +154,7 @@ impl Counts {
             _ => {
                 acks.acked += 1;
                 let published = Time::from_nanos(i64::try_from(published).unwrap_or(i64::MAX));
-                consumer.publish_to_ack.record(self.start, Time::now().since(published));
+                consumer.publish_to_ack.record(self.now(), Time::now().since(published));
                 let seen = (self.start.elapsed().as_secs_f64(), delivery);
                 if acks.sample.len() < ACK_SAMPLE_SIZE {
                     acks.sample.push(seen);
@@ -159,8 +173,7 @@ impl Counts {
         let histogram = || Histogram::new(self.start);
         self.consumers.entry(names.to_vec()).or_insert_with(|| ConsumerCounts {
             number: self.numbered.fetch_add(1, Relaxed),
-            acks: Acks::default(),
-            exhausted: 0,
+            heard: Heard::default(),
             ack_samples: histogram(),
             publish_to_ack: histogram(),
         })

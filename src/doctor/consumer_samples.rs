@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::config::Scope;
 use crate::message::Time;
 use crate::nats::account::AccountInfo;
 use crate::nats::info::{ConsumerInfo, StreamInfo};
@@ -25,8 +26,8 @@ pub struct ConsumerSamples {
     /// Max-deliveries advisories in the window.
     pub exhausted: u64,
     pub sidecars: Vec<Status>,
-    /// What its sidecars dead-lettered in the window.
-    pub dead_lettered: u64,
+    /// By its sidecars, in the window.
+    pub finished: Finished,
     /// Its messages in the retry queue at the end; `None` if that may not be read.
     pub retries_waiting: Option<u64>,
     /// Due retries and replays, in its replay queue.
@@ -37,6 +38,43 @@ pub struct ConsumerSamples {
     pub captured: Option<bool>,
     pub server: Arc<Server>,
     pub skipped: Vec<String>,
+}
+
+impl ConsumerSamples {
+    pub fn scope(&self) -> Scope {
+        Scope::one(&self.stream, &self.consumer)
+    }
+}
+
+/// What was heard of a consumer between two samples.
+#[derive(Clone, Default)]
+pub struct Heard {
+    pub acks: Acks,
+    /// Max-deliveries advisories.
+    pub exhausted: u64,
+    pub finished: Finished,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Finished {
+    pub accepted: u64,
+    pub dead: u64,
+}
+
+impl Heard {
+    pub fn add(&mut self, Self { acks: more, exhausted, finished }: &Self) {
+        let acks = &mut self.acks;
+        acks.acked += more.acked;
+        acks.repeated += more.repeated;
+        acks.naks += more.naks;
+        acks.terms += more.terms;
+        acks.progress += more.progress;
+        acks.max_deliveries = acks.max_deliveries.max(more.max_deliveries);
+        acks.sample.extend(&more.sample);
+        self.exhausted += exhausted;
+        self.finished.accepted += finished.accepted;
+        self.finished.dead += finished.dead;
+    }
 }
 
 /// What a consumer's workers told the server.

@@ -17,6 +17,7 @@ pub enum Severity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FindingId {
     AckWaitTooShort,
+    Blocked,
     EndlessRetry,
     Exhausting,
     NoDlq,
@@ -30,6 +31,7 @@ pub enum FindingId {
     Stalled,
     StuckKeys,
     TooSlow,
+    Unread,
     UnsafeConfig,
 }
 
@@ -37,6 +39,7 @@ impl FindingId {
     pub fn name(self) -> &'static str {
         match self {
             Self::AckWaitTooShort => "ack-wait-too-short",
+            Self::Blocked => "blocked",
             Self::EndlessRetry => "endless-retry",
             Self::Exhausting => "exhausting",
             Self::NoDlq => "no-dlq",
@@ -50,6 +53,7 @@ impl FindingId {
             Self::Stalled => "stalled",
             Self::StuckKeys => "stuck-keys",
             Self::TooSlow => "too-slow",
+            Self::Unread => "unread",
             Self::UnsafeConfig => "unsafe-config",
         }
     }

@@ -6,14 +6,15 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::consumer_samples::{Acks, ConsumerSamples};
+use super::consumer_samples::{Acks, ConsumerSamples, Finished};
 use crate::message::subject;
 use crate::nats::info::{ConsumerInfo, Retention, StreamInfo};
 use crate::telemetry::{Quantiles, Status};
-use crate::util::text::{count, number, seconds};
 
 /// Acks within this share of arrivals are keeping up.
 pub const KEEPING_UP: f64 = 0.95;
+/// As a share of the window.
+const LONG_HOLD: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Backlog {
@@ -56,6 +57,12 @@ pub struct Rates {
     pub arrivals: f64,
     pub acks: f64,
     pub redeliveries: f64,
+    /// Exhausted, terminated or dead-lettered. They are not among the acks.
+    #[serde(default)]
+    pub given_up: f64,
+    /// Acks could not be listened to, so a nak, a repeat or a message that was given up may pass for one.
+    #[serde(default)]
+    pub estimated: bool,
     /// Of the backlog; negative while it drains.
     pub growth_per_minute: f64,
     pub drain_seconds: Option<f64>,
@@ -106,6 +113,7 @@ pub struct Measures {
     /// Counts over the window.
     pub deliveries: f64,
     pub acked: f64,
+    pub given_up: f64,
     pub redelivered: f64,
     /// Unread messages that retention removed.
     pub discarded: f64,
@@ -189,11 +197,17 @@ impl Measures {
             }
         }
         let growth = (arrived - measures.acked - given_up) / measures.window;
+        // A sidecar acknowledges a dead letter too.
+        let Finished { accepted, dead } = samples.finished;
+        let dead_lettered = measures.acked * dead as f64 / (accepted + dead).max(1) as f64;
+        (measures.acked, measures.given_up) = (measures.acked - dead_lettered, given_up + dead_lettered);
         let rounded = |rate: f64| (rate * 1000.0).round() / 1000.0;
         measures.rates = Rates {
             arrivals: rounded(arrived / measures.window),
             acks: rounded(measures.acked / measures.window),
             redeliveries: rounded(measures.redelivered / measures.window),
+            given_up: rounded(measures.given_up / measures.window),
+            estimated: measures.acks.is_none() && measures.deliveries > 0.0,
             growth_per_minute: rounded(growth * 60.0),
             drain_seconds: (growth < 0.0).then(|| rounded((last.num_pending + last.num_ack_pending) as f64 / -growth)),
         };
@@ -210,40 +224,10 @@ impl Measures {
             && (self.rising || self.discarded > 0.0)
     }
 
-    /// For a consumer with no finding above info. Ends a sentence that starts with the consumer's name.
-    pub fn healthy_headline(&self) -> String {
-        let is_idle =
-            self.rates.arrivals + self.rates.acks == 0.0 && self.backlog.pending + self.backlog.unacknowledged == 0;
-        let Backlog { retries_waiting, queued, .. } = self.backlog;
-        let places = [(retries_waiting.unwrap_or(0), "the retry queue"), (queued, "its replay queue")];
-        let places = places.into_iter().filter(|(messages, _)| *messages > 0);
-        let elsewhere =
-            places.map(|(messages, place)| format!("{} in {place}", count(messages, "message", "messages")));
-        match (is_idle, elsewhere.collect::<Vec<_>>().join(" and ").as_str()) {
-            (true, "") if retries_waiting.is_some() => "is idle, with nothing to do".into(),
-            (true, "") => "has nothing pending or unacknowledged".into(),
-            (true, elsewhere) => format!("has nothing pending, but {elsewhere}"),
-            (false, "") => self.pace_headline(),
-            (false, elsewhere) => format!("{}; it has {elsewhere}", self.pace_headline()),
-        }
-    }
-
-    fn pace_headline(&self) -> String {
-        let (Rates { arrivals, acks, drain_seconds, .. }, pending) = (self.rates, self.backlog.pending);
-        match drain_seconds {
-            _ if acks == 0.0 => "finished nothing in this window, which a longer --window may explain".into(),
-            Some(drain) if drain > 1.0 && pending > 0 => {
-                format!(
-                    "is healthy, and will clear its backlog of {} in about {}",
-                    number(pending as f64),
-                    seconds(drain)
-                )
-            }
-            _ if pending as f64 > acks => {
-                format!("shows no lasting fault, but has a backlog of {}", number(pending as f64))
-            }
-            _ => format!("is healthy, and keeps up with {} a second", number(arrivals)),
-        }
+    /// Whether workers hold a message for so much of the window that a timeout or a late ack could fall outside it.
+    pub fn holds_long(&self) -> bool {
+        // By Little's law the mean hold is `mean_ack_pending / rate`, and the rate is `finished / window`.
+        self.mean_ack_pending > 0.0 && self.mean_ack_pending > LONG_HOLD * (self.acked + self.given_up)
     }
 }
 

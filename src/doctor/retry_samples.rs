@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::consumer_samples::ConsumerSamples;
+use super::sidecar_samples::SidecarSamples;
 use crate::config::Scope;
 use crate::dlq::backlog::{WaitingRetries, messages_of, waiting_retries};
 use crate::message::Time;
@@ -27,8 +28,7 @@ pub struct RetrySamples {
 }
 
 impl RetrySamples {
-    /// `sidecars` is `None` if they are unknown.
-    pub async fn take(retries: &RetryStream, scope: &Scope, sidecars: Option<&[Status]>) -> Self {
+    pub async fn take(retries: &RetryStream, scope: &Scope, sidecars: &SidecarSamples) -> Self {
         let mut samples = Self::default();
         let waiting = match waiting_retries(retries, scope).await {
             Ok(waiting) => samples.waiting.insert(waiting),
@@ -40,8 +40,8 @@ impl RetrySamples {
         }
         for (consumer, classes) in waiting {
             // A sidecar that is too old for the retry queue, or may not read it, has no count of it.
-            let takes_them = |sidecar: &Status| sidecar.scope() == *consumer && sidecar.retries_waiting.is_some();
-            if sidecars.is_none_or(|sidecars| sidecars.iter().any(takes_them)) {
+            let takes_them = |sidecar: &Status| sidecar.retries_waiting.is_some();
+            if sidecars.of(consumer).is_none_or(|sidecars| sidecars.iter().any(takes_them)) {
                 continue;
             }
             match overdue(retries, classes).await {
@@ -55,8 +55,13 @@ impl RetrySamples {
         samples
     }
 
+    /// Those that have retries, with how many.
+    pub fn consumers(&self) -> impl Iterator<Item = (&Scope, u64)> {
+        self.waiting.iter().flat_map(|waiting| waiting.keys().map(|scope| (scope, messages_of(waiting, scope))))
+    }
+
     pub fn fill_in(&self, samples: &mut ConsumerSamples) {
-        let consumer = Scope::one(&samples.stream, &samples.consumer);
+        let consumer = samples.scope();
         samples.retries_waiting = self.waiting.as_ref().map(|waiting| messages_of(waiting, &consumer));
         samples.queued = self.queued.get(&replay_queue::consumer_name(&consumer)).copied().unwrap_or(0);
         samples.retry_overdue = self.overdue.get(&consumer).copied();

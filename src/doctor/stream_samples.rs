@@ -1,8 +1,8 @@
 //! The samples of one stream and its consumers.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
+use super::consumer_samples::Heard;
 use crate::config::Scope;
 use crate::nats::info::{ConsumerInfo, StreamInfo};
 use crate::nats::{Error, JetStream};
@@ -19,15 +19,22 @@ pub struct StreamSamples {
 
 #[derive(Default)]
 pub struct ConsumerInfos {
-    pub infos: Vec<(f64, ConsumerInfo)>,
+    /// Each with what was heard since the one before.
+    pub infos: Vec<(f64, ConsumerInfo, Heard)>,
     /// The consumer answered the last time.
     pub answered: bool,
 }
 
 impl StreamSamples {
-    /// Takes one more sample of the stream and of each of its consumers.
-    pub async fn sample(&mut self, js: &JetStream, scope: &Scope, stream: &str, start: Instant) -> Result<(), Error> {
-        let at = start.elapsed().as_secs_f64();
+    /// Takes one more sample of the stream and of each of its consumers. `heard` is asked for each that answers.
+    pub async fn sample(
+        &mut self,
+        js: &JetStream,
+        scope: &Scope,
+        stream: &str,
+        at: f64,
+        heard: impl Fn(&str) -> Heard,
+    ) -> Result<(), Error> {
         let (info, listed) = tokio::join!(js.stream(stream), js.list_consumers(stream));
         self.unresponsive = info.as_ref().is_err_and(Error::is_transient);
         match info {
@@ -56,8 +63,9 @@ impl StreamSamples {
         for info in listed {
             let ConsumerInfos { infos, answered } = self.consumers.entry(info.name.clone()).or_default();
             // A consumer whose deliveries start again is a new one.
-            infos.retain(|(_, earlier)| earlier.delivered.consumer_seq <= info.delivered.consumer_seq);
-            infos.push((at, info));
+            infos.retain(|(_, earlier, _)| earlier.delivered.consumer_seq <= info.delivered.consumer_seq);
+            let heard = heard(&info.name);
+            infos.push((at, info, heard));
             *answered = true;
         }
         // One that was not listed is either deleted or without a leader. The names tell which.
@@ -73,10 +81,16 @@ impl StreamSamples {
         Ok(())
     }
 
-    /// Forgets the samples from before `since`.
-    pub fn trim(&mut self, since: f64) {
-        self.infos.retain(|(at, _)| *at >= since);
-        self.consumers.values_mut().for_each(|consumer| consumer.infos.retain(|(at, _)| *at >= since));
+    /// Drops the samples that `keep` does not take. What was heard before each goes to the next.
+    pub fn retain(&mut self, keep: impl Fn(f64) -> bool) {
+        self.infos.retain(|(at, _)| keep(*at));
+        for consumer in self.consumers.values_mut() {
+            let mut carried = Heard::default();
+            consumer.infos.retain_mut(|(at, _, heard)| {
+                carried.add(heard);
+                keep(*at).then(|| *heard = std::mem::take(&mut carried)).is_some()
+            });
+        }
     }
 
     /// Notes a check that cannot be made, and tells whether the note is new.

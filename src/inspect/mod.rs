@@ -15,6 +15,9 @@ use crate::store::{Dlq, Entry, EntryStore, Notice, Notices, ReplayStream, RetryS
 pub use story::Story;
 use unstored::Facts;
 
+/// Each takes about a second.
+const MAX_CONSUMERS: usize = 20;
+
 pub struct Inspector {
     dlq: Dlq,
     replays: ReplayStream,
@@ -31,6 +34,27 @@ impl Inspector {
             retries: RetryStream::new(js, settings),
             scanned: Scanned::default(),
         }
+    }
+
+    /// The message of this sequence, as each consumer in `scope` has it.
+    pub async fn of_each_consumer(&self, scope: &Scope, sequence: u64) -> anyhow::Result<Vec<Origin>> {
+        let (js, [stream, _]) = (&self.dlq.js, scope.names());
+        let names = match &scope.consumer {
+            Some(name) => vec![name.clone()],
+            None if retry(BRIEFLY, || js.stream(stream)).await?.is_none() => {
+                anyhow::bail!("there is no stream {stream}; check --stream, which is case-sensitive")
+            }
+            None => retry(BRIEFLY, || js.consumer_names(stream)).await?,
+        };
+        let count = names.len();
+        anyhow::ensure!(
+            (1..=MAX_CONSUMERS).contains(&count),
+            "{stream} has {count} consumers; name one with --consumer"
+        );
+        Ok(names
+            .iter()
+            .map(|name| Origin { stream: stream.into(), consumer: (**name).into(), sequence, published: None })
+            .collect())
     }
 
     /// `asked` has its publish time only if it came as an id.

@@ -75,7 +75,7 @@ pub fn readable_lines(bytes: &[u8]) -> Vec<String> {
 }
 
 /// `None` if it is binary.
-pub(super) fn readable(body: &[u8]) -> Option<String> {
+pub fn readable(body: &[u8]) -> Option<String> {
     let text = std::str::from_utf8(body).ok()?;
     if text.contains(|c: char| c.is_control() && !"\t\r\n\x1b".contains(c)) {
         return None;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
+use super::error::ApiError;
 use crate::message::{Time, subject};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -15,6 +16,8 @@ pub struct StreamInfo {
     pub created: Time,
     pub state: StreamState,
     pub cluster: Option<Cluster>,
+    pub mirror: Option<SourceState>,
+    pub sources: Option<Vec<SourceState>>,
     /// When the server wrote this. 2.9 leaves it out.
     pub ts: Option<IgnoredAny>,
 }
@@ -40,6 +43,14 @@ pub struct StreamConfig {
     pub sources: Option<Vec<StreamSource>>,
     pub subject_transform: Option<SubjectTransform>,
     pub republish: Option<SubjectTransform>,
+}
+
+/// How a stream's copying from another goes.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SourceState {
+    pub name: String,
+    pub error: Option<ApiError>,
 }
 
 /// A stream that another mirrors or sources.

@@ -8,6 +8,7 @@ mod correction;
 mod enqueue;
 mod options;
 mod prepared;
+mod preview;
 pub mod reprocess;
 pub mod republish;
 mod run;
@@ -16,7 +17,7 @@ mod totals;
 mod window;
 
 pub use cancel::{Cancelled, cancel, is_cancellable};
-pub use correction::{Correction, PREVIEW_TRIES, Preview};
+pub use correction::Correction;
 pub use options::{Destination, Options};
 pub use prepared::{Replay, Source};
 pub use totals::{StopReason, Totals};

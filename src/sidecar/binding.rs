@@ -11,7 +11,7 @@ use super::periodic::Periodic;
 use crate::config::{self, Scope};
 use crate::message::{KeyFrom, Origin, Time};
 use crate::nats::info::{ConsumerInfo, StreamConfig};
-use crate::nats::{Ack, ConsumerEvent, Error, JetStream, PulledMessage, RawLink, Subscription};
+use crate::nats::{Ack, BRIEFLY, ConsumerEvent, Error, JetStream, PulledMessage, RawLink, Subscription, retry};
 
 const DESCRIBE_EVERY: Duration = Duration::from_secs(5);
 const DESCRIBE_UNBOUND: Duration = Duration::from_secs(1);
@@ -87,7 +87,7 @@ impl Binding {
                 elsewhere_before: elsewhere,
             },
             describe: Periodic::after_a_period(now),
-            describe_stream: Periodic::after_a_period(now),
+            describe_stream: Periodic::at_once(now),
             keep_alive: Periodic::at_once(now),
             _deletions: link.subscribe_for_consumer(&deleted, move |_| sink.send(Event::ConsumerDeleted)),
         }
@@ -158,6 +158,7 @@ impl Binding {
 
     pub fn may_have_been_replaced(&mut self) {
         self.epoch.0 += 1;
+        self.describe_stream.hurry();
         self.describe_soon();
     }
 
@@ -169,10 +170,8 @@ impl Binding {
     pub fn tick(&mut self, now: Instant, often: Option<Duration>) -> Instant {
         let period = if self.is_bound() { often.unwrap_or(DESCRIBE_EVERY) } else { DESCRIBE_UNBOUND };
         if self.describe_stream.start(now, DESCRIBE_STREAM_EVERY) {
-            let (js, stream) = (self.js.clone(), self.stream.clone());
-            self.events.spawn(async move {
-                Event::StreamDescribed(js.stream(&stream).await.ok().flatten().map(|info| Box::new(info.config)))
-            });
+            let (js, stream, name) = (self.js.clone(), self.stream.clone(), self.name.clone());
+            self.events.spawn(async move { Event::StreamDescribed(describe_stream(&js, &stream, &name).await) });
         }
         if self.describe.start(now, period) {
             self.deliveries.received_when_asked = self.deliveries.received;
@@ -249,4 +248,18 @@ impl Binding {
             None => info!("the consumer is back"),
         }
     }
+}
+
+/// Also warns of a consumer that is ahead of it. That is asked first, so the stream cannot merely seem to lag.
+async fn describe_stream(js: &JetStream, stream: &str, name: &str) -> Option<Box<StreamConfig>> {
+    let consumer = retry(BRIEFLY, || js.consumer(stream, name)).await.ok().flatten();
+    let info = retry(BRIEFLY, || js.stream(stream)).await.ok()??;
+    let (delivered, last) = (consumer.map_or(0, |consumer| consumer.delivered.stream_seq), info.state.last_seq);
+    if delivered > last {
+        warn!(
+            "the consumer is at sequence {delivered}, but its stream ends at {last}, as after a crash that lost messages; \
+             new ones are skipped until the stream passes that. See `redrive doctor`"
+        );
+    }
+    Some(Box::new(info.config))
 }

@@ -11,6 +11,7 @@ use crate::policy::{Dispatcher, Outcome, Reply, Request, State};
 use crate::store::fingerprint;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
+const CHECK_WHILE_WATCHED: Duration = Duration::from_millis(500);
 const CHECK_WHILE_DOWN: Duration = Duration::from_millis(250);
 
 pub struct Forwarder {
@@ -81,10 +82,14 @@ impl Forwarder {
     }
 
     /// Starts a check of the app if one is due, and returns when the next is.
-    pub fn check(&mut self, now: Instant, state: State) -> Option<Instant> {
+    ///
+    /// With no health path and no request, nothing would tell that the app has gone. That matters only to someone who
+    /// `watches_it_idle`, so only then does the app get connections that it did not ask for.
+    pub fn check(&mut self, now: Instant, state: State, watches_it_idle: bool) -> Option<Instant> {
         let period = match state {
             State::Down => CHECK_WHILE_DOWN,
             _ if self.app.has_health_check() => CHECK_EVERY,
+            State::Healthy if watches_it_idle && !self.app.starts_a_process() => CHECK_WHILE_WATCHED,
             _ => return None,
         };
         if self.check.start(now, period) {

@@ -209,7 +209,9 @@ impl Sidecar {
         let held = self.dispatcher.messages_mut().chain(self.awaiting_io.iter_mut());
         let held = held.chain(self.order.iter_mut().flat_map(|order| order.messages_mut()));
         let next_progress = self.acknowledger.progress(now, held, &self.binding);
-        let next_check = self.forwarder.check(now, self.dispatcher.state());
+        let watches_it_idle =
+            self.dispatcher.held() == 0 && !self.shutdown.has_begun() && self.reporter.is_watched(now);
+        let next_check = self.forwarder.check(now, self.dispatcher.state(), watches_it_idle);
         let often = [
             self.dispatcher.describe_every(),
             self.standstill.describe_every(),

@@ -15,6 +15,7 @@ use crate::util::{LogThrottle, text};
 
 const NO_PERMITS: &str = "nothing is sent, to stay under REDRIVE_TOTAL_RATE, since the sidecars' notices do not come back from \
     NATS within 0.6 s; check the connection and the permissions";
+const WATCHED_FOR: Duration = Duration::from_secs(3);
 const REJECTING: &str = "the app rejects every message";
 
 pub struct Reporter {
@@ -164,6 +165,11 @@ impl Reporter {
         status.held = dispatcher.held() + awaiting_io;
         status.max_attempts = binding.max_attempts();
         (status.rate, status.total_rate) = (self.rate, self.total_rate);
+    }
+
+    /// Whether someone keeps asking for the status.
+    pub fn is_watched(&self, now: Instant) -> bool {
+        self.telemetry.lock().asked.is_some_and(|asked| now < asked + WATCHED_FOR)
     }
 
     pub fn update_blocked(&self, blocked: Option<Blocked>, cause: Option<&str>) {

@@ -21,6 +21,8 @@ pub struct Readings {
     pub pulls_from: Option<[String; 2]>,
     /// How many dead letters have failed to be written and are being tried again, and why the last did.
     pub unwritten: (usize, Option<(Blocked, String)>),
+    /// When `status`, the doctor or the console last asked.
+    pub asked: Option<Instant>,
     pub handler: Histogram,
     pub publish_to_ack: Histogram,
 }
@@ -53,6 +55,7 @@ impl Telemetry {
             js: None,
             pulls_from: None,
             unwritten: (0, None),
+            asked: None,
             handler: histogram(),
             publish_to_ack: histogram(),
         };

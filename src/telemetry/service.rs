@@ -1,5 +1,7 @@
 //! Answers the NATS services API, so that `redrive status` and `nats micro ls` both find the process.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use futures_util::future::join_all;
 use serde::Deserialize;
@@ -52,6 +54,7 @@ pub async fn serve(client: Client, telemetry: ProcessTelemetry, mut endpoints: V
     endpoints.resize(telemetry.parts.len(), format!("{}.{name}.{id}", Verb::Stats.subject()));
     let answer = |subject: &str| {
         let verb = Verb::ALL.into_iter().find(|verb| Some(verb.name()) == subject.split('.').nth(1))?;
+        telemetry.parts.iter().for_each(|part| part.lock().asked = Some(Instant::now()));
         let mut statuses = telemetry.statuses();
         // `allow_responses` allows one answer, so all must fit in that.
         let whole = answer(verb, &statuses, &endpoints).to_string();

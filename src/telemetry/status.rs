@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::histogram::Quantiles;
-use crate::config::Scope;
+use crate::config::{HIDDEN, Scope};
 use crate::message::Time;
 use crate::policy::State;
 
@@ -143,6 +143,13 @@ impl StuckReason {
 }
 
 impl Status {
+    /// With nothing that came from a message or from the app.
+    pub fn without_texts(mut self) -> Self {
+        let of_keys = self.stuck_keys.iter_mut().flat_map(|stuck| [&mut stuck.key, &mut stuck.cause]);
+        of_keys.chain(&mut self.cause).for_each(|text| *text = HIDDEN.into());
+        self
+    }
+
     /// What it serves or watches.
     pub fn scope(&self) -> Scope {
         Scope { stream: self.stream.clone(), consumer: self.consumer.clone() }

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
-
 use crate::cli::output::{self, Format, Output};
 use crate::cli::table::{Column, Table};
-use crate::dlq::view::EntrySummary;
+use crate::dlq::view::ListedEntry;
 use crate::dlq::{Selection, is_retry_queue};
 use crate::message::{Time, json};
 use crate::policy::Reason;
@@ -32,18 +30,6 @@ pub struct Listing {
     count: u64,
 }
 
-#[derive(Serialize)]
-struct Row<'a> {
-    #[serde(flatten)]
-    entry: EntrySummary<'a>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    due: Option<Time>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    parked: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    waiting_behind: Option<u64>,
-}
-
 impl Listing {
     pub fn new(store: &EntryStore, format: Format) -> Self {
         use Column::{Fixed, Number, Optional, Text};
@@ -62,14 +48,9 @@ impl Listing {
     pub fn add(&mut self, entry: &Entry, waiting_behind: Option<u64>) -> anyhow::Result<()> {
         self.count += 1;
         let record = &entry.head.record;
-        let due = self.of_retries.then(|| record.wait.map_or(record.died, |wait| wait.due));
+        let listed = ListedEntry::new(entry, self.of_retries, waiting_behind);
         if self.format.json {
-            return self.out.json(&Row {
-                entry: entry.into(),
-                due,
-                parked: record.parked.map(Parked::name),
-                waiting_behind,
-            });
+            return self.out.json(&listed);
         }
         let is_in_line = record.parked == Some(Parked::Queue);
         let remark = match waiting_behind {
@@ -79,7 +60,7 @@ impl Listing {
             None => String::new(),
         };
         let mut cells = vec![entry.number.to_string()];
-        match due {
+        match listed.due {
             Some(_) if is_in_line => cells.extend(["in turn".into(), record.attempts.to_string()]),
             Some(due) => cells.extend([from_now(due), record.attempts.to_string()]),
             None => cells.push(age(record.died)),

@@ -5,7 +5,6 @@ mod export;
 mod import;
 pub mod list;
 pub mod listing;
-mod preview;
 mod remove;
 mod replay;
 mod restore;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use clap::builder::NonEmptyStringValueParser;
 use indicatif::HumanCount;
 
-use super::{change, preview};
+use super::change;
 use crate::cli::connect::connect;
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, Output};
@@ -19,7 +19,7 @@ use crate::config::{Config, Invalid, values};
 use crate::dlq::Selection;
 use crate::nats::{BRIEFLY, retry};
 use crate::replay::republish::{Audience, Reach};
-use crate::replay::{self, Cancelled, Correction, Destination, Options, PREVIEW_TRIES, Replay, Source};
+use crate::replay::{self, Cancelled, Correction, Destination, Options, Replay, Source};
 use crate::store::{Dlq, ReplayStream};
 use crate::util::text;
 
@@ -81,7 +81,7 @@ pub async fn run(mut args: Args, config: &Config) -> anyhow::Result<Exit> {
     });
     let replay = Replay::prepare(&dlq, &replays, (Source::Dlq, plan.await?), options).await?;
     if let Some(transform @ Correction::Transform(_)) = &replay.options.correction {
-        preview::show(&transform.preview(&dlq, &replay.plan).await?, replay.plan.len().min(PREVIEW_TRIES));
+        transform.preview(&dlq, &replay.plan).await?.into_iter().for_each(output::note);
     }
     if let Some(audience) = audience.filter(|_| replay.plan.len() > 0) {
         note_reach(&retry(BRIEFLY, || audience.reach(&js)).await?, &replay.options);

@@ -49,11 +49,11 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let save = args.save.as_deref().map(SaveFile::open).transpose()?;
     let js = connect(config).await?;
     let doctor = Doctor {
-        js: &js,
         retries: &RetryStream::new(&js, &config.streams),
         scope: &config.scope,
         window: args.window,
         monitor: args.monitor_url.as_ref(),
+        hides_texts: false,
     };
     let mut diagnoses = tokio::select! {
         diagnoses = doctor.run() => diagnoses?,

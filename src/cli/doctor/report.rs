@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use console::{Term, style};
 
 use crate::cli::output::{self, Format, Output};
-use crate::doctor::{Diagnosis, Finding, Severity, VerifyResult};
+use crate::doctor::{Diagnosis, Finding, Health, Severity, VerifyResult};
 use crate::util::text::{self, harmless, number, seconds, shell_word};
 
 /// With more consumers than this, a healthy one gets a line.
@@ -19,8 +19,12 @@ pub fn print(diagnoses: &[Diagnosis], format: Format) -> anyhow::Result<()> {
         diagnoses.iter().try_for_each(|diagnosis| out.json(diagnosis))?;
     } else {
         let unhealthy = diagnoses.iter().filter(|diagnosis| diagnosis.severity() > Severity::Info).count();
+        let unsure = diagnoses.iter().filter(|diagnosis| diagnosis.health == Health::Measuring).count();
         match (diagnoses.len(), unhealthy) {
             (0 | 1, _) => {}
+            (all, 0) if unsure > 0 => {
+                out.line(style(format!("{unsure} of {all} consumers cannot be judged yet.\n")).bold())?
+            }
             (all, 0) => out.line(style(format!("None of the {all} consumers needs attention.\n")).bold())?,
             (all, _) => out.line(
                 style(format!(
@@ -44,6 +48,9 @@ pub fn print(diagnoses: &[Diagnosis], format: Format) -> anyhow::Result<()> {
         }
     }
     out.flush()?;
+    if diagnoses.iter().any(|diagnosis| diagnosis.health == Health::Measuring) {
+        output::note("For what cannot be judged yet, try a --window of twice its ack_wait.");
+    }
     let skipped: BTreeSet<&String> = diagnoses.iter().flat_map(|diagnosis| &diagnosis.skipped).collect();
     skipped.iter().take(MAX_LINES).for_each(|check| output::note(format!("Skipped: {check}.")));
     Ok(())
@@ -77,6 +84,7 @@ fn in_full(out: &mut Output, diagnosis: &Diagnosis) -> anyhow::Result<()> {
             backlog.ack_floor
         ),
     )?;
+    let given_up = if rates.given_up > 0.0 { format!(", {} given up", number(rates.given_up)) } else { String::new() };
     let trend = match rates.drain_seconds {
         Some(drain) => format!("; drains in {}", seconds(drain.ceil())),
         None if rates.growth_per_minute >= 1.0 => {
@@ -88,7 +96,8 @@ fn in_full(out: &mut Output, diagnosis: &Diagnosis) -> anyhow::Result<()> {
         out,
         "A second",
         &format!(
-            "{} arrivals, {} acks, {} redeliveries{trend}",
+            "{}{} arrivals, {} acks{given_up}, {} redeliveries{trend}",
+            if rates.estimated { "an estimated " } else { "" },
             number(rates.arrivals),
             number(rates.acks),
             number(rates.redeliveries)

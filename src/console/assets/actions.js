@@ -1,36 +1,39 @@
-// Replay, export and delete: each states its scope, asks, and then shows what really happened.
+// The buttons that act on a selection. Each states its scope and asks; `jobs.js` then shows what really happened.
 
 import { download, get, post, problem, session } from "./api.js";
-import { button, clip, count, figures, fill, h, notice, number, prose, terminal } from "./dom.js";
+import { button, clip, count, fill, h, notice, number, prose, terminal } from "./dom.js";
+import { follow } from "./jobs.js";
 
-/** @typedef {"replay" | "export" | "delete"} Action */
+/** @typedef {import("./jobs.js").Job} Job */
+/** @typedef {Job["action"] | "transform"} Action */
 /**
- * @typedef {object} Job
- * @property {string} id
- * @property {Action} action
- * @property {string} state
- * @property {number} selected
- * @property {string} scope
- * @property {string} command
- * @property {{stream: string, consumer: string, count: number}[]} consumers
- * @property {string[]} [unserved]
- * @property {string[]} [audience]
- * @property {string[]} [buckets]
- * @property {string} [kept_for]
- * @property {Progress} [progress]
+ * @typedef {object} Options
+ * @property {{data: string} | {transform: string}} [correction]
+ * @property {string} [back] Where to go once the selection is gone.
+ * @property {(job: Job) => void} [starting]
+ * @property {string} [call] What plans it, if not the call of its name.
  */
-/** @typedef {{processed?: number, failed?: number, deleted?: number, remaining: number, queued?: number, payload_missing?: number, skipped?: number, taken_back?: number, vanished?: number, originals_kept?: number, restore?: number, note?: string, causes?: {cause: string, count: number}[]}} Progress */
 
-const VERBS = { replay: "Replay", export: "Export", delete: "Delete" };
+/** @type {Record<Action, string>} */
+const VERBS = { replay: "Replay", transform: "Transform", export: "Export", delete: "Delete", cancel: "Take back", "retry-now": "Retry", "give-up": "Give up", restore: "Restore" };
+/** @type {Record<import("./entries.js").List, Action[]>} */
+const OFFERED = { entries: ["replay", "transform", "export", "delete"], retries: ["retry-now", "give-up"], queued: ["cancel"] };
+
+/** @param {Action} action */
+export function isAllowed(action) {
+  return (action === "export" || !session.readOnly) && !(session.hidesBodies && ["export", "transform"].includes(action));
+}
 
 /**
- * The buttons for a selection. `back` is where to go once it is gone.
+ * @param {import("./entries.js").List} list
  * @param {() => Record<string, string>} selection
+ * @param {Action[]} without
+ * @param {Options} options
  */
-export function actions(selection, suffix = "", back = "") {
-  /** @type {Action[]} */
-  const allowed = session.readOnly ? ["export"] : ["replay", "export", "delete"];
-  return allowed.map((action) => button(VERBS[action] + suffix, () => ask(action, selection(), { back }), action === "delete" ? "danger" : ""));
+export function actions(list, selection, suffix = "", without = [], options = {}) {
+  const begin = (/** @type {Action} */ action) => (action === "transform" ? askForTransform(selection(), options) : ask(action, selection(), options));
+  const offered = OFFERED[list].filter((action) => isAllowed(action) && !without.includes(action));
+  return offered.map((action) => button(VERBS[action] + suffix, () => begin(action), action === "delete" ? "danger" : ""));
 }
 
 function open() {
@@ -47,115 +50,91 @@ function show(dialog, content, buttons) {
   buttons.find((one) => one !== false)?.focus();
 }
 
-/** @param {Action} action @param {Record<string, string>} selection @param {{data?: string, back?: string}} options */
-export async function ask(action, selection, options, dialog = open()) {
+/** @param {Record<string, string>} selection @param {Options} options */
+function askForTransform(selection, options, dialog = open()) {
+  const area = h("textarea", { rows: "3", spellcheck: "false", placeholder: '.currency = "CHF"', "aria-label": "jq expression" });
+  area.value = transformOf(options) ?? "";
+  const preview = () => area.value.trim() && ask("replay", selection, { ...options, correction: { transform: area.value } }, dialog);
+  const advice = "Each JSON body is replayed as this jq expression rewrites it. An original stays in the DLQ until its correction is accepted.";
+  show(dialog, [h("h2", {}, "Transform and replay"), h("p", {}, advice), area], [button("Cancel", () => dialog.close()), button("Preview", preview, "primary")]);
+  area.focus();
+}
+
+/** @param {Options} options */
+function transformOf({ correction }) {
+  return correction && "transform" in correction ? correction.transform : undefined;
+}
+
+/** @param {Job["action"]} action @param {Record<string, string>} selection @param {Options} options */
+export async function ask(action, selection, options = {}, dialog = open()) {
   const cancel = button("Cancel", () => dialog.close());
-  const fail = (/** @type {unknown} */ error) => show(dialog, [problem(error)], [button("Close", () => dialog.close())]);
+  const change = transformOf(options) !== undefined && button("Change the expression", () => askForTransform(selection, options, dialog));
+  const fail = (/** @type {unknown} */ error) => show(dialog, [problem(error)], [change, button("Close", () => dialog.close())]);
   show(dialog, [notice("Selecting…", "Nothing is changed yet.")], [cancel]);
   const query = new URLSearchParams(selection);
   try {
-    const body = options.data === undefined ? undefined : { data: options.data };
     /** @type {Job} */
-    const job = await (action === "export" ? get(`export/plan?${query}`) : post(`${action}?${query}`, body));
-    if (!job.selected) return show(dialog, [notice("Nothing is selected", "Those entries may have been replayed or deleted since.")], [cancel]);
+    const job = await (action === "export" ? get(`export/plan?${query}`) : post(options.call ?? `${action}?${query}`, options.correction));
+    if (!job.selected) return show(dialog, [notice("Nothing is selected", "Those entries have been moved or deleted since.")], [cancel]);
     const confirm = async () => {
       show(dialog, [notice("Working…")], []);
-      if (action !== "export") {
-        const started = await post(`jobs/${job.id}/start`);
-        // Escape may have closed the dialog meanwhile, and the job must not run unseen.
-        return follow(started, options.back, dialog.open ? dialog : open());
-      }
-      await download(`export?${query}`, "dead-letters.jsonl");
+      options.starting?.(job);
+      if (action === "export") return await save(job, dialog, options);
+      const started = await post(`jobs/${job.id}/start`);
       dialog.close();
+      follow(started, options.back);
     };
     const stuck = job.unserved?.length === job.consumers.length;
     const republish = () => ask(action, { ...selection, republish: "true" }, options, dialog);
     const verb = job.audience ? "Republish" : VERBS[action];
     const go = button(`${verb} ${number(job.selected)}`, () => confirm().catch(fail), action === "delete" ? "primary danger" : "primary");
-    show(dialog, question(action, verb, job, options.data !== undefined), [cancel, stuck ? button("Republish instead…", republish) : go]);
+    show(dialog, question(verb, job, options), [cancel, change, stuck ? button("Republish instead…", republish) : go]);
   } catch (error) {
     fail(error);
   }
 }
 
-/** @param {Action} action @param {string} verb @param {Job} job @param {boolean} corrected */
-function question(action, verb, job, corrected) {
+/** Only the page that has saved the file offers to delete what is in it. @param {Job} planned @param {HTMLDialogElement} dialog @param {Options} options */
+async function save({ id }, dialog, options) {
+  show(dialog, [notice("Exporting…")], [button("Stop", () => post(`jobs/${id}/stop`).catch(() => dialog.close()), "danger")]);
+  await download(`jobs/${id}/export`, "dead-letters.jsonl");
+  /** @type {{done: number, skipped: number}} */
+  const { done, skipped } = (await get(`jobs/${id}`)).progress;
+  const remove = () => ask("delete", {}, { ...options, call: `jobs/${id}/delete` }, dialog);
+  const result = [
+    h("h2", {}, `Exported ${count(done, "dead letter", "dead letters")}`),
+    h("p", {}, ...prose("Check that your browser has saved `dead-letters.jsonl`.")),
+    skipped > 0 && h("p", { class: "warning" }, `${number(skipped)} had been replayed or deleted since they were counted.`),
+  ];
+  show(dialog, result, [button("Close", () => dialog.close()), done > 0 && isAllowed("delete") && button("Delete what I exported", remove, "danger")]);
+}
+
+/** @param {string} verb @param {Job} job @param {Options} options */
+function question(verb, job, { correction, call }) {
   const effect = {
     replay: job.audience
       ? `They are published on their original subjects, where all of these consumers will see them: ${job.audience.join(", ") || "none"}.`
       : "Only the consumer that failed gets them again.",
     export: "The file holds the whole messages.",
     delete: job.kept_for ? `The history keeps a copy for ${job.kept_for}.` : "They are deleted for good.",
+    cancel: "Dead letters return to the DLQ, and what waits to be reprocessed is dropped. What the app has already goes on.",
+    "retry-now": "They become due at once, and are sent when a sidecar runs.",
+    "give-up": "They become dead letters.",
+    restore: "They return to the DLQ, under new numbers.",
   };
+  const what = { cancel: "queued message", "retry-now": "waiting message", "give-up": "waiting message" }[/** @type {string} */ (job.action)] ?? "dead letter";
+  const scope = job.action === "restore" ? "" : call ? "Scope: exactly those in the file. " : `Scope: ${clip(job.scope, 300)}. `;
   return [
-    h("h2", {}, `${verb} ${count(job.selected, "dead letter", "dead letters")}?`),
-    h("p", {}, `Scope: ${clip(job.scope, 300)}. ${effect[action]}`),
-    corrected && h("p", {}, "It is sent with the corrected body.", job.audience && " The original stays in the DLQ, since nothing tells whether a republished correction is accepted."),
+    h("h2", {}, `${verb} ${count(job.selected, what, `${what}s`)}?`),
+    h("p", {}, scope, effect[job.action]),
+    correction && "data" in correction && h("p", {}, "It is sent with the corrected body."),
+    correction && job.audience && h("p", {}, "The originals stay in the DLQ, since nothing tells whether a republished correction is accepted."),
+    job.preview && h("pre", { tabindex: "0" }, job.preview.join("\n")),
+    Boolean(job.parked) && h("p", { class: "warning" }, `Parked in order: ${number(job.parked ?? 0)}. Later messages of the same keys will go on, also under strict order.`),
     ...(job.buckets ?? []).map((name) => h("p", { class: "warning" }, `${name} keeps the latest value of each key, so this is a write. An entry whose key has a newer value stays.`)),
     h("ul", {}, ...job.consumers.slice(0, 10).map((one) => h("li", {}, `${number(one.count)} of ${one.stream}/${one.consumer}`)), job.consumers.length > 10 && h("li", {}, "and more")),
-    ...(job.unserved ?? []).map((scope) => h("p", { class: "warning" }, `No sidecar serves ${scope}, so its entries stay. `, ...prose("Start `redrive run` for it."))),
-    h("p", { class: "quiet small" }, "The same from a terminal:"),
-    terminal(job.command),
-  ];
-}
-
-/**
- * Shows a running job until it is done. It goes on if the page is closed, and is shown again on the next visit.
- * @param {Job} job
- */
-export async function follow(job, back = "", dialog = open()) {
-  const live = h("div", { role: "status" });
-  const stop = button("Stop", () => post(`jobs/${job.id}/stop`).catch((error) => live.append(problem(error))), "danger");
-  show(dialog, [live], [stop]);
-  // Escape must not hide the only way to stop it. A browser lets only the first `cancel` be refused, so the key is too.
-  const hold = (/** @type {Event} */ event) => job.state === "running" && event.preventDefault();
-  dialog.addEventListener("cancel", hold);
-  dialog.addEventListener("keydown", (event) => event.key === "Escape" && hold(event));
-  dialog.addEventListener("close", () => {
-    // A correction that failed stays in the editor, for another try.
-    if (job.progress?.failed && job.command.endsWith("--data FILE")) return;
-    if (back && job.progress?.remaining === 0) location.hash = back;
-    else dispatchEvent(new Event("hashchange"));
-  });
-  try {
-    while (job.state === "running" && dialog.open) {
-      fill(live, ...progress(job));
-      await new Promise((resolve) => setTimeout(resolve, 250));
-      job = await get(`jobs/${job.id}`);
-    }
-    fill(live, ...progress(job));
-  } catch (error) {
-    job.state = "unknown";
-    live.append(problem(error));
-  }
-  show(dialog, [live], [button("Close", () => dialog.close(), "primary")]);
-}
-
-/** @param {Job} job */
-function progress({ action, state, selected, progress: now = { remaining: selected } }) {
-  const isReplay = action === "replay";
-  const title = state === "running" ? (isReplay ? "Replaying…" : "Deleting…") : now.remaining || now.failed ? "Ended, with some left" : "Done";
-  /** @type {[string, string, string?][]} */
-  const counts = isReplay
-    ? [["processed", number(now.processed ?? 0), "good"], ["failed", number(now.failed ?? 0), now.failed ? "critical" : ""]]
-    : [["deleted", number(now.deleted ?? 0)]];
-  /** @type {[number | undefined, string][]} */
-  const notes = [
-    [now.failed, "failed again, and are in the DLQ"],
-    [now.queued, "are with the app or in the replay queue, and will still be delivered"],
-    [now.taken_back, "were taken back from the replay queue"],
-    [now.vanished, "vanished from the replay queue, and are not known to be processed"],
-    [now.originals_kept, "stay in the DLQ too, as they were; delete them once their corrections have worked"],
-    [now.payload_missing, "have no payload, and were not sent"],
-    [now.skipped, "had been taken by someone else"],
-  ];
-  return [
-    h("h2", {}, title),
-    h("progress", { max: `${selected}`, value: `${selected - now.remaining}`, "aria-label": "Progress" }),
-    figures([...counts, ["remaining", number(now.remaining)]]),
-    now.note && h("p", { class: "warning" }, now.note),
-    ...notes.map(([amount, note]) => Boolean(amount) && h("p", { class: "quiet" }, `${number(amount ?? 0)} ${note}.`)),
-    now.restore !== undefined && h("p", { class: "quiet" }, ...prose(`To undo it: \`redrive dlq restore ${now.restore}\``)),
-    ...(now.causes ?? []).map(({ cause, count: times }) => h("pre", {}, `${number(times)} × ${clip(cause, 300)}`)),
+    ...(job.unserved ?? []).map((name) => h("p", { class: "warning" }, `No sidecar serves ${name}, so its entries stay. `, ...prose("Start `redrive run` for it."))),
+    job.command && h("p", { class: "quiet small" }, "The same from a terminal:"),
+    job.command && terminal(job.command),
   ];
 }

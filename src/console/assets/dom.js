@@ -22,7 +22,7 @@ export function fill(parent, ...children) {
  */
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name, value);
+    if (typeof value === "function") Reflect.set(element, `on${name}`, value);
     else if (value !== false) element.setAttribute(name, value === true ? "" : value);
   }
   fill(element, ...children);
@@ -73,7 +73,7 @@ export function terminal(text) {
 
 /** @param {string} title @param {string | Node} advice */
 export function notice(title, advice = "") {
-  return h("div", { class: "notice", role: "status" }, h("h2", {}, title), h("p", { class: "quiet" }, ...(typeof advice === "string" ? prose(advice) : [advice])));
+  return h("div", { class: "notice", role: "status", "data-key": "notice" }, h("h2", {}, title), h("p", { class: "quiet" }, ...(typeof advice === "string" ? prose(advice) : [advice])));
 }
 
 /** @param {[string, string, string?][]} all Each is a label, a value and a colour. */
@@ -86,11 +86,13 @@ export function figures(all) {
 /**
  * @template Row
  * @param {Row[]} rows
- * @param {[string, string, (row: Row) => Child | Child[]][]} columns Each is a title, a class and the cell.
+ * @param {([string, string, (row: Row) => Child | Child[]] | false)[]} wanted Each is a title, a class and the cell.
+ * @param {(row: Row) => string} [key] What tells a row from the others, in a table that is refreshed.
  */
-export function table(rows, columns) {
+export function table(rows, wanted, key) {
+  const columns = wanted.filter((column) => column !== false);
   const line = (/** @type {Row} */ row) =>
-    h("tr", {}, ...columns.map(([title, kind, cell]) => h("td", { class: kind, "data-title": title }, ...[cell(row)].flat())));
+    h("tr", { "data-key": key?.(row) ?? false }, ...columns.map(([title, kind, cell]) => h("td", { class: kind, "data-title": title }, ...[cell(row)].flat())));
   const titles = columns.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title));
   return h("table", {}, h("thead", {}, h("tr", {}, ...titles)), h("tbody", {}, ...rows.map(line)));
 }
@@ -119,10 +121,53 @@ export function duration(seconds) {
   return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} d`;
 }
 
+/** Every time is shown in UTC, as the commands show it. @param {string | number} time */
+export function utc(time) {
+  return `${new Date(time).toISOString().slice(0, -5).replace("T", " ")} UTC`;
+}
+
 /** @param {string} time */
 export function ago(time) {
   const seconds = Math.round((Date.now() - Date.parse(time)) / 1000);
-  return h("time", { datetime: time, title: time }, seconds < 1 ? "just now" : `${duration(seconds)} ago`);
+  const text = seconds < 0 ? `in ${duration(-seconds)}` : seconds ? `${duration(seconds)} ago` : "just now";
+  return h("time", { datetime: time, title: utc(time) }, text);
+}
+
+/** @param {[string, Child][]} pairs Each is a name and its value. One without a value is left out. */
+export function facts(pairs) {
+  return h("dl", {}, ...pairs.flatMap(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : [])));
+}
+
+/** @param {string} title @param {...Child} beside */
+export function heading(title, ...beside) {
+  return h("div", { class: "bar" }, h("h1", {}, title), ...beside);
+}
+
+/** @param {string} label @param {string} name @param {string} value @param {string} placeholder */
+export function field(label, name, value, placeholder) {
+  return h("label", {}, label, h("input", { name, value, placeholder, spellcheck: "false" }));
+}
+
+/**
+ * A form that leads to a view, with its fields in the URL.
+ * @param {string} view
+ * @param {Child[]} children
+ * @param {(name: string, value: string) => string} tidy
+ */
+export function form(view, children, tidy = (_, value) => value.trim()) {
+  const submit = (/** @type {Event} */ event) => {
+    event.preventDefault();
+    const given = [...new FormData(element)].map(([name, value]) => [name, tidy(name, `${value}`)]);
+    go(link(view, new URLSearchParams(given.filter(([, value]) => value))));
+  };
+  const element = h("form", { class: "card filters", role: "search", submit }, ...children);
+  return element;
+}
+
+/** Shows a view, or shows it afresh. */
+export function go(target = location.hash) {
+  if (location.hash === target) dispatchEvent(new Event("hashchange"));
+  else location.hash = target;
 }
 
 /** @param {{reason: string, status: number | null}} death */

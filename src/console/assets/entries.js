@@ -1,89 +1,88 @@
-// The list of dead letters, with the CLI's filters.
+// The lists of dead letters, of waiting retries and of queued replays.
 
 import { actions } from "./actions.js";
-import { loader } from "./api.js";
-import { ago, button, clip, count, fill, h, link, notice, reason, table } from "./dom.js";
+import { get, loader, session, unlessHidden } from "./api.js";
+import { ago, badge, button, clip, count, h, heading, link, notice, number, reason, table } from "./dom.js";
+import { filterForm } from "./filters.js";
 
-/** @typedef {{entry: number, stream: string, consumer: string, subject: string, died: string, reason: string, status: number | null, label: string, payload_missing: boolean}} Entry */
+/** @typedef {keyof typeof LISTS} List */
+/**
+ * @typedef {{
+ *   entry: number, id: string, stream: string, consumer: string, subject: string, died: string, reason: string, status: number | null,
+ *   label: string, attempts: number, payload_missing: boolean, key?: string, holds_key?: boolean, waiting_behind?: number,
+ *   due?: string, parked?: string, reprocess?: boolean
+ * }} Entry
+ */
+/** `shown` were on earlier pages. @typedef {{list: List, filters: URLSearchParams, shown: number, total?: number, redraw: () => void}} State */
 
-const REASONS = ["", "rejected", "failed", "timeout", "crashed", "max-deliveries", "terminated", "undeliverable"];
-/** Each filter's name, and an example. */
-const FILTERS = { stream: "any", consumer: "any", subject: "orders.>", reason: "", group: "any", error: "contains", since: "2h", until: "2026-03-01", limit: "all" };
+const LISTS = {
+  entries: { store: "dlq", title: "Dead letters", none: "Nothing has died. Entries appear here while `redrive run` or `redrive watch` is running." },
+  retries: { store: "retries", title: "Waiting retries", none: "Nothing waits in the retry queue. A short wait is spent in the sidecar, and is not listed." },
+  queued: { store: "queued", title: "Queued replays", none: "Nothing waits in a replay queue." },
+};
 
-/** @type {import("./main.js").View} */
-export function entries(query, signal) {
-  const filters = new URLSearchParams(query);
-  filters.delete("after");
-  filters.delete("shown");
-  // A limit counts from the first page.
-  const shown = Number(query.get("shown")) || 0;
-  const page = new URLSearchParams(query);
-  page.delete("shown");
-  if (shown && page.has("limit")) page.set("limit", `${Math.max(0, Number(page.get("limit")) - shown)}`);
-  const waiting = "A filter that matches little has to read the whole DLQ.";
-  return [
-    h("div", { class: "bar" }, h("h1", {}, "Dead letters")),
-    form(filters),
-    h("div", { class: "card" }, loader(`entries?${page}`, { signal, waiting }, (found) => list(found, filters, shown))),
-  ];
+/** @param {List} list @returns {import("./main.js").View} */
+export function listOf(list) {
+  return (query, signal) => {
+    const filters = new URLSearchParams([...query].filter(([name]) => !["after", "shown"].includes(name)));
+    const selection = { ...Object.fromEntries(filters), in: LISTS[list].store };
+    /** @type {State} */
+    const state = { list, filters, shown: Number(query.get("shown")) || 0, redraw: () => part.dispatchEvent(new Event("redraw")) };
+    const page = new URLSearchParams({ ...selection, after: query.get("after") ?? "" });
+    // A limit counts from the first page.
+    if (state.shown && page.has("limit")) page.set("limit", `${Math.max(0, Number(page.get("limit")) - state.shown)}`);
+    const load = async () => {
+      const found = await get(`entries?${page}`, signal);
+      const total = state.shown || found.next ? get(`count?${new URLSearchParams(selection)}`, signal) : Promise.resolve({ count: found.entries.length });
+      // The page is of use without its total, which may take long.
+      total.then((all) => (state.total = all.count)).then(state.redraw, () => null);
+      return found;
+    };
+    const part = loader(load, { signal, waiting: "A filter that matches little has to read every entry." }, (found) => render(found, state));
+    return [heading(LISTS[list].title), filterForm(list, filters), h("div", { class: "card" }, part)];
+  };
 }
 
-/** @param {URLSearchParams} filters */
-function form(filters) {
-  const field = (/** @type {[string, string]} */ [name, placeholder]) => {
-    const value = filters.get(name) ?? "";
-    const options = REASONS.map((one) => h("option", { value: one, selected: one === value }, one || "any"));
-    const input = name === "reason" ? h("select", { name }, ...options) : h("input", { name, value, placeholder, spellcheck: "false" });
-    return h("label", {}, name.charAt(0).toUpperCase() + name.slice(1), input);
-  };
-  const submit = (/** @type {Event} */ event) => {
-    event.preventDefault();
-    const given = [...new FormData(element)].map(([name, value]) => [name, `${value}`.trim()]).filter(([, value]) => value);
-    const target = link("entries", new URLSearchParams(given));
-    if (location.hash === target) dispatchEvent(new Event("hashchange"));
-    location.hash = target;
-  };
-  const buttons = [h("button", { class: "primary" }, "Filter"), filters.size > 0 && h("a", { href: link("entries") }, "Clear filters")];
-  const element = h("form", { class: "card filters", role: "search", submit }, ...Object.entries(FILTERS).map(field), ...buttons);
-  return element;
-}
-
-/** @param {{entries: Entry[], next: number | null}} page @param {URLSearchParams} filters @param {number} shown */
-function list({ entries: rows, next }, filters, shown) {
-  const first = h("a", { href: link("entries", filters) }, "First page");
-  if (!rows.length) {
-    const advice = filters.size ? "Widen or clear the filters." : "Nothing has died. Entries appear here while `redrive run` or `redrive watch` is running.";
-    return [notice(filters.size ? "No dead letters match" : "No dead letters", shown ? first : advice)];
-  }
-  /** @type {Set<number>} */
-  const ticked = new Set();
-  const bar = h("div", { class: "bar" });
-  const refresh = () => {
-    const title = ticked.size ? `${count(ticked.size, "entry", "entries")} selected` : `Entries ${shown + 1} to ${shown + rows.length}, oldest first`;
-    const selection = () => (ticked.size ? { entries: [...ticked].join(",") } : Object.fromEntries(filters));
-    fill(bar, h("h2", {}, title), ...actions(selection, ticked.size ? " selected" : filters.size ? " all matching" : " all"));
-  };
-  refresh();
+/** @param {{entries: Entry[], next: number | null}} page @param {State} state */
+function render({ entries: rows, next }, { list, filters, shown, total, redraw }) {
+  const first = h("a", { href: link(list, filters) }, "First page");
+  const none = `No ${LISTS[list].title.toLowerCase()}`;
+  if (!rows.length && shown) return [notice("Nothing is left on this page", first)];
+  if (!rows.length) return [filters.size ? notice(`${none} match`, "Widen or clear the filters.") : notice(none, LISTS[list].none)];
+  // They are kept with the page in the browser's history, so that Back finds them.
+  const ticked = rows.map((row) => row.entry).filter((entry) => history.state?.ticked?.includes(entry));
   const box = (/** @type {Entry} */ { entry }) => {
     const change = () => {
-      if (!ticked.delete(entry)) ticked.add(entry);
-      refresh();
+      history.replaceState({ ticked: ticked.includes(entry) ? ticked.filter((other) => other !== entry) : [...ticked, entry] }, "");
+      redraw();
     };
-    return h("input", { type: "checkbox", "aria-label": `Select entry ${entry}`, change });
+    return h("input", { type: "checkbox", "aria-label": `Select entry ${entry}`, checked: ticked.includes(entry), change });
   };
-  const href = (/** @type {Entry} */ row) => link("entry", { number: `${row.entry}` });
+  const range = `Entries ${number(shown + 1)} to ${number(shown + rows.length)}${total === undefined ? "" : ` of ${number(total)}`}, oldest first`;
+  const selection = () => (ticked.length ? { entries: ticked.join(",") } : Object.fromEntries(filters));
+  const chosen = ticked.length ? rows.filter((row) => ticked.includes(row.entry)) : total === rows.length ? rows : null;
+  const buttons = actions(list, selection, ticked.length ? " selected" : filters.size ? " all matching" : " all", chosen?.every((row) => row.payload_missing) ? ["replay", "transform"] : []);
+  const href = (/** @type {Entry} */ { entry, id }) => (list === "entries" ? link("entry", { number: `${entry}`, id }) : link("inspect", { id }));
   const onward = { ...Object.fromEntries(filters), after: `${next}`, shown: `${shown + rows.length}` };
   return [
-    bar,
+    h("div", { class: "bar" }, h("h2", {}, ticked.length ? `${count(ticked.length, "entry", "entries")} selected` : range), ...buttons),
     table(rows, [
       ["Select", "tight", box],
       ["Entry", "number tight", (row) => h("a", { href: href(row) }, `${row.entry}`)],
-      ["Died", "tight", (row) => ago(row.died)],
+      list === "retries" ? ["Due", "tight", (row) => (row.parked === "queue" ? "in turn" : ago(row.due ?? row.died))] : ["Died", "tight", (row) => !row.reprocess && ago(row.died)],
+      list === "retries" && ["Attempts", "number", (row) => `${row.attempts}`],
       ["Consumer", "", (row) => `${row.stream}/${row.consumer}`],
       ["Subject", "", (row) => h("code", {}, clip(row.subject, 80))],
-      ["Reason", "tight", reason],
-      ["Error", "", (row) => h("a", { href: href(row), tabindex: "-1" }, row.payload_missing && "(payload missing) ", clip(row.label))],
-    ]),
-    h("p", { class: "bar" }, h("span", {}, shown > 0 && first), shown > 0 && button("Back", () => history.back()), next !== null && h("a", { href: link("entries", onward) }, "Next page")),
+      rows.some((row) => row.key) && ["Key", "", key],
+      ["Reason", "tight", (row) => (row.attempts || list === "entries" ? [reason(row), row.payload_missing && badge("payload missing")] : badge("not failed"))],
+      !session.hidesBodies && ["Error", "", (row) => h("a", { href: href(row), tabindex: "-1" }, clip(row.label))],
+    ], (row) => `${row.entry}`),
+    h("p", { class: "bar" }, h("span", {}, shown > 0 && first), shown > 0 && button("Back", () => history.back()), next !== null && h("a", { href: link(list, onward) }, "Next page")),
   ];
+}
+
+/** @param {Entry} row */
+function key({ key: name, holds_key: holds, waiting_behind: behind }) {
+  const held = holds && h("div", { class: "warning small" }, "holds its key", behind !== undefined && `; ${number(behind)} behind it`);
+  return h("div", {}, name && h("code", {}, unlessHidden(clip(name, 60))), held);
 }

@@ -1,19 +1,26 @@
 // Chooses the view from the URL. A view's state is all in the URL, so that it can be shared.
 
-import { follow } from "./actions.js";
-import { Failure, get, problem, session, setToken } from "./api.js";
+import { Failure, get, problem, session, signIn } from "./api.js";
 import { consumer } from "./consumer.js";
 import { fill, h, notice } from "./dom.js";
-import { entries } from "./entries.js";
+import { listOf } from "./entries.js";
 import { entry } from "./entry.js";
+import { actionHistory } from "./history.js";
+import { inspect } from "./inspect.js";
+import { jobs, watchJobs } from "./jobs.js";
 import { overview } from "./overview.js";
+import { tokenForm, tokenIn } from "./token.js";
 
 /** @typedef {(query: URLSearchParams, signal: AbortSignal) => import("./dom.js").Child[]} View */
+const LISTS = { entries: listOf("entries"), retries: listOf("retries"), queued: listOf("queued") };
 /** @type {Map<string, View>} */
-const VIEWS = new Map(Object.entries({ "": overview, consumer, entries, entry }));
+const VIEWS = new Map(Object.entries({ "": overview, consumer, ...LISTS, entry, inspect, history: actionHistory, jobs }));
+/** The link that a view comes under, if it has none of its own. */
+const UNDER = new Map([["consumer", ""], ["entry", "entries"]]);
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 let leaving = new AbortController();
+let shown = "";
 
 function show() {
   leaving.abort();
@@ -23,40 +30,35 @@ function show() {
   fill(main, ...view(new URLSearchParams(query.join("?")), leaving.signal));
   document.title = `${main.querySelector("h1")?.textContent ?? "Console"} · redrive`;
   for (const a of document.querySelectorAll("nav a")) {
-    a.ariaCurrent = (a.getAttribute("href") === "#/entries") === name.startsWith("entr") ? "page" : null;
+    a.ariaCurrent = a.getAttribute("href") === `#/${UNDER.get(name) ?? name}` ? "page" : null;
   }
-  main.focus({ preventScroll: true });
+  if (location.hash === shown) return;
+  shown = location.hash;
+  // A question is about the view that it was asked on.
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  if (!document.activeElement?.closest("#jobs")) main.focus({ preventScroll: true });
   scrollTo(0, 0);
 }
 
-function askForToken() {
-  const input = h("input", { type: "password", required: true, autocomplete: "off", "aria-label": "Token" });
-  const submit = (/** @type {Event} */ event) => {
-    event.preventDefault();
-    setToken(input.value.trim());
-    start();
-  };
-  const advice = "The token is missing or wrong. Open the link that `redrive console` printed, or enter REDRIVE_CONSOLE_TOKEN.";
-  const form = h("form", { submit, class: "notice" }, input, " ", h("button", { class: "primary" }, "Open"));
-  fill(main, h("div", { class: "card" }, notice("This console is closed", advice), form));
-  input.focus();
-}
-
 async function start() {
-  if (location.hash.startsWith("#token=")) {
-    setToken(new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token") ?? "");
-    history.replaceState(null, "", "#/");
-  }
+  const token = tokenIn(location.hash);
   try {
+    if (token !== null) {
+      // An old link is passed over if the token that is kept still works.
+      await signIn(token).catch((error) => (error.status === 401 ? null : Promise.reject(error)));
+      history.replaceState(null, "", "#/");
+    }
     const info = await get("info");
-    session.readOnly = info.read_only;
-    document.getElementById("mode")?.toggleAttribute("hidden", !info.read_only);
+    Object.assign(session, { readOnly: info.read_only, hidesBodies: info.hides_bodies });
+    document.getElementById("read-only")?.toggleAttribute("hidden", !info.read_only);
+    document.getElementById("hides-bodies")?.toggleAttribute("hidden", !info.hides_bodies);
     addEventListener("hashchange", show);
     show();
-    if (info.running.length) follow(info.running[0]);
+    watchJobs();
   } catch (error) {
-    if (error instanceof Failure && error.status === 401) askForToken();
-    else fill(main, problem(error, start));
+    const refusal = token === null ? "" : "That link's token is wrong. A console that has restarted has a new one.";
+    fill(main, error instanceof Failure && error.status === 401 ? tokenForm(start, refusal) : problem(error, start));
+    main.querySelector("input")?.focus();
   }
 }
 

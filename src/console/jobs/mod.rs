@@ -1,5 +1,7 @@
-//! Replays and deletes. Each is planned first, so that what is confirmed is exactly what is done.
+//! What takes a while, or changes something. Each is planned first, so that what is confirmed is exactly what is done.
 
+mod export;
+pub mod handlers;
 mod job;
 mod progress;
 mod registry;

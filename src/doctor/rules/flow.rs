@@ -4,11 +4,12 @@ use super::input::RuleInput;
 use crate::doctor::finding::{Finding, FindingId, Severity};
 use crate::doctor::patch::ConfigPatch;
 use crate::nats::info::ConsumerInfo;
-use crate::policy::State;
 use crate::util::text::{count, number, seconds};
 
 /// Capacity that only just meets arrivals never clears a backlog.
 const HEADROOM: f64 = 1.2;
+/// In times `ack_wait`.
+const SLOW_WORKER: f64 = 3.0;
 
 impl RuleInput<'_> {
     pub fn paused(&self) -> Option<Finding> {
@@ -26,8 +27,11 @@ impl RuleInput<'_> {
 
     pub fn stalled(&self) -> Option<Finding> {
         let RuleInput { measures, last, .. } = self;
-        let moved = measures.acked > 0.0 || last.delivered.stream_seq > self.first.delivered.stream_seq;
-        if moved || !self.infos().all(|info| info.at_ack_cap()) {
+        let moved =
+            measures.acked + measures.given_up > 0.0 || last.delivered.stream_seq > self.first.delivered.stream_seq;
+        // With a cap of 1, being at it is how any work looks.
+        let is_one_at_work = self.config.max_ack_pending == 1 && measures.redelivered == 0.0 && self.may_be_working();
+        if moved || is_one_at_work || !self.infos().all(|info| info.at_ack_cap()) {
             return None;
         }
         let evidence = format!(
@@ -36,12 +40,10 @@ impl RuleInput<'_> {
             seconds(measures.window),
             number(last.num_pending as f64),
         );
-        let cause = self.unhealthy_app().unwrap_or_else(|| {
-            format!(
-                "The workers hang, fail or never ack: look at their logs, and at what follows sequence {}.",
-                last.ack_floor.stream_seq
-            )
-        });
+        let cause = format!(
+            "The workers hang, fail or never ack: look at their logs, and at what follows sequence {}.",
+            last.ack_floor.stream_seq
+        );
         let finding = |advice: String| {
             Finding::new(
                 FindingId::Stalled,
@@ -51,7 +53,7 @@ impl RuleInput<'_> {
                 advice,
             )
         };
-        if self.config.max_ack_pending == 1 || self.unhealthy_app().is_some() {
+        if self.config.max_ack_pending == 1 {
             return Some(finding(format!("{cause} A higher cap would not help, or would give up the order.")));
         }
         let advice = format!("{cause} If only these messages are stuck, a higher cap lets the others pass.");
@@ -73,7 +75,7 @@ impl RuleInput<'_> {
         );
         let advice =
             "No setting helps: the workers fail, hang or never ack. Look at their logs, and at what they depend on.";
-        (measures.acked == 0.0 && piling_up && failures >= 5.0).then(|| {
+        (measures.acked + measures.given_up == 0.0 && piling_up && failures >= 5.0).then(|| {
             Finding::new(
                 FindingId::Stalled,
                 Severity::Critical,
@@ -96,21 +98,11 @@ impl RuleInput<'_> {
                 advice,
             )
         };
-        if let Some(cause) = self.unhealthy_app().filter(|_| measures.acked == 0.0 && measures.backlog.total() > 0) {
-            let evidence =
-                format!("{backlog} messages wait, and its sidecars have stopped fetching. No attempt is being spent.");
-            return Some(finding(
-                Severity::Critical,
-                evidence,
-                format!("{cause} Work resumes by itself when the app is back."),
-            ));
-        }
         let active = measures.deliveries + measures.acked > 0.0
             || self.infos().any(|info| info.num_waiting > 0 || info.push_bound)
             || measures.acks.as_ref().is_some_and(|acks| acks.progress + acks.naks > 0)
             || self.samples.sidecars.iter().any(|sidecar| sidecar.held > 0);
-        let quiet_for = last.delivered.last_active.map(|active| self.samples.ended.since(active).as_secs_f64());
-        let may_be_working = last.num_ack_pending > 0 && quiet_for.is_some_and(|quiet| quiet < self.ack_wait());
+        let (quiet_for, may_be_working) = (self.quiet_for(), self.may_be_working());
         let abandoned = last.num_ack_pending > 0 && !may_be_working && measures.acks.is_some();
         if active || !(measures.backlogged || abandoned) {
             return None;
@@ -119,6 +111,7 @@ impl RuleInput<'_> {
             .map_or("has never had a delivery".into(), |quiet| format!("last had a delivery {} ago", seconds(quiet)));
         let evidence =
             format!("{backlog} messages wait, nobody asked for one in {}, and it {since}.", seconds(measures.window));
+        let start = "No setting helps. Start its workers, or check their connection and permissions.";
         Some(match may_be_working {
             true => finding(
                 Severity::Info,
@@ -126,14 +119,11 @@ impl RuleInput<'_> {
                 "A worker may still be busy with what it holds. Look again with a --window longer than ack_wait."
                     .into(),
             ),
-            false => finding(
-                Severity::Critical,
-                evidence,
-                format!(
-                    "No setting helps. Start its workers, or check their connection and permissions. If it is no longer used, remove it: `nats consumer rm {}`.",
-                    self.names()
-                ),
-            ),
+            false if measures.window < self.ack_wait() => finding(Severity::Critical, evidence, start.into()),
+            false => {
+                let remove = format!("If it is no longer used, remove it: `nats consumer rm {}`.", self.names());
+                finding(Severity::Critical, evidence, format!("{start} {remove}"))
+            }
         })
     }
 
@@ -236,14 +226,13 @@ impl RuleInput<'_> {
         )
     }
 
-    /// The cause, if no sidecar has a healthy app.
-    fn unhealthy_app(&self) -> Option<String> {
-        let sidecars = self.working_sidecars();
-        let unhealthy = sidecars.first().filter(|_| sidecars.iter().all(|sidecar| sidecar.state != State::Healthy))?;
-        Some(format!(
-            "The app is {} ({}).",
-            unhealthy.state.name(),
-            unhealthy.cause.as_deref().unwrap_or("no cause given")
-        ))
+    /// Seconds since its last delivery.
+    fn quiet_for(&self) -> Option<f64> {
+        self.last.delivered.last_active.map(|active| self.samples.ended.since(active).as_secs_f64())
+    }
+
+    /// A slow worker neither pulls nor acks while it works, and may well take longer than `ack_wait`.
+    fn may_be_working(&self) -> bool {
+        self.last.num_ack_pending > 0 && self.quiet_for().is_some_and(|quiet| quiet < SLOW_WORKER * self.ack_wait())
     }
 }

@@ -7,6 +7,8 @@ mod retention;
 mod retries;
 mod server;
 mod settings;
+mod sidecars;
+mod unread;
 
 use super::consumer_samples::ConsumerSamples;
 use super::finding::{Finding, Severity};
@@ -21,12 +23,19 @@ pub fn findings(samples: &ConsumerSamples, measures: Option<&Measures>, all_lag:
     };
     let stream = samples.stream_infos.last().map(|(_, stream)| stream);
     let input = RuleInput { samples, measures, first, last, config: &last.config, stream };
-    let no_progress =
-        input.paused().or_else(|| input.stalled()).or_else(|| input.no_workers()).or_else(|| input.failing());
-    let lags = measures.falls_behind() || no_progress.as_ref().is_some_and(|finding| finding.severity > Severity::Info);
+    let no_progress = input
+        .paused()
+        .or_else(|| input.app_is_unwell())
+        .or_else(|| input.stalled())
+        .or_else(|| input.no_workers())
+        .or_else(|| input.failing());
+    let blocked = input.blocked();
+    let lags = measures.falls_behind() || no_progress.iter().chain(&blocked).any(|it| it.severity > Severity::Info);
     // Causes come before their symptoms, because the first of the worst becomes the verdict.
     let findings = [
         input.order_not_kept(),
+        input.unread(),
+        blocked,
         no_progress,
         input.stuck_keys(),
         input.overdue_retries(),

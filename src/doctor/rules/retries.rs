@@ -6,6 +6,7 @@ use super::input::RuleInput;
 use crate::doctor::finding::{Finding, FindingId, Severity};
 use crate::doctor::patch::ConfigPatch;
 use crate::nats::info::Retention;
+use crate::policy::State;
 use crate::util::text::{count, number, seconds, shell_word};
 
 /// Fewer unacknowledged messages than this are being worked on, not queued in a client.
@@ -153,7 +154,7 @@ impl RuleInput<'_> {
             count(last.num_redelivered, "message", "messages"),
             number(measures.redelivered),
             seconds(measures.window),
-            if highest > 0 { format!(", one of them for the {highest}th time") } else { String::new() },
+            if highest > 0 { format!(", one of them {highest} times in all") } else { String::new() },
         );
         let finding = |advice: &str| {
             Finding::new(
@@ -179,20 +180,29 @@ impl RuleInput<'_> {
 
     pub fn exhausting(&self) -> Option<Finding> {
         let terminated = self.measures.acks.as_ref().map_or(0, |acks| acks.terms);
-        let given_up = (self.samples.exhausted + terminated).max(self.samples.dead_lettered);
-        let severity = if given_up >= MANY_DEAD_LETTERS { Severity::Warning } else { Severity::Info };
+        let given_up = (self.samples.exhausted + terminated).max(self.samples.finished.dead);
+        let is_all = self.measures.acked < 0.5 && self.samples.finished.accepted == 0;
+        // A healthy sidecar names a cause only while its app rejects everything.
+        let rejects_all = self.working_sidecars().iter().any(|it| it.state == State::Healthy && it.cause.is_some());
+        let is_grave = given_up >= MANY_DEAD_LETTERS || is_all || rejects_all;
         let evidence = format!(
-            "{} reached max_deliver, a terminate or the DLQ in {}, against {} acknowledged.",
+            "{} reached max_deliver, a terminate or the DLQ in {}, against {} acknowledged.{}",
             count(given_up, "message", "messages"),
             seconds(self.measures.window),
-            number((self.measures.acked - self.samples.dead_lettered as f64).max(0.0)),
+            number(self.measures.acked.round()),
+            if rejects_all { " The app has rejected all of its latest messages." } else { "" },
         );
         let advice = format!(
             "No setting helps: the handler or the messages are at fault. `redrive dlq stats {}` shows the causes; fix them, then replay.",
             self.scope_flags()
         );
-        (given_up > 0)
-            .then(|| Finding::new(FindingId::Exhausting, severity, "keeps giving up on messages", evidence, advice))
+        let headline = match (is_all, given_up) {
+            (true, 1) => "has given up on the one message that it finished",
+            (true, _) => "gives up on every message",
+            (false, _) => "keeps giving up on messages",
+        };
+        let severity = if is_grave { Severity::Warning } else { Severity::Info };
+        (given_up > 0 || rejects_all).then(|| Finding::new(FindingId::Exhausting, severity, headline, evidence, advice))
     }
 
     pub fn no_dlq(&self) -> Option<Finding> {

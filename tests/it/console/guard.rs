@@ -3,7 +3,14 @@
 use super::Console;
 use crate::support::*;
 
-const READS: [&str; 11] = [
+const READS: [&str; 18] = [
+    "consumer",
+    "keys",
+    "count",
+    "inspect",
+    "history",
+    "jobs",
+    "jobs/1/export",
     "info",
     "consumers",
     "doctor",
@@ -16,7 +23,18 @@ const READS: [&str; 11] = [
     "jobs/1",
     "no/such/call",
 ];
-const CHANGES: [&str; 5] = ["replay", "delete", "jobs/1/start", "jobs/1/stop", ""];
+const CHANGES: [&str; 10] = [
+    "cancel",
+    "retry-now",
+    "give-up",
+    "restore",
+    "jobs/1/delete",
+    "replay",
+    "delete",
+    "jobs/1/start",
+    "jobs/1/stop",
+    "",
+];
 
 #[tokio::test]
 async fn every_call_needs_the_token_and_each_start_has_its_own() {

@@ -3,6 +3,9 @@
 mod api;
 mod browser;
 mod guard;
+mod hiding;
+mod jobs;
+mod verdicts;
 
 use crate::support::*;
 
@@ -10,6 +13,20 @@ pub struct Console {
     pub process: Process,
     pub link: String,
     port: Port,
+}
+
+/// With a history. A key is held by dead letter 1, and two messages are parked behind it.
+async fn hold_a_key(rig: &Rig, secret: &'static str) -> Process {
+    rig.redrive(&["setup", "--history", "1d"]).exits(0).await;
+    rig.app.answer(move |_| Reply::status(422).body(format!("{secret} error")));
+    for order in 1..=3 {
+        let body = json!({"order": order, "name": secret}).to_string();
+        rig.js.publish(SUBJECT, &[("Tenant", &format!("{secret}-acme")), ("id", secret)], body).await;
+    }
+    let sidecar = rig.sidecar().env("REDRIVE_KEY_FROM", "header:Tenant").env("REDRIVE_ORDER", "strict").start().await;
+    let behind = async || rig.dead_letters().await.first().is_some_and(|entry| entry["waiting_behind"] == 2);
+    eventually("two to be parked", behind).await;
+    sidecar
 }
 
 /// Entry 1 failed, and was rejected when it was replayed.
@@ -65,6 +82,11 @@ impl Console {
 
     pub async fn post(&self, call: &str) -> Value {
         self.call(&format!("POST /api/{call}")).await.json(200)
+    }
+
+    async fn post_json(&self, call: &str, body: Value) -> Answer {
+        http(self.port.address, &format!("POST /api/{call}"), &[("authorization", &self.bearer())], &body.to_string())
+            .await
     }
 
     /// Starts what was planned, and returns its last report.

@@ -99,6 +99,23 @@ impl Browser {
         }
     }
 
+    /// Makes the calls whose URLs match fail, as on a broken network, and lets all others pass.
+    pub async fn block(&self, patterns: &[&str]) {
+        for (command, params) in [("Network.enable", json!({})), ("Network.setBlockedURLs", json!({"urls": patterns}))]
+        {
+            self.call("goog/cdp/execute", json!({"cmd": command, "params": params})).await;
+        }
+    }
+
+    pub async fn set_time_zone(&self, zone: &str) {
+        self.call("goog/cdp/execute", json!({"cmd": "Emulation.setTimezoneOverride", "params": {"timezoneId": zone}}))
+            .await;
+    }
+
+    pub async fn back(&self) {
+        self.eval("history.back()").await;
+    }
+
     pub async fn eval(&self, expression: &str) -> Value {
         self.call("execute/sync", json!({"script": format!("return {expression}"), "args": []})).await
     }

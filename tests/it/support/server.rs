@@ -64,6 +64,21 @@ impl Server {
         self.process.as_mut().expect("a running server").signal(Signal::SIGHUP);
     }
 
+    /// As a machine that has stalled: its connections stay open.
+    pub fn freeze(&mut self, is_frozen: bool) {
+        self.process.as_mut().expect("a running server").signal(if is_frozen {
+            Signal::SIGSTOP
+        } else {
+            Signal::SIGCONT
+        });
+    }
+
+    /// What a power cut can do to blocks that were not synced.
+    pub fn lose_messages(&self, stream: &str) {
+        assert!(!self.is_running());
+        std::fs::remove_dir_all(self.home.path().join(format!("store/jetstream/$G/streams/{stream}/msgs"))).unwrap();
+    }
+
     pub fn is_running(&self) -> bool {
         self.process.is_some()
     }

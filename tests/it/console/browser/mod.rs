@@ -1,5 +1,8 @@
 //! The page, as an operator uses it.
 
+mod actions;
+mod navigation;
+
 use async_nats::ConnectOptions;
 
 use super::{Console, import_a_failed_replay};
@@ -126,6 +129,7 @@ async fn a_body_is_edited_and_replayed_and_a_selection_is_exported_and_deleted()
     page.click("Export 2").await;
     let expected = rig.redrive(&["dlq", "export", "3", "5"]).exits(0).await.stdout_bytes();
     assert_eq!(page.downloaded("dead-letters.jsonl").await, expected);
+    page.click("Close").await;
     page.click("Delete selected").await;
     page.sees(&["Delete 2 dead letters?", "redrive dlq rm 3 5"]).await;
     page.click("Delete 2").await;
@@ -144,7 +148,7 @@ async fn the_keyboard_alone_reaches_an_entry_backs_out_and_deletes_it() {
         page.tab_to(name).await;
         page.press(Browser::ENTER).await;
     };
-    for name in ["ORDERS/billing", "old bug", "1", "Edit", "Cancel"] {
+    for name in ["ORDERS/billing", "old bug", "1", "Edit", "Discard"] {
         choose(name).await;
     }
     assert_eq!(page.focused().await, "Edit");
@@ -158,8 +162,8 @@ async fn the_keyboard_alone_reaches_an_entry_backs_out_and_deletes_it() {
     page.press(Browser::ENTER).await;
     choose("Delete 1").await;
     page.sees(&["Done", "1 deleted"]).await;
-    page.press(Browser::ENTER).await;
     page.sees(&["No dead letters"]).await;
+    assert_eq!(page.focused().await, "Close");
     page.expect_no_errors().await;
 }
 
@@ -211,7 +215,7 @@ async fn markup_in_any_field_is_shown_as_text() {
     let steps: [(&str, &[&str]); 7] = [
         ("Overview", &[&name]),
         (&name, &[&name, "<marquee><img", "redeliveries/s"]),
-        ("1 dead letter in 1 group", &[&name, &subject, "Entries 1 to 1"]),
+        ("1 dead letter in 1 group", &[&name, &subject, "Entries 1 to 1 of 1"]),
         ("1", &[&name, &subject, &format!("<marquee> {header}"), &body, &error]),
         ("Edit", &["Replay with this body"]),
         ("Replay with this body", &[&format!("1 of {name}")]),
@@ -282,7 +286,12 @@ async fn a_link_that_leads_nowhere_offers_a_way_on_and_no_action() {
 }
 
 /// Each control to click, and what then shows that the view is complete.
-const TOUR: [(&str, &[&str]); 6] = [
+const TOUR: [(&str, &[&str]); 11] = [
+    ("Retries", &["No waiting retries"]),
+    ("Queued", &["No queued replays"]),
+    ("Inspect", &["Which message?"]),
+    ("History", &["There is no history"]),
+    ("Jobs", &["No jobs yet"]),
     ("Overview", &["1 healthy"]),
     ("ORDERS/billing", &["Deaths over time", "redeliveries/s"]),
     ("1 dead letter in 1 group", &["Entries 1 to 1"]),

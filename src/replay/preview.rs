@@ -4,33 +4,46 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::value::RawValue;
 
-use crate::cli::output;
+use super::correction::Correction;
+use crate::dlq::Plan;
 use crate::message::json;
-use crate::replay::Preview;
+use crate::store::Dlq;
 use crate::util::text;
 
+const MAX_SHOWN: usize = 3;
+/// How many entries are tried, to find so many that change.
+const MAX_TRIED: u64 = 1000;
 /// Of a longer body, only the values that change are shown, each up to this length.
 const SHOWN: usize = 160;
 const MAX_CHANGES: usize = 12;
 const MAX_DEPTH: usize = 16;
 
-pub fn show(previews: &[Preview], tried: u64) {
-    let mut changes_any = false;
-    for Preview { entry, before, after } in previews {
-        match after {
-            Err(why) => output::note(format!("Entry {entry} stays in the DLQ: {why}.")),
-            Ok(after) if after == before => output::note(format!("Entry {entry} is sent unchanged.")),
-            Ok(after) => {
-                changes_any = true;
-                output::note(format!("Entry {entry}:"));
-                lines(&json::text(before), &json::text(after))
-                    .iter()
-                    .for_each(|line| output::note(format!("  {line}")));
+impl Correction {
+    /// Lines that tell of the first few bodies that it changes, and of the first that it does not.
+    pub async fn preview(&self, dlq: &Dlq, plan: &Plan) -> anyhow::Result<Vec<String>> {
+        let (mut changed, mut other) = (Vec::new(), None);
+        for entry in plan.numbers(|_| true).into_iter().take(MAX_TRIED as usize) {
+            let loaded = plan.entry(entry).load(dlq).await?.filter(|(entry, _)| entry.head.record.missing.is_none());
+            let Some((_, message)) = loaded else { continue };
+            match self.apply(&message.body).await? {
+                Err(why) => other = other.or(Some(format!("Entry {entry} stays in the DLQ: {why}."))),
+                Ok(after) if after == message.body => {
+                    other = other.or(Some(format!("Entry {entry} is sent unchanged.")));
+                }
+                Ok(after) => {
+                    let changes = lines(&json::text(&message.body), &json::text(&after));
+                    let changes = changes.into_iter().map(|line| format!("  {line}"));
+                    changed.push(Vec::from_iter([format!("Entry {entry}:")].into_iter().chain(changes)));
+                }
+            }
+            if changed.len() == MAX_SHOWN {
+                break;
             }
         }
-    }
-    if !changes_any && tried > 0 {
-        output::note(format!("It changes none of the {} that were tried.", text::count(tried, "body", "bodies")));
+        let tried = text::count(plan.len().min(MAX_TRIED), "body", "bodies");
+        let in_vain =
+            (changed.is_empty() && plan.len() > 0).then(|| format!("It changes none of the {tried} that were tried."));
+        Ok(changed.into_iter().flatten().chain(other).chain(in_vain).collect())
     }
 }
 

@@ -1,0 +1,6 @@
+//! The GET handlers, which change nothing in NATS.
+
+pub mod consumers;
+pub mod downloads;
+pub mod entries;
+pub mod stories;
