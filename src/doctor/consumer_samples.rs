@@ -9,6 +9,9 @@ use crate::nats::account::AccountInfo;
 use crate::nats::info::{ConsumerInfo, StreamInfo};
 use crate::telemetry::{Quantiles, Status};
 
+/// In times `ack_wait`.
+const SLOW_WORKER: f64 = 3.0;
+
 #[derive(Clone, Default)]
 pub struct ConsumerSamples {
     pub stream: String,
@@ -30,6 +33,8 @@ pub struct ConsumerSamples {
     pub finished: Finished,
     /// Its messages in the retry queue at the end; `None` if that may not be read.
     pub retries_waiting: Option<u64>,
+    /// How many more are there than at the start.
+    pub deferred: u64,
     /// Due retries and replays, in its replay queue.
     pub queued: u64,
     /// By how long one of them is overdue, with no sidecar to take it.
@@ -43,6 +48,17 @@ pub struct ConsumerSamples {
 impl ConsumerSamples {
     pub fn scope(&self) -> Scope {
         Scope::one(&self.stream, &self.consumer)
+    }
+
+    /// Seconds since its last delivery.
+    pub fn quiet_for(&self) -> Option<f64> {
+        Some(self.ended.since(self.infos.last()?.1.delivered.last_active?).as_secs_f64())
+    }
+
+    /// A slow worker neither pulls nor acks while it works, and may well take longer than `ack_wait`.
+    pub fn was_delivered_lately(&self) -> bool {
+        let ack_wait = self.infos.last().map(|(_, last)| last.config.shortest_ack_wait().as_secs_f64());
+        self.quiet_for().zip(ack_wait).is_some_and(|(quiet, ack_wait)| quiet < SLOW_WORKER * ack_wait)
     }
 }
 

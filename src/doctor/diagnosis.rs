@@ -34,9 +34,12 @@ pub struct Diagnosis {
     pub skipped: Vec<String>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verification>,
-    /// Its workers hold a message for much of the window.
+    /// It is unsure, or idle, or its workers hold a message for much of the window.
     #[serde(skip)]
     pub(super) needs_longer_window: bool,
+    /// Nothing was finished with success.
+    #[serde(skip)]
+    pub(super) finished_none: bool,
     #[serde(skip)]
     pub(super) has_sidecar: bool,
 }
@@ -94,6 +97,8 @@ pub fn diagnose(consumers: &[ConsumerSamples]) -> Vec<Diagnosis> {
             }
             _ => (Health::Ok, headline::healthy(&measures)),
         };
+        let is_slow = measures.acked < 3.0 && measures.backlog.pending > 0 && samples.was_delivered_lately();
+        let finished_none = measures.acked < 0.5 && samples.finished.accepted == 0;
         Diagnosis {
             verdict: format!("{}/{} {verdict}.", samples.stream, samples.consumer),
             stream: samples.stream.clone(),
@@ -106,7 +111,11 @@ pub fn diagnose(consumers: &[ConsumerSamples]) -> Vec<Diagnosis> {
             findings,
             skipped: samples.skipped.clone(),
             verify: None,
-            needs_longer_window: health == Health::Measuring || measures.holds_long(),
+            needs_longer_window: health == Health::Measuring
+                || measures.holds_long()
+                || is_slow
+                || (health < Health::Measuring && finished_none),
+            finished_none,
             has_sidecar: !samples.sidecars.is_empty(),
         }
     };

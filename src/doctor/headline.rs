@@ -19,6 +19,8 @@ pub fn doubt(samples: &ConsumerSamples, measures: Option<&Measures>) -> Option<S
     let unasked = measures.acks.as_ref().map_or(0.0, |acks| measures.redelivered - acks.naks as f64);
     if measures.acked == 0.0 && pending + unacknowledged > 0 {
         Some(format!("it has finished nothing in {window}, with {} unacknowledged", number(unacknowledged as f64)))
+    } else if let Some(pause) = measures.stopped_for {
+        Some(format!("it has finished nothing for {}, although messages wait", seconds(pause.round())))
     } else if measures.holds_long() && may_time_out {
         Some(format!("its workers hold a message for much of these {window}, and ack_wait may yet run out"))
     } else if samples.sidecars.is_empty() && unasked >= (MANY_REPEATS * measures.acked).max(1.0) {
@@ -58,6 +60,6 @@ fn pace(measures: &Measures) -> String {
         _ if pending as f64 > acks => {
             format!("shows no lasting fault, but has a backlog of {}", number(pending as f64))
         }
-        _ => format!("is healthy, and keeps up with {} a second", number(arrivals)),
+        _ => format!("is healthy, and keeps up with {} a second", number(arrivals.max(acks))),
     }
 }

@@ -15,6 +15,8 @@ use crate::telemetry::{Quantiles, Status};
 pub const KEEPING_UP: f64 = 0.95;
 /// As a share of the window.
 const LONG_HOLD: f64 = 0.25;
+/// In seconds. A shorter pause in the acks says nothing.
+const MIN_STOP: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Backlog {
@@ -115,6 +117,10 @@ pub struct Measures {
     pub acked: f64,
     pub given_up: f64,
     pub redelivered: f64,
+    /// The growth of its retry queue. They are not among the acks.
+    pub deferred: f64,
+    /// For how long the acks have stopped, while messages wait.
+    pub stopped_for: Option<f64>,
     /// Unread messages that retention removed.
     pub discarded: f64,
     /// The mean number of unacknowledged messages.
@@ -196,9 +202,16 @@ impl Measures {
                 arrived += measures.discarded;
             }
         }
-        let growth = (arrived - measures.acked - given_up) / measures.window;
-        // A sidecar acknowledges a dead letter too.
+        // A sidecar acknowledges what it moves to the retry queue.
         let Finished { accepted, dead } = samples.finished;
+        measures.deferred = samples.deferred as f64;
+        measures.acked = match samples.deferred {
+            1.. if accepted + dead == 0 && !samples.sidecars.is_empty() => 0.0,
+            _ => (measures.acked - measures.deferred).max(0.0),
+        };
+        measures.stopped_for = measures.acks.as_ref().and_then(|acks| stopped_for(samples, acks));
+        let growth = (arrived - measures.acked - given_up) / measures.window;
+        // And a dead letter too.
         let dead_lettered = measures.acked * dead as f64 / (accepted + dead).max(1) as f64;
         (measures.acked, measures.given_up) = (measures.acked - dead_lettered, given_up + dead_lettered);
         let rounded = |rate: f64| (rate * 1000.0).round() / 1000.0;
@@ -219,6 +232,7 @@ impl Measures {
         let Rates { arrivals, acks, growth_per_minute, .. } = self.rates;
         let grown = growth_per_minute / 60.0 * self.window;
         acks > 0.0
+            && self.stopped_for.is_none()
             && grown >= 5.0
             && grown > (1.0 - KEEPING_UP) * arrivals * self.window
             && (self.rising || self.discarded > 0.0)
@@ -229,6 +243,17 @@ impl Measures {
         // By Little's law the mean hold is `mean_ack_pending / rate`, and the rate is `finished / window`.
         self.mean_ack_pending > 0.0 && self.mean_ack_pending > LONG_HOLD * (self.acked + self.given_up)
     }
+}
+
+/// The pause has to be twice as long as any before it, since workers may be slow, or ack in batches.
+fn stopped_for(samples: &ConsumerSamples, acks: &Acks) -> Option<f64> {
+    let ((began, _), (ended, _)) = samples.infos.first().zip(samples.infos.last())?;
+    let waiting = samples.infos.iter().rev().take_while(|(_, info)| info.num_pending + info.num_ack_pending > 0);
+    let (waiting_since, _) = waiting.last().filter(|_| acks.acked > 0)?;
+    let mut times = Vec::from_iter(acks.sample.iter().map(|(at, _)| *at).chain([*began]));
+    times.sort_by(f64::total_cmp);
+    let longest_gap = times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
+    Some(ended - waiting_since.max(*times.last()?)).filter(|pause| *pause > MIN_STOP.max(2.0 * longest_gap))
 }
 
 fn is_unfiltered(consumer: &ConsumerInfo, stream: Option<&StreamInfo>) -> bool {

@@ -74,10 +74,11 @@ impl Doctor<'_> {
             tokio::time::sleep_until(start + due).await;
             observer.sample().await?;
             let consumers = observer.consumer_names().count();
-            if due.is_zero() && observer.check_consumer_exists().is_err() {
+            if due.is_zero() {
                 observer.look_around().await;
-                return observer.check_consumer_exists();
-            } else if due >= self.window || consumers == 0 {
+                observer.check_consumer_exists()?;
+            }
+            if due >= self.window || consumers == 0 {
                 return Ok(());
             }
             let step = self.window / if consumers > MANY_CONSUMERS { FEW_SAMPLES } else { SAMPLES };

@@ -1,6 +1,6 @@
 //! Samples every consumer in scope at once, and diagnoses each from any part of its samples.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -39,6 +39,8 @@ pub struct Observer<'a> {
     pub skipped: Vec<String>,
     latencies: Vec<f64>,
     waiting: RetrySamples,
+    /// How many retries each consumer had at some of the `times`.
+    waited: Vec<(f64, HashMap<Scope, u64>)>,
     /// The subjects of streams, other than redrive's, that capture max-deliveries advisories.
     captured_elsewhere: Vec<String>,
 }
@@ -62,6 +64,7 @@ impl<'a> Observer<'a> {
             skipped: Vec::new(),
             latencies: Vec::new(),
             waiting: RetrySamples::default(),
+            waited: Vec::new(),
             captured_elsewhere: Vec::new(),
         }
     }
@@ -119,9 +122,11 @@ impl<'a> Observer<'a> {
         Ok(())
     }
 
-    /// Looks at what has no rate: the retry queue, and who captures advisories.
+    /// Looks at the retry queue, and at who captures advisories. It belongs to the last sample.
     pub async fn look_around(&mut self) {
         self.waiting = RetrySamples::take(self.retries, self.scope, self.sidecars).await;
+        self.waited.retain(|(at, _)| self.times.contains(at));
+        self.waited.extend(self.times.last().copied().zip(self.waiting.counts()));
         let advisories = ConsumerEvent::MaxDeliveries.subject(&Scope::default());
         self.captured_elsewhere.clear();
         for stream in self.js.stream_names(Some(&advisories)).await.unwrap_or_default() {
@@ -180,6 +185,10 @@ impl<'a> Observer<'a> {
                 infos.iter().filter(|(at, ..)| *at > began).for_each(|(.., more)| heard.add(more));
                 self.listener.fill_in(&mut samples, heard);
                 self.waiting.fill_in(&mut samples);
+                if let Some((_, before)) = self.waited.iter().find(|(at, _)| *at >= began) {
+                    let before = before.get(&samples.scope()).copied().unwrap_or(0);
+                    samples.deferred = samples.retries_waiting.unwrap_or(0).saturating_sub(before);
+                }
                 self.sidecars.fill_in(&mut samples, &self.captured_elsewhere);
                 samples
             };

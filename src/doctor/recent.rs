@@ -65,6 +65,14 @@ fn prefer(short: Option<&mut Diagnosis>, long: Diagnosis) {
         long.findings.iter().any(|it| matches!(it.id, FindingId::AckWaitTooShort | FindingId::OverFetching));
     let is_better = match short.health {
         Health::Critical | Health::Warning => finds_late_acks && !short.has_sidecar,
+        _ if finds_late_acks => true,
+        // It is idle now, and all that came before has failed or was lost.
+        Health::Ok | Health::Inactive if short.finished_none => {
+            let lasts = |id| matches!(id, FindingId::Exhausting | FindingId::Failing | FindingId::Unread);
+            long.health > Health::Measuring
+                && long.finished_none
+                && long.findings.first().is_some_and(|worst| lasts(worst.id))
+        }
         _ => long.health > Health::Measuring || short.rates.acks > 0.0,
     };
     if is_better {

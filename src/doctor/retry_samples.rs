@@ -1,6 +1,6 @@
 //! What waits in the retry queue, which a consumer's own figures do not show.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use super::consumer_samples::ConsumerSamples;
@@ -58,6 +58,11 @@ impl RetrySamples {
     /// Those that have retries, with how many.
     pub fn consumers(&self) -> impl Iterator<Item = (&Scope, u64)> {
         self.waiting.iter().flat_map(|waiting| waiting.keys().map(|scope| (scope, messages_of(waiting, scope))))
+    }
+
+    /// `None` if they are unknown.
+    pub fn counts(&self) -> Option<HashMap<Scope, u64>> {
+        self.waiting.is_some().then(|| self.consumers().map(|(scope, count)| (scope.clone(), count)).collect())
     }
 
     pub fn fill_in(&self, samples: &mut ConsumerSamples) {

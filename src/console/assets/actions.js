@@ -19,6 +19,9 @@ const VERBS = { replay: "Replay", transform: "Transform", export: "Export", dele
 /** @type {Record<import("./entries.js").List, Action[]>} */
 const OFFERED = { entries: ["replay", "transform", "export", "delete"], retries: ["retry-now", "give-up"], queued: ["cancel"] };
 
+/** The exports whose files this page has saved. @type {Set<string>} */
+const saved = new Set();
+
 /** @param {Action} action */
 export function isAllowed(action) {
   return (action === "export" || !session.readOnly) && !(session.hidesBodies && ["export", "transform"].includes(action));
@@ -94,19 +97,24 @@ export async function ask(action, selection, options = {}, dialog = open()) {
   }
 }
 
-/** Only the page that has saved the file offers to delete what is in it. @param {Job} planned @param {HTMLDialogElement} dialog @param {Options} options */
+/** Only the page that has saved the file offers to delete what is in it. @param {{id: string}} job @param {Options} options @param {HTMLDialogElement} [dialog] */
+export function deleteExported({ id }, options = {}, dialog = undefined) {
+  return saved.has(id) && isAllowed("delete") && button("Delete what I exported", () => ask("delete", {}, { ...options, call: `jobs/${id}/delete` }, dialog), "danger");
+}
+
+/** @param {Job} planned @param {HTMLDialogElement} dialog @param {Options} options */
 async function save({ id }, dialog, options) {
   show(dialog, [notice("Exporting…")], [button("Stop", () => post(`jobs/${id}/stop`).catch(() => dialog.close()), "danger")]);
   await download(`jobs/${id}/export`, "dead-letters.jsonl");
   /** @type {{done: number, skipped: number}} */
   const { done, skipped } = (await get(`jobs/${id}`)).progress;
-  const remove = () => ask("delete", {}, { ...options, call: `jobs/${id}/delete` }, dialog);
+  saved.add(id);
   const result = [
     h("h2", {}, `Exported ${count(done, "dead letter", "dead letters")}`),
     h("p", {}, ...prose("Check that your browser has saved `dead-letters.jsonl`.")),
     skipped > 0 && h("p", { class: "warning" }, `${number(skipped)} had been replayed or deleted since they were counted.`),
   ];
-  show(dialog, result, [button("Close", () => dialog.close()), done > 0 && isAllowed("delete") && button("Delete what I exported", remove, "danger")]);
+  show(dialog, result, [button("Close", () => dialog.close()), done > 0 && deleteExported({ id }, options, dialog)]);
 }
 
 /** @param {string} verb @param {Job} job @param {Options} options */

@@ -67,7 +67,7 @@ export function problem(error, retry) {
   const text = error instanceof Error ? error.message : String(error);
   return h(
     "div",
-    { class: "problem", role: "alert", "data-key": "problem" },
+    { class: [0, 503].includes(status) ? "problem outage" : "problem", role: "alert", "data-key": "problem" },
     h("h2", {}, title ?? "That did not work"),
     h("p", {}, ...prose(text.charAt(0).toUpperCase() + text.slice(1))),
     status === 503 && h("p", { class: "quiet" }, "No figures are shown until it is back. redrive reconnects by itself."),
@@ -102,6 +102,7 @@ export function loader(source, { signal, waiting, every }, render) {
     await pointerReleased();
     if (signal.aborted) return;
     update(part, draw());
+    if (part.ariaBusy) part.dispatchEvent(new Event("loaded", { bubbles: true }));
     part.removeAttribute("aria-busy");
     if (again) setTimeout(load, again);
   };

@@ -59,14 +59,16 @@ function withLineEndsOf(original, edited) {
   const [before, ends, after] = [original.split(/\r\n?|\n/), original.match(/\r\n?|\n/g) ?? [], edited.split("\n")];
   const sameAtEnd = after.toReversed().findIndex((line, back) => line !== before.at(-1 - back));
   const [added, tail] = [after.length - before.length, sameAtEnd < 0 ? 0 : after.length - sameAtEnd];
+  const places = Map.groupBy(before.keys(), (index) => before[index]);
   let [next, changed] = [0, 0];
+  // The line that it was: the next with the same text, or else the one in whose place it stands.
   const source = (/** @type {string} */ line, /** @type {number} */ index) => {
-    if (added === 0 || index >= tail) return Math.max(0, index - added);
-    // A line can have moved only as far as lines were added or removed.
-    const found = before.slice(next, next + changed + Math.abs(added) + 1).indexOf(line);
-    if (found < 0) return next + changed++;
-    [next, changed] = [next + found + 1, 0];
-    return next - 1;
+    if (index >= tail) return index - added;
+    const same = places.get(line) ?? [];
+    const [found] = same.splice(same.findIndex((place) => place >= next), 1);
+    if (found === undefined) return next + changed++;
+    [next, changed] = [found + 1, 0];
+    return found;
   };
   return after.map((line, index) => (index < after.length - 1 ? line + (ends[source(line, index)] ?? ends.at(-1) ?? "\n") : line)).join("");
 }

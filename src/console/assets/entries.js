@@ -28,14 +28,15 @@ export function listOf(list) {
     const selection = { ...Object.fromEntries(filters), in: LISTS[list].store };
     /** @type {State} */
     const state = { list, filters, shown: Number(query.get("shown")) || 0, redraw: () => part.dispatchEvent(new Event("redraw")) };
-    const page = new URLSearchParams({ ...selection, after: query.get("after") ?? "" });
+    const after = query.get("after") ?? "";
+    const page = new URLSearchParams({ ...selection, after });
     // A limit counts from the first page.
     if (state.shown && page.has("limit")) page.set("limit", `${Math.max(0, Number(page.get("limit")) - state.shown)}`);
     const load = async () => {
       const found = await get(`entries?${page}`, signal);
-      const total = state.shown || found.next ? get(`count?${new URLSearchParams(selection)}`, signal) : Promise.resolve({ count: found.entries.length });
+      const total = after || found.next ? get(`count?${new URLSearchParams({ ...selection, after })}`, signal) : Promise.resolve({ count: found.entries.length, before: 0 });
       // The page is of use without its total, which may take long.
-      total.then((all) => (state.total = all.count)).then(state.redraw, () => null);
+      total.then((all) => Object.assign(state, { total: all.count, shown: all.before })).then(state.redraw, () => null);
       return found;
     };
     const part = loader(load, { signal, waiting: "A filter that matches little has to read every entry." }, (found) => render(found, state));
@@ -53,7 +54,7 @@ function render({ entries: rows, next }, { list, filters, shown, total, redraw }
   const ticked = rows.map((row) => row.entry).filter((entry) => history.state?.ticked?.includes(entry));
   const box = (/** @type {Entry} */ { entry }) => {
     const change = () => {
-      history.replaceState({ ticked: ticked.includes(entry) ? ticked.filter((other) => other !== entry) : [...ticked, entry] }, "");
+      history.replaceState({ ...history.state, ticked: ticked.includes(entry) ? ticked.filter((other) => other !== entry) : [...ticked, entry] }, "");
       redraw();
     };
     return h("input", { type: "checkbox", "aria-label": `Select entry ${entry}`, checked: ticked.includes(entry), change });

@@ -19,7 +19,7 @@ export function entry(query, signal) {
   const render = (/** @type {Whole | null} */ whole) => {
     if (!whole) return [heading(`Entry ${number}`), notice("It is no longer in the DLQ", h("a", { href: link("inspect", { id: id ?? "" }) }, "See what became of it"))];
     // With its id, the link still leads to the message once it has failed again.
-    history.replaceState(null, "", link("entry", { number: `${whole.entry}`, id: whole.id }));
+    history.replaceState(history.state, "", link("entry", { number: `${whole.entry}`, id: whole.id }));
     const back = link("entries", { stream: whole.stream, consumer: whole.consumer });
     const buttons = actions("entries", () => ({ entries: `${whole.entry}` }), "", whole.payload_missing ? ["replay", "transform"] : ["transform"], { back });
     return [

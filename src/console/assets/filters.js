@@ -40,5 +40,7 @@ function tidy(name, typed) {
   if (name === "error") return text.replace(/(?<=.)…$/, "");
   if (name !== "since" && name !== "until") return text;
   const [, day = new Date().toISOString().slice(0, 10), hour, rest] = /^(?:(\d{4}-\d\d-\d\d)[ T])?(\d\d?)(:\d\d(?::[\d.]+)?)(?: ?UTC)?$/i.exec(text) ?? [];
-  return hour ? `${day}T${hour.padStart(2, "0")}${rest}Z` : text;
+  // A time is shown without its fraction, so "until" takes all of that second.
+  const fraction = name === "until" && rest?.length === ":00:00".length ? ".999999999" : "";
+  return hour ? `${day}T${hour.padStart(2, "0")}${rest}${fraction}Z` : text;
 }

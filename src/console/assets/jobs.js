@@ -1,5 +1,6 @@
 // Running and recent jobs. The server keeps them, so they outlive a failed call and a closed page.
 
+import { deleteExported } from "./actions.js";
 import { get, loader, post, session } from "./api.js";
 import { button, clip, figures, go, h, heading, link, notice, number, prose, utc } from "./dom.js";
 import { settleDrafts } from "./drafts.js";
@@ -55,7 +56,7 @@ const CLOSED = "redrive-closed-jobs";
 const MAX_RESULTS = 3;
 
 const panel = /** @type {HTMLElement} */ (document.getElementById("jobs"));
-/** The jobs that this page started, until they end: the view that each was started on, and where to go from there. @type {Map<string, {from: string, back: string}>} */
+/** The jobs that this page started or stopped, until they end: the view that each was started on, and where to go from there. @type {Map<string, {from: string, back: string}>} */
 const own = new Map();
 /** Why a job could not be stopped. @type {Map<string, string>} */
 const refusals = new Map();
@@ -90,12 +91,12 @@ export function follow(job, back = "") {
   wake();
 }
 
-/** Brings the view that a job was started on up to date. @param {Job} job */
+/** Brings the view up to date with a job that has ended, unless something is being typed. @param {Job} job */
 function leave(job) {
   const { from, back } = own.get(job.id) ?? {};
-  if (!own.delete(job.id) || from !== location.hash) return;
+  if (!own.delete(job.id) || document.activeElement?.closest("form, textarea")) return;
   if (panel.contains(document.activeElement)) focus(job, "button");
-  go(back && !job.progress?.remaining && !job.progress?.failed ? back : from);
+  go(back && from === location.hash && !job.progress?.remaining && !job.progress?.failed ? back : location.hash);
 }
 
 /** @param {Job} job @param {string} part */
@@ -133,14 +134,17 @@ function card(job, close) {
   const { id, action, state, selected, progress: now = { remaining: selected } } = job;
   const [[running, done = ""], isRunning] = [WORDS[action], state === "running"];
   const title = isRunning ? running : now.remaining || now.failed ? "Ended, with some left" : "Done";
-  const stop = () => post(`jobs/${id}/stop`).then(() => refusals.delete(id), (error) => refusals.set(id, error.message));
+  const stop = () => {
+    own.set(id, { from: location.hash, back: "" });
+    post(`jobs/${id}/stop`).then(() => refusals.delete(id), (error) => refusals.set(id, error.message));
+  };
   /** @type {[string, string, string?][]} */
   const failed = action === "replay" ? [["failed", number(now.failed ?? 0), now.failed ? "critical" : ""]] : [];
   const notes = Object.entries(NOTES).map(([name, note]) => [now[/** @type {keyof typeof NOTES} */ (name)], note]);
   return h(
     "section",
     { class: "card job", "data-key": id, tabindex: "-1" },
-    h("div", { class: "bar" }, h("h2", { role: "status" }, title), isRunning ? action !== "cancel" && !session.readOnly && button("Stop", stop, "danger") : close),
+    h("div", { class: "bar" }, h("h2", { role: "status" }, title), isRunning ? action !== "cancel" && !session.readOnly && button("Stop", stop, "danger") : close, deleteExported(job)),
     h("p", { class: "quiet small" }, h("code", {}, clip(job.command || job.scope, 200)), ` Started ${utc(job.started)}.`),
     isRunning && h("progress", { max: `${selected}`, value: `${selected - now.remaining}`, "aria-label": "Progress" }),
     figures([[done, number(now.processed ?? now.deleted ?? now.done ?? 0)], ...failed, ["remaining", number(now.remaining)]]),

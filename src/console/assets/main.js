@@ -38,6 +38,9 @@ function show() {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   if (!document.activeElement?.closest("#jobs")) main.focus({ preventScroll: true });
   scrollTo(0, 0);
+  // After Back, there is nothing to scroll to until the view has loaded.
+  const scrolled = history.state?.scrolled;
+  if (scrolled) main.addEventListener("loaded", () => scrollTo(0, scrolled), { signal: leaving.signal });
 }
 
 async function start() {
@@ -62,5 +65,7 @@ async function start() {
   }
 }
 
+history.scrollRestoration = "manual";
+addEventListener("scrollend", () => history.replaceState({ ...history.state, scrolled: scrollY }, ""));
 addEventListener("hashchange", () => location.hash.startsWith("#token=") && location.reload());
 start();

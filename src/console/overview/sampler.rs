@@ -3,7 +3,6 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use axum::http::StatusCode;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::{Notify, watch};
@@ -11,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Demand, Row};
 use crate::config::Scope;
-use crate::console::backend::Backend;
+use crate::console::backend::{Backend, silent};
 use crate::console::error::{ApiError, ApiResult};
 use crate::doctor::{LOOKS_BACK, Recent, SidecarSamples};
 use crate::message::Time;
@@ -20,15 +19,15 @@ const SAMPLE_EVERY: Duration = Duration::from_secs(2);
 /// They are the first to know that an app is down.
 const ASK_SIDECARS_EVERY: Duration = Duration::from_millis(500);
 const IDLE_AFTER: Duration = Duration::from_secs(15 * 60);
-/// A server that takes longer to answer counts as away.
-const SILENCE: Duration = Duration::from_secs(3);
 const FIRST_SAMPLE_WAIT: Duration = Duration::from_secs(10);
 const TREND_POINTS: usize = 60;
+
+type Sample = ApiResult<(Time, Vec<Row>)>;
 
 #[derive(Default)]
 pub struct Sampler {
     /// `None` while it is idle, and until the first sample.
-    latest: watch::Sender<Option<ApiResult<(Time, Vec<Row>)>>>,
+    latest: watch::Sender<Option<Sample>>,
     series: Mutex<HashMap<Scope, VecDeque<Point>>>,
 }
 
@@ -43,7 +42,7 @@ pub struct Point {
 }
 
 impl Sampler {
-    pub async fn latest(&self) -> ApiResult<(Time, Vec<Row>)> {
+    pub async fn latest(&self) -> Sample {
         let mut samples = self.latest.subscribe();
         let latest = timeout(FIRST_SAMPLE_WAIT, samples.wait_for(Option::is_some)).await;
         latest.ok().and_then(|latest| latest.ok()?.clone()).unwrap_or_else(|| Err(silent(FIRST_SAMPLE_WAIT)))
@@ -56,6 +55,9 @@ impl Sampler {
     /// After a gap it starts afresh, since acks that were not heard would pass for a stall.
     pub async fn run(&self, backend: &Backend, demand: &Demand) {
         loop {
+            if !demand.is_within(IDLE_AFTER) {
+                self.latest.send_replace(None);
+            }
             demand.wait_until_within(IDLE_AFTER).await;
             let (sidecars, asked) = (SidecarSamples::new(backend.hides_bodies), Notify::new());
             let ended = tokio::select! {
@@ -113,14 +115,9 @@ async fn keep_asking(backend: &Backend, demand: &Demand, sidecars: &SidecarSampl
         let pause = sleep(ASK_SIDECARS_EVERY);
         sidecars.ask(&backend.js.client).await;
         // Sidecars behind a frozen server look like none, so the server has to answer after them.
-        let _answer = timeout(SILENCE, backend.js.account()).await.map_err(|_| silent(SILENCE))?;
-        backend.check_connected()?;
+        backend.ping().await?;
         asked.notify_one();
         pause.await;
     }
     Ok(())
-}
-
-fn silent(time: Duration) -> ApiError {
-    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("JetStream has not answered for {} seconds", time.as_secs()))
 }

@@ -27,6 +27,8 @@ const MAX_BUCKETS: usize = 2000;
 #[derive(Serialize)]
 pub struct Count {
     count: u64,
+    /// So many of them are on the pages before `after`.
+    before: u64,
 }
 
 #[derive(Serialize)]
@@ -89,8 +91,9 @@ pub async fn count(
     State(backend): State<Arc<Backend>>,
     Extension(mut query): Extension<Query>,
 ) -> ApiResult<Json<Count>> {
-    let store = query.take_store(&backend)?;
-    Ok(Json(Count { count: Plan::make(store, &query.selection()?, |_| true).await?.len() }))
+    let (after, store) = (query.take_after()?, query.take_store(&backend)?);
+    let numbers = Plan::make(store, &query.selection()?, |_| true).await?.numbers(|_| true);
+    Ok(Json(Count { count: numbers.len(), before: numbers.rank(after) }))
 }
 
 pub async fn page(

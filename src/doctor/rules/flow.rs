@@ -8,8 +8,6 @@ use crate::util::text::{count, number, seconds};
 
 /// Capacity that only just meets arrivals never clears a backlog.
 const HEADROOM: f64 = 1.2;
-/// In times `ack_wait`.
-const SLOW_WORKER: f64 = 3.0;
 
 impl RuleInput<'_> {
     pub fn paused(&self) -> Option<Finding> {
@@ -102,7 +100,7 @@ impl RuleInput<'_> {
             || self.infos().any(|info| info.num_waiting > 0 || info.push_bound)
             || measures.acks.as_ref().is_some_and(|acks| acks.progress + acks.naks > 0)
             || self.samples.sidecars.iter().any(|sidecar| sidecar.held > 0);
-        let (quiet_for, may_be_working) = (self.quiet_for(), self.may_be_working());
+        let (quiet_for, may_be_working) = (self.samples.quiet_for(), self.may_be_working());
         let abandoned = last.num_ack_pending > 0 && !may_be_working && measures.acks.is_some();
         if active || !(measures.backlogged || abandoned) {
             return None;
@@ -226,13 +224,7 @@ impl RuleInput<'_> {
         )
     }
 
-    /// Seconds since its last delivery.
-    fn quiet_for(&self) -> Option<f64> {
-        self.last.delivered.last_active.map(|active| self.samples.ended.since(active).as_secs_f64())
-    }
-
-    /// A slow worker neither pulls nor acks while it works, and may well take longer than `ack_wait`.
     fn may_be_working(&self) -> bool {
-        self.last.num_ack_pending > 0 && self.quiet_for().is_some_and(|quiet| quiet < SLOW_WORKER * self.ack_wait())
+        self.last.num_ack_pending > 0 && self.samples.was_delivered_lately()
     }
 }

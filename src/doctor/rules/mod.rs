@@ -1,5 +1,6 @@
 //! Samples in, findings out. `docs/doctor.md` explains each.
 
+mod failures;
 mod flow;
 mod input;
 mod keys;
@@ -47,7 +48,7 @@ pub fn findings(samples: &ConsumerSamples, measures: Option<&Measures>, all_lag:
     let rest = [input.retention_risk(lags), input.no_dlq()];
     findings
         .into_iter()
-        .chain([input.too_slow()])
+        .chain([input.some_fail().or_else(|| input.too_slow())])
         .chain(of_the_server)
         .chain(rest)
         .flatten()

@@ -6,12 +6,12 @@ use super::input::RuleInput;
 use crate::doctor::finding::{Finding, FindingId, Severity};
 use crate::doctor::patch::ConfigPatch;
 use crate::nats::info::Retention;
-use crate::policy::State;
-use crate::util::text::{count, number, seconds, shell_word};
+use crate::util::text::{count, number, seconds};
 
 /// Fewer unacknowledged messages than this are being worked on, not queued in a client.
 const MIN_PREFETCHED: f64 = 10.0;
-const MANY_DEAD_LETTERS: u64 = 3;
+/// As a share of the window, or of `ack_wait`.
+const PROMPT: f64 = 0.1;
 const MANY_DELIVERIES: u64 = 10;
 
 impl RuleInput<'_> {
@@ -44,6 +44,13 @@ impl RuleInput<'_> {
         Some((sample.iter().map(held).fold(0.0, f64::max), old as f64 / sample.len().max(1) as f64))
     }
 
+    /// Whatever is acknowledged has not waited in a worker.
+    pub fn acks_promptly(&self) -> bool {
+        let soon = PROMPT * self.ack_wait().min(self.measures.window);
+        self.measures.acks.as_ref().is_some_and(|acks| acks.acked >= 3 && acks.repeated == 0)
+            && self.observed_ack_delays().is_some_and(|(longest, old)| longest < soon && old < PROMPT)
+    }
+
     /// Progress acks restart the server's timer, so no ack_wait is too short for such workers.
     fn reports_progress(&self) -> bool {
         self.has_sidecar() || self.measures.acks.as_ref().is_some_and(|acks| acks.progress as f64 > self.timeouts())
@@ -57,10 +64,9 @@ impl RuleInput<'_> {
             Some((longest, old)) => repeated > 0 || longest > wait || (outlasts && old >= 0.5),
             None => outlasts,
         };
-        if !finished_late
-            || self.reports_progress()
-            || (expired == 0.0 && (repeated == 0 || self.measures.redelivered == 0.0))
-        {
+        let came_again = expired > 0.0 || (repeated > 0 && self.measures.redelivered > 0.0);
+        let was_seen_late = self.observed_ack_delays().is_some_and(|(longest, _)| longest > wait);
+        if !finished_late || self.reports_progress() || !(came_again || was_seen_late) {
             return None;
         }
         // The server's samples count from the latest delivery, so here they tell too little.
@@ -77,12 +83,19 @@ impl RuleInput<'_> {
         } else {
             String::new()
         };
+        let (headline, result) = if came_again {
+            let (timed_out, window) = (number(expired.max(repeated as f64)), seconds(self.measures.window));
+            (
+                "repeats work, because ack_wait runs out while it is being done",
+                format!("{timed_out} timed out in {window}{twice}"),
+            )
+        } else {
+            ("holds messages for longer than ack_wait", "any worker that asks meanwhile will repeat the work".into())
+        };
         let evidence = format!(
-            "Workers hold a message for up to about {}, but ack_wait is {}: {} timed out in {}{twice}.",
+            "Workers hold a message for up to about {}, but ack_wait is {}: {result}.",
             seconds(slowest),
-            seconds(wait),
-            number(expired.max(repeated as f64)),
-            seconds(self.measures.window),
+            seconds(wait)
         );
         let drop_backoff = !self.config.backoff.is_empty();
         let advice = format!(
@@ -90,13 +103,7 @@ impl RuleInput<'_> {
             if drop_backoff { ", and drop backoff, whose first step overrides it" } else { "" },
             seconds(new.as_secs_f64()),
         );
-        let finding = Finding::new(
-            FindingId::AckWaitTooShort,
-            Severity::Warning,
-            "repeats work, because ack_wait runs out while it is being done",
-            evidence,
-            advice,
-        );
+        let finding = Finding::new(FindingId::AckWaitTooShort, Severity::Warning, headline, evidence, advice);
         Some(self.with_patch(finding, ConfigPatch { ack_wait: Some(new), drop_backoff, ..ConfigPatch::default() }))
     }
 
@@ -112,7 +119,7 @@ impl RuleInput<'_> {
         } else {
             measures.mean_ack_pending
         };
-        let queued = expires || (old >= 0.5 && all_acks >= MIN_PREFETCHED);
+        let queued = (expires && !self.acks_promptly()) || (old >= 0.5 && all_acks >= MIN_PREFETCHED);
         if ack_pending < MIN_PREFETCHED.max(1.2 * cleared) || all_acks < 3.0 || !queued || self.reports_progress() {
             return None;
         }
@@ -176,54 +183,5 @@ impl RuleInput<'_> {
         let advice = "Start `redrive watch` to keep what is exhausted, then limit the deliveries. Up to server 2.12, those that are already past the limit stop with no advisory, and stay only in their stream; `redrive run` would keep them too.";
         let max = MANY_DELIVERIES.max(self.config.backoff.len() as u64 + 1) as i64;
         Some(self.with_patch(finding(advice), ConfigPatch { max_deliver: Some(max), ..ConfigPatch::default() }))
-    }
-
-    pub fn exhausting(&self) -> Option<Finding> {
-        let terminated = self.measures.acks.as_ref().map_or(0, |acks| acks.terms);
-        let given_up = (self.samples.exhausted + terminated).max(self.samples.finished.dead);
-        let is_all = self.measures.acked < 0.5 && self.samples.finished.accepted == 0;
-        // A healthy sidecar names a cause only while its app rejects everything.
-        let rejects_all = self.working_sidecars().iter().any(|it| it.state == State::Healthy && it.cause.is_some());
-        let is_grave = given_up >= MANY_DEAD_LETTERS || is_all || rejects_all;
-        let evidence = format!(
-            "{} reached max_deliver, a terminate or the DLQ in {}, against {} acknowledged.{}",
-            count(given_up, "message", "messages"),
-            seconds(self.measures.window),
-            number(self.measures.acked.round()),
-            if rejects_all { " The app has rejected all of its latest messages." } else { "" },
-        );
-        let advice = format!(
-            "No setting helps: the handler or the messages are at fault. `redrive dlq stats {}` shows the causes; fix them, then replay.",
-            self.scope_flags()
-        );
-        let headline = match (is_all, given_up) {
-            (true, 1) => "has given up on the one message that it finished",
-            (true, _) => "gives up on every message",
-            (false, _) => "keeps giving up on messages",
-        };
-        let severity = if is_grave { Severity::Warning } else { Severity::Info };
-        (given_up > 0 || rejects_all).then(|| Finding::new(FindingId::Exhausting, severity, headline, evidence, advice))
-    }
-
-    pub fn no_dlq(&self) -> Option<Finding> {
-        let limit = self
-            .config
-            .delivery_limit()
-            .filter(|_| self.samples.captured == Some(false) && self.config.ack_policy != "none")?;
-        let at_risk = self.last.num_redelivered.max(self.samples.exhausted);
-        let (severity, now) = match at_risk {
-            0 => (Severity::Info, "None is failing now.".into()),
-            _ => (Severity::Warning, format!("{} failing or exhausted now.", count(at_risk, "is", "are"))),
-        };
-        let evidence = format!(
-            "After {} a message just stops coming, and nothing captures it. {now}",
-            count(limit.into(), "delivery", "deliveries")
-        );
-        let advice = format!("Keep `redrive watch {}` running; the app stays as it is.", self.scope_flags());
-        Some(Finding::new(FindingId::NoDlq, severity, "has nothing to keep its exhausted messages", evidence, advice))
-    }
-
-    fn scope_flags(&self) -> String {
-        format!("--stream {} --consumer {}", shell_word(&self.samples.stream), shell_word(&self.samples.consumer))
     }
 }

@@ -3,19 +3,28 @@
 use super::input::RuleInput;
 use crate::doctor::finding::{Finding, FindingId, Severity};
 use crate::doctor::measure::only_replaces;
-use crate::nats::info::StreamInfo;
-use crate::util::text::{harmless, number, seconds, shell_word};
+use crate::nats::info::{ConsumerInfo, StreamInfo};
+use crate::util::text::{count, harmless, number, seconds, shell_word};
 
 /// The stream and the consumer are sampled a moment apart, so fewer than this may be no more than that.
 const MIN_SKIPPED: f64 = 5.0;
 const MIN_SKIPPED_SHARE: f64 = 0.2;
+const SOMETHING_REMOVES: &str = "Something removes them: the stream's limits, a TTL, a purge or a delete. Find which, and keep its workers running.";
+
+/// It drops old messages on purpose.
+fn replaces(stream: &StreamInfo) -> bool {
+    only_replaces(stream) || stream.config.allow_rollup_hdrs
+}
 
 impl RuleInput<'_> {
     pub fn unread(&self) -> Option<Finding> {
         let stream = self.stream?;
         let found =
             self.starts_later(stream).or_else(|| self.ahead(stream)).or_else(|| self.filter_takes_nothing(stream));
-        found.or_else(|| self.source_fails(stream)).or_else(|| self.skips(stream))
+        found
+            .or_else(|| self.source_fails(stream))
+            .or_else(|| self.skips(stream))
+            .or_else(|| self.backlog_vanishes(stream))
     }
 
     fn starts_later(&self, stream: &StreamInfo) -> Option<Finding> {
@@ -79,9 +88,9 @@ impl RuleInput<'_> {
         let (began, before) = self.samples.stream_infos.first()?;
         let published = stream.state.last_seq.saturating_sub(before.state.last_seq) as f64;
         let skipped = published - self.measures.rates.arrivals * self.measures.window;
-        let replaces = only_replaces(stream) || stream.config.allow_rollup_hdrs;
-        let is_comparable =
-            self.measures.unfiltered && !replaces && Some(*began) == self.samples.infos.first().map(|(at, _)| *at);
+        let is_comparable = self.measures.unfiltered
+            && !replaces(stream)
+            && Some(*began) == self.samples.infos.first().map(|(at, _)| *at);
         (is_comparable && skipped >= MIN_SKIPPED.max(MIN_SKIPPED_SHARE * published)).then(|| {
             Finding::new(
                 FindingId::Unread,
@@ -93,8 +102,26 @@ impl RuleInput<'_> {
                     seconds(self.measures.window),
                     number(skipped.round())
                 ),
-                "Something removes them: the stream's limits, a TTL, a purge or a delete. Find which, and keep its workers running.",
+                SOMETHING_REMOVES,
             )
         })
+    }
+
+    /// Whatever the filter and the rate: its backlog fell while nothing was delivered.
+    fn backlog_vanishes(&self, stream: &StreamInfo) -> Option<Finding> {
+        let fell = |((_, before), (_, after)): (&(f64, ConsumerInfo), &(f64, ConsumerInfo))| {
+            let is_comparable = before.delivered.consumer_seq == after.delivered.consumer_seq
+                && before.config.filters() == after.config.filters();
+            if is_comparable { before.num_pending.saturating_sub(after.num_pending) } else { 0 }
+        };
+        let vanished: u64 = self.samples.infos.iter().zip(&self.samples.infos[1..]).map(fell).sum();
+        let evidence = format!(
+            "{} left its backlog in {} without being delivered.",
+            count(vanished, "message", "messages"),
+            seconds(self.measures.window)
+        );
+        let headline = "has lost messages before it read them";
+        (vanished > 0 && self.measures.deliveries == 0.0 && !replaces(stream))
+            .then(|| Finding::new(FindingId::Unread, Severity::Warning, headline, evidence, SOMETHING_REMOVES))
     }
 }

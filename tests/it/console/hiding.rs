@@ -31,8 +31,12 @@ async fn no_route_gives_out_a_body_a_header_a_key_or_an_error() {
     ];
     for call in reads {
         eventually(&format!("{call} to tell it"), async || open.get(call).await.to_string().contains(SECRET)).await;
-        let answer = hiding.get(call).await.to_string();
-        assert!(!answer.contains(SECRET) && answer.contains("***"), "{call}: {answer}");
+        eventually(&format!("{call} to hide it"), async || {
+            let answer = hiding.get(call).await.to_string();
+            assert!(!answer.contains(SECRET), "{call}: {answer}");
+            answer.contains("***")
+        })
+        .await;
     }
 
     let searches = ["error", "contains", "where", "key"].into_iter().flat_map(|name| {

@@ -159,6 +159,66 @@ async fn a_frozen_server_is_away_and_a_mistyped_stream_is_not() {
     verdict(&console, "ok", "is idle").await;
     rig.server.freeze(true);
     eventually("a 503", async || console.call("GET /api/consumers").await.status == 503).await;
+    assert_eq!(console.call("GET /api/entries").await.status, 503);
     rig.server.freeze(false);
     eventually("figures again", async || console.call("GET /api/consumers").await.status == 200).await;
+}
+
+#[tokio::test]
+async fn what_piles_up_in_the_retry_queue_is_a_warning_and_no_ack() {
+    let rig = Rig::new().await;
+    let mut turn = 0;
+    rig.app.answer(move |_| {
+        turn += 1;
+        if turn % 2 == 0 { Reply::status(500) } else { Reply::ok() }
+    });
+    let _sidecar = rig.sidecar().env("REDRIVE_BACKOFF", "10m").start().await;
+    let (console, _traffic) = (Console::of(&rig, &[]).await, rig.publisher(SUBJECT, 20));
+    let row = verdict(&console, "warning", "more and more wait in the retry queue").await;
+    assert!(row["rates"]["acks"].as_f64().unwrap() < 0.8 * row["rates"]["arrivals"].as_f64().unwrap(), "{row}");
+    expect_the_same_of_doctor(&rig, &row).await;
+}
+
+#[tokio::test]
+async fn a_worker_that_never_acks_some_is_not_told_to_fetch_less_or_to_grow() {
+    let rig = Rig::with_consumer(json!({"max_deliver": 100, "ack_wait": nanos(5000)})).await;
+    let odd_only = |message: &async_nats::Message| {
+        (message.reply.as_ref()?.rsplit('.').nth(3)?.parse::<u64>().ok()? % 2 == 1).then_some("+ACK")
+    };
+    let _traffic = (rig.publisher(SUBJECT, 20), rig.workers().answering(odd_only).start(2));
+    let row = verdict(&Console::of(&rig, &[]).await, "warning", "more and more stay unacknowledged").await;
+    assert!(!row.to_string().contains("max-pending"), "{row}");
+}
+
+#[tokio::test]
+async fn workers_that_stop_under_traffic_are_neither_well_nor_too_slow() {
+    let rig = Rig::new().await;
+    let (_traffic, workers) = (rig.publisher(SUBJECT, 20), rig.workers().start(1));
+    let console = Console::of(&rig, &[]).await;
+    verdict(&console, "ok", "keeps up").await;
+    workers.stop().await;
+    verdict(&console, "measuring", "although messages wait").await;
+}
+
+#[tokio::test]
+async fn one_worker_that_outlasts_ack_wait_is_named_although_nobody_repeats_its_work() {
+    let rig = Rig::with_consumer(json!({"ack_wait": nanos(1000)})).await;
+    rig.publish("an order").await;
+    let console = Console::of(&rig, &[]).await;
+    console.get("consumers").await;
+    let held = rig.js.pull(STREAM, CONSUMER).await;
+    let samples = async || console.get("consumer?stream=ORDERS&consumer=billing").await["series"][2].is_object();
+    eventually("three samples", samples).await;
+    rig.js.respond(&held, "+ACK").await;
+    verdict(&console, "warning", "holds messages for longer than ack_wait").await;
+}
+
+#[tokio::test]
+async fn a_single_message_that_goes_unread_is_a_warning() {
+    let rig = Rig::with_consumer(json!({"filter_subject": SUBJECT})).await;
+    rig.publish("an order").await;
+    let console = Console::of(&rig, &[]).await;
+    console.get("consumers").await;
+    rig.js.api("STREAM.PURGE.ORDERS", Value::Null).await;
+    verdict(&console, "warning", "has lost messages before it read them").await;
 }

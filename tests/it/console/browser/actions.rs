@@ -40,6 +40,7 @@ async fn the_line_ends_that_an_edit_does_not_touch_stay() {
     let edits = [
         ("00000000  a\nb\nc\nd\ne\n", BODY),
         ("A\nb\nc\nD\ne\n", "A\rb\r\nc\nD\re\r\n"),
+        ("new\n00000000  a\nb\nd\ne\n", "new\r00000000  a\rb\r\nd\re\r\n"),
         ("b\nc\nd\nE\n", "b\r\nc\nd\rE\r\n"),
         ("new\n00000000  a\nb\nc\nd\ne\nend", "new\r00000000  a\rb\r\nc\nd\re\r\nend"),
     ];
@@ -103,8 +104,12 @@ async fn what_was_exported_is_deleted_and_restored_from_the_history() {
     page.sees(&["Exported 2 dead letters"]).await;
     assert_eq!(String::from_utf8(page.downloaded("dead-letters.jsonl").await).unwrap().lines().count(), 2);
     page.click("Delete what I exported").await;
+    page.click("Cancel").await;
+    page.click("Jobs").await;
+    page.click("Delete what I exported").await;
     page.click("Delete 2").await;
-    page.sees(&["2 deleted", "Entries 1 to 1 of 1"]).await;
+    page.sees(&["2 deleted"]).await;
+    assert_eq!(column(&rig.dead_letters().await, "entry"), [3]);
     page.click("Undo it under History").await;
     page.click("Restore").await;
     page.click("Restore 2").await;

@@ -21,6 +21,12 @@ async fn many_consumers_are_searched_and_a_refresh_keeps_the_selection_and_the_s
     eventually("a refresh", async || page.eval(FIGURES).await.as_str().unwrap().contains("2 need attention")).await;
     assert_eq!(page.eval(PLACE).await, json!(["ORDERS/c150", true, "ORDERS/c150"]));
 
+    eventually("the scroll to end", async || page.eval("history.state?.scrolled > 1000").await == true).await;
+    page.click("ORDERS/c150").await;
+    page.sees(&["Backlog, up to 0"]).await;
+    page.back().await;
+    eventually("the old place", async || page.eval("scrollY > 1000").await == true).await;
+
     page.fill("Search", "C15").await;
     page.sees(&["10 shown"]).await;
     page.click("ORDERS/c151").await;
@@ -46,7 +52,7 @@ async fn a_time_or_an_error_that_is_shown_finds_its_entry() {
     page.click("Dead letters").await;
     page.sees(&["Entries 1 to 1"]).await;
     let error = page.eval("document.querySelector('td[data-title=Error]').innerText").await;
-    for (name, text) in [("since", died), ("since", &died[..16]), ("error", error.as_str().unwrap())] {
+    for (name, text) in [("since", died), ("until", died), ("since", &died[..16]), ("error", error.as_str().unwrap())] {
         page.fill(name, text).await;
         page.click("Filter").await;
         page.sees(&["Clear filters", "Entries 1 to 1"]).await;
@@ -74,6 +80,10 @@ async fn back_closes_a_question_and_finds_the_ticks_and_an_emptied_page_says_so(
     assert_eq!(page.eval("document.querySelector(':checked[type]').ariaLabel").await, "Select entry 2");
 
     page.click("Next page").await;
+    page.sees(&["Entries 51 to 51 of 51"]).await;
+    rig.redrive(&["dlq", "rm", "--limit", "10", "--yes"]).exits(0).await;
+    page.reload().await;
+    page.sees(&["Entries 41 to 41 of 41"]).await;
     page.click("Select entry 51").await;
     page.click("Delete selected").await;
     page.click("Delete 1").await;
