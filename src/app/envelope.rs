@@ -16,6 +16,8 @@ pub struct Envelope {
     pub replays: u32,
     /// An operator wants it handled again, even if it was accepted before.
     pub reprocess: bool,
+    /// In the first of a batch, the `traceparent` of the request.
+    pub batch_trace: Option<Box<str>>,
 }
 
 /// About how many bytes a message takes as JSON.

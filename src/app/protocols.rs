@@ -58,6 +58,10 @@ impl App {
         }
     }
 
+    pub fn takes_batches(&self) -> bool {
+        matches!(&self.kind, Kind::Http(app) if app.batches)
+    }
+
     /// Sends a message, or a batch. An `isolated` one is alone in flight.
     pub fn send(&self, envelopes: Vec<Envelope>, isolated: bool, done: impl FnOnce(Answer) + Send + 'static) {
         match &self.kind {

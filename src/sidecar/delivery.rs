@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::binding::{Binding, Epoch};
+use super::spans::Span;
 use crate::app::Answer;
 use crate::message::{Key, Message, Received, Time};
 use crate::nats::{Ack, PulledMessage};
@@ -28,6 +29,8 @@ pub struct Delivery {
     /// When the server last heard of it.
     pub renewed_at: Instant,
     pub last_failure: Option<Box<Answer>>,
+    /// Of its last attempt, if spans are exported.
+    pub span: Option<Box<Span>>,
     /// While its dead letter is being written: the attempts that it had.
     pub dead_lettering: Option<u32>,
     /// Its copy is in the retry queue, and is due then.
@@ -136,6 +139,7 @@ impl Delivery {
             pulled_at: now,
             renewed_at: now,
             last_failure: None,
+            span: None,
             dead_lettering: None,
             moved_until: None,
             holds_key: false,

@@ -2,10 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use opentelemetry_sdk::trace::SdkTracer;
+
 use super::delivery::Delivery;
 use super::events::{Event, Events};
 use super::key_report::KeyReport;
 use super::periodic::Periodic;
+use super::spans::Span;
 use crate::app::{Answer, App, Circumstance, Envelope};
 use crate::policy::{Dispatcher, Outcome, Reply, Request, State};
 use crate::store::fingerprint;
@@ -17,14 +20,15 @@ const CHECK_WHILE_DOWN: Duration = Duration::from_millis(250);
 pub struct Forwarder {
     pub app: App,
     events: Events,
+    tracer: Option<SdkTracer>,
     check: Periodic,
     /// The last thing that went wrong with the app.
     cause: String,
 }
 
 impl Forwarder {
-    pub fn new(now: Instant, app: App, events: &Events) -> Self {
-        Self { app, events: events.clone(), check: Periodic::at_once(now), cause: String::new() }
+    pub fn new(now: Instant, app: App, events: &Events, tracer: Option<SdkTracer>) -> Self {
+        Self { app, events: events.clone(), tracer, check: Periodic::at_once(now), cause: String::new() }
     }
 
     pub fn cause(&self) -> &str {
@@ -40,9 +44,45 @@ impl Forwarder {
                 max_attempts: delivery.info.max_attempts,
                 replays: delivery.replays(),
                 reprocess: delivery.is_reprocessed(),
+                batch_trace: None,
             };
-            let envelopes: Vec<_> = request.ids.iter().filter_map(|id| dispatcher.get(*id)).map(envelope).collect();
-            self.app.send(envelopes, request.isolated, self.events.on_answer(request));
+            let mut envelopes: Vec<_> = request.ids.iter().filter_map(|id| dispatcher.get(*id)).map(envelope).collect();
+            let batch =
+                self.tracer.as_ref().and_then(|tracer| self.start_spans(tracer, &request, &mut envelopes, dispatcher));
+            let (isolated, on_answer) = (request.isolated, self.events.on_answer(request));
+            self.app.send(envelopes, isolated, move |answer| {
+                batch.into_iter().for_each(|mut span| span.answered(&answer));
+                on_answer(answer);
+            });
+        }
+    }
+
+    /// Each message keeps its own. Returns that of the batch, if it is one.
+    fn start_spans(
+        &self,
+        tracer: &SdkTracer,
+        request: &Request,
+        envelopes: &mut [Envelope],
+        dispatcher: &mut Dispatcher<Delivery>,
+    ) -> Option<Box<Span>> {
+        let (mut unspanned, mut links) = (envelopes.iter_mut(), Vec::new());
+        for id in &request.ids {
+            if let Some(delivery) = dispatcher.get_mut(*id) {
+                links.push(delivery.span.insert(Box::new(Span::of_attempt(tracer, unspanned.next()?))).link());
+            }
+        }
+        let first = envelopes.first_mut().filter(|_| self.app.takes_batches())?;
+        Some(Box::new(Span::of_batch(tracer, first, links)))
+    }
+
+    pub fn note_in_spans(&self, request: &Request, answer: &Answer, dispatcher: &mut Dispatcher<Delivery>) {
+        if self.tracer.is_none() {
+            return;
+        }
+        for (index, id) in request.ids.iter().enumerate() {
+            if let Some(span) = dispatcher.get_mut(*id).and_then(|delivery| delivery.span.as_mut()) {
+                span.attempt_answered(answer.each.get(index).unwrap_or(answer));
+            }
         }
     }
 
@@ -54,6 +94,7 @@ impl Forwarder {
         dispatcher: &mut Dispatcher<Delivery>,
         mut keys: Option<&mut KeyReport>,
     ) {
+        self.note_in_spans(&request, answer, dispatcher);
         let (reply, answers) = match answer.each.is_empty() {
             true => (Reply::Whole(answer.outcome), std::slice::from_ref(answer)),
             false => (Reply::Each(answer.each.iter().map(|one| one.outcome).collect()), &answer.each[..]),

@@ -37,6 +37,7 @@ mod sequence_set;
 mod shared;
 mod shutdown;
 mod sightings;
+mod spans;
 mod standstill;
 mod start;
 mod task_limit;

@@ -17,7 +17,7 @@ use super::{Ending, Sidecar};
 use crate::config::Config;
 use crate::nats::{Error, JetStream};
 use crate::store::replay_queue;
-use crate::telemetry::{Blocked, ProcessTelemetry, Telemetry, service};
+use crate::telemetry::{Blocked, ProcessTelemetry, Telemetry, Traces, service};
 use crate::util::LogThrottle;
 
 /// The first starts alone, since it creates redrive's streams.
@@ -41,7 +41,12 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let (served, namespace, stop) = (config.served(), &config.streams.namespace, stop.shared());
-    let process = Process { shared: Shared::new(js, config), starts: Semaphore::new(1), hopeful: served.len().into() };
+    let traces = Traces::start();
+    let process = Process {
+        shared: Shared::new(js, config, traces.as_ref().map(Traces::tracer)),
+        starts: Semaphore::new(1),
+        hopeful: served.len().into(),
+    };
     let endpoints = served.iter().map(|one| replay_queue::sidecar_subject(namespace, &one.scope)).collect();
     let mut service = JoinSet::new();
     service.spawn(service::serve(js.client.clone(), telemetry.clone(), endpoints));

@@ -31,7 +31,10 @@ impl Sidecar {
                     self.dispatcher.removed(now, id);
                 }
             }
-            Event::Answered(request, answer) if answer.was_not_tried() => self.dispatcher.not_sent(now, &request),
+            Event::Answered(request, answer) if answer.was_not_tried() => {
+                self.forwarder.note_in_spans(&request, &answer, &mut self.dispatcher);
+                self.dispatcher.not_sent(now, &request);
+            }
             Event::Answered(request, answer) => {
                 self.reporter.count_answer(now, &request, &answer);
                 self.forwarder.answered(now, request, &answer, &mut self.dispatcher, self.keys.as_mut());

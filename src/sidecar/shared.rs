@@ -2,6 +2,8 @@
 
 use std::sync::atomic::AtomicBool;
 
+use opentelemetry_sdk::trace::SdkTracer;
+
 use super::memory::Memory;
 use crate::app::{Descriptors, Loads};
 use crate::config::Config;
@@ -14,6 +16,7 @@ pub struct Shared {
     pub memory: Memory,
     pub descriptors: Descriptors,
     pub loads: Loads,
+    pub tracer: Option<SdkTracer>,
     /// Clones of a store count the room that is left in it together.
     pub dlq: Dlq,
     pub replays: ReplayStream,
@@ -23,13 +26,14 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(js: &JetStream, config: &Config) -> Self {
+    pub fn new(js: &JetStream, config: &Config, tracer: Option<SdkTracer>) -> Self {
         let consumers = config.served().len();
         Self {
             js: js.clone(),
             consumers,
             memory: Memory::new(config.sidecar.memory, consumers),
             descriptors: Descriptors::default(),
+            tracer,
             loads: Loads::default(),
             dlq: Dlq::new(js, &config.streams),
             replays: ReplayStream::new(js, &config.streams),

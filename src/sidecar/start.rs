@@ -107,7 +107,7 @@ impl Sidecar {
             redeliveries: Redeliveries::default(),
             order,
             dispatcher: Dispatcher::new(now, &rules(config, &app, memory), fastrand::Rng::new()),
-            forwarder: Forwarder::new(now, app, &events),
+            forwarder: Forwarder::new(now, app, &events, shared.tracer.clone()),
             copier: Copier::new(writer, queue.store.clone(), retrier.clone(), markers),
             retry_queue,
             naks: Naks::new(link, &queue.store, &notices, &events, &retrier),

@@ -11,6 +11,7 @@ mod process;
 mod readings;
 pub mod service;
 mod status;
+mod traces;
 mod watched;
 
 pub use backlogs::{Backlog, Backlogs};
@@ -18,3 +19,4 @@ pub use histogram::{Histogram, Quantiles};
 pub use process::ProcessTelemetry;
 pub use readings::Telemetry;
 pub use status::{Blocked, Role, Status, StuckKey, StuckReason};
+pub use traces::Traces;

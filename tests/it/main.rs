@@ -51,6 +51,7 @@ mod shutdown;
 mod status;
 mod stranded;
 mod total_rate;
+mod traces;
 mod transfer;
 mod triage;
 mod units;

@@ -35,7 +35,7 @@ pub struct HttpApp {
     /// Consumers whose checks have the same name can share an answer.
     check_name: String,
     meanings: Meanings,
-    batches: bool,
+    pub batches: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -27,6 +27,7 @@ fn envelope(subject: &[u8], block: &[u8], body: &[u8]) -> Envelope {
         max_attempts: None,
         replays: 0,
         reprocess: false,
+        batch_trace: None,
     }
 }
 

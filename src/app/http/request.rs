@@ -84,6 +84,9 @@ impl Template {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert("redrive-stream", value(origin.stream.as_bytes(), NOT_IN_VALUE));
         headers.insert("redrive-consumer", value(origin.consumer.as_bytes(), NOT_IN_VALUE));
+        if let Some(parent) = &first.batch_trace {
+            headers.insert("traceparent", value(parent.as_bytes(), NOT_IN_VALUE));
+        }
         Ok(request)
     }
 

@@ -163,7 +163,7 @@ impl Once {
     }
 }
 
-fn describe(command: &mut Command, Envelope { received, attempt, max_attempts, replays, reprocess }: &Envelope) {
+fn describe(command: &mut Command, Envelope { received, attempt, max_attempts, replays, reprocess, .. }: &Envelope) {
     let Received { origin, message, key } = &**received;
     let (headers, left_out) = headers_that_fit(json::headers(&message.headers));
     let variables = [

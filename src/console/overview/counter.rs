@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::Demand;
+use super::demand::Demand;
 use crate::config::Scope;
 use crate::console::backend::Backend;
 use crate::dlq::{Selection, groups};

@@ -1,21 +1,21 @@
 //! One row for each consumer: the doctor's diagnosis, and how many dead letters it has.
 
 mod counter;
+mod demand;
+mod row;
 mod sampler;
 
 use std::cmp::Reverse;
-use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use tokio::sync::watch;
 
 use super::backend::Backend;
 use super::error::{ApiError, ApiResult};
 use crate::config::Scope;
-use crate::doctor::{Diagnosis, Severity};
-use crate::message::Time;
-use crate::telemetry::Status;
+use crate::doctor::Diagnosis;
 use counter::{Counter, Counts};
+use demand::Demand;
+pub use row::Row;
 use sampler::{Point, Sampler};
 
 #[derive(Default)]
@@ -23,20 +23,6 @@ pub struct Overview {
     demand: Demand,
     sampler: Sampler,
     counter: Counter,
-}
-
-#[derive(Clone, Serialize)]
-pub struct Row {
-    #[serde(flatten)]
-    diagnosis: Diagnosis,
-    severity: Severity,
-    /// When its figures were read.
-    sampled: Time,
-    /// The backlog of the last two minutes, oldest first.
-    trend: Vec<u64>,
-    sidecars: Vec<Status>,
-    dead_letters: Option<u64>,
-    queued: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -80,39 +66,5 @@ impl Overview {
     /// Runs until it is dropped.
     pub async fn refresh(&self, backend: &Backend) {
         tokio::join!(self.sampler.run(backend, &self.demand), self.counter.run(backend, &self.demand));
-    }
-}
-
-impl Row {
-    fn new(diagnosis: Diagnosis, sampled: Time) -> Self {
-        let (severity, trend, sidecars) = (diagnosis.severity(), Vec::new(), Vec::new());
-        Self { diagnosis, severity, sampled, trend, sidecars, dead_letters: None, queued: None }
-    }
-
-    fn scope(&self) -> Scope {
-        Scope::one(&self.diagnosis.stream, &self.diagnosis.consumer)
-    }
-}
-
-/// When a page last asked, or else when the console started. A console that nobody looks at spares the server.
-struct Demand(watch::Sender<Instant>);
-
-impl Default for Demand {
-    fn default() -> Self {
-        Self(watch::Sender::new(Instant::now()))
-    }
-}
-
-impl Demand {
-    fn renew(&self) {
-        self.0.send_replace(Instant::now());
-    }
-
-    fn is_within(&self, time: Duration) -> bool {
-        self.0.borrow().elapsed() < time
-    }
-
-    async fn wait_until_within(&self, time: Duration) {
-        let _ = self.0.subscribe().wait_for(|last| last.elapsed() < time).await;
     }
 }

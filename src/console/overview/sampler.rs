@@ -8,7 +8,8 @@ use serde::Serialize;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use super::{Demand, Row};
+use super::demand::Demand;
+use super::row::Row;
 use crate::config::Scope;
 use crate::console::backend::{Backend, silent};
 use crate::console::error::{ApiError, ApiResult};
