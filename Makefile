@@ -14,11 +14,13 @@ BENCH ?=
 ROUNDS ?=
 SIZES ?=
 PROFILE ?= bench
+# `make test-dist DIST_PROFILE=dev` is quicker.
+DIST_PROFILE ?= release
 
 WITH_SERVER = NATS_SERVER_BIN="$$(scripts/nats-server.sh $(SERVER))" && export NATS_SERVER_BIN &&
 WITH_CLI = NATS_CLI_BIN="$$(scripts/nats-cli.sh)" && export NATS_CLI_BIN &&
 
-.PHONY: help demo test test-browser examples alerts lint bench
+.PHONY: help demo test test-browser examples alerts chart dist test-dist test-install test-upgrade lint bench
 
 help:
 	@echo "make demo      see redrive work, on a throwaway server"
@@ -26,6 +28,10 @@ help:
 	@echo "make test-browser  test the console's page; needs chromium and chromedriver"
 	@echo "make examples  run the example handlers behind the sidecar"
 	@echo "make alerts    test the Prometheus alert rules"
+	@echo "make chart     lint, render and validate the Helm chart"
+	@echo "make dist      build an archive for this system, static on Linux, in target/dist"
+	@echo "make test-dist, test-install  run the demo from that archive; from the crate and from a git URL"
+	@echo "make test-upgrade  run the last release beside this build: up, and back down"
 	@echo "make lint      each language's linter and type checker (LINT=rust|python|node|go|java|shell)"
 	@echo "make chaos     the fault campaign: a one-minute slice, or FULL=1"
 	@echo "make fuzz      feed the parsers edits of valid input (FUZZ_SECONDS=10 for each, FUZZ_SEED=number)"
@@ -47,6 +53,21 @@ examples:
 
 alerts:
 	@promtool="$$(scripts/debian-tool.sh promtool prometheus)" && "$$promtool" test rules config/prometheus/*test*.yml
+
+chart:
+	@scripts/chart.sh
+
+dist:
+	@scripts/dist.sh $(DIST_PROFILE)
+
+test-dist:
+	@$(WITH_SERVER) archive="$$(scripts/dist.sh $(DIST_PROFILE))" && scripts/try-install.sh archive "$$archive"
+
+test-install:
+	@$(WITH_SERVER) scripts/try-install.sh package && scripts/try-install.sh git
+
+test-upgrade:
+	@$(WITH_SERVER) scripts/upgrade.sh
 
 lint:
 	@scripts/lint.sh $(LINT)

@@ -19,5 +19,9 @@ scripts/example-cargo.sh build
 target=$(cd "${CARGO_TARGET_DIR:-target}" && pwd)
 go build -C examples/go -buildvcs=false -o "$target/examples/go-handler" .
 
-SIDECAR_BIN=$target/debug/redrive GO_HANDLER=$target/examples/go-handler RUST_HANDLER=$target/debug/handler \
+# Node looks for packages above the file that imports them.
+express=$(scripts/packages.sh node)/express.mjs
+cp examples/node/express.mjs "$express"
+
+EXPRESS_APP=$express SIDECAR_BIN=$target/debug/redrive GO_HANDLER=$target/examples/go-handler RUST_HANDLER=$target/debug/handler \
     "$python" -B examples/check/main.py

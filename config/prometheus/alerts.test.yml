@@ -172,3 +172,16 @@ tests:
           - exp_labels: {instance: a, severity: info}
             exp_annotations:
               summary: Nothing reads redrive's standard error in time, so its log has gaps.
+  - name: keys that stay stuck fire, and a passing one does not
+    interval: 1m
+    input_series:
+      - {series: 'redrive_stuck_keys{instance="a"}', values: 2x40}
+      - {series: 'redrive_stuck_keys{instance="b"}', values: 1x10 0x30}
+    alert_rule_test:
+      - {alertname: RedriveKeysStuck, eval_time: 20m}
+      - alertname: RedriveKeysStuck
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: The messages of some keys wait, while others go on. `redrive status` names them.

@@ -68,6 +68,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Messages wait for a retry, and no sidecar is running to send them.
+      - alert: RedriveKeysStuck
+        expr: redrive_stuck_keys > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The messages of some keys wait, while others go on. `redrive status` names them.
       - alert: RedriveDlqNearlyFull
         expr: max by (job) (redrive_dlq_bytes / (redrive_dlq_max_bytes > 0)) > 0.8
         for: 5m

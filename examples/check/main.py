@@ -21,6 +21,8 @@ from rig import CONSUMER, STREAM, SUBJECT, Rig, app, expect, free_port, listenin
 EXAMPLES = Path(__file__).resolve().parent.parent
 PYTHON = [sys.executable, str(EXAMPLES / "python/handler.py")]
 NODE = ["node", str(EXAMPLES / "node/handler.mjs")]
+FASTAPI = [sys.executable, str(EXAMPLES / "python/fastapi_app.py")]
+EXPRESS = ["node", os.environ["EXPRESS_APP"]]
 JAVA = ["java", str(EXAMPLES / "java/Handler.java")]
 
 
@@ -68,6 +70,18 @@ async def handler(command: list[str], rig: Rig, *, batch: bool = False) -> None:
             await rig.drained()
             expect(charges(), [100, 100, 200, 300, 400], "charges after every message came again")
             expect(set(dead()), set(rejected), "dead letters after every message came again")
+
+
+async def exception(command: list[str], error: str, rig: Rig) -> None:
+    port = free_port()
+    with process("handler", command, rig.folder, PORT=str(port), NODE_ENV="production"):
+        await until("the handler listens", lambda: listening(port))
+        await rig.add_consumer()
+        await rig.publish(b"100", b"2000000", b"200")
+        with rig.sidecar(f"http://127.0.0.1:{port}", "--max-attempts", "2", "--backoff", "100ms"):
+            await rig.drained()
+    dead = [(entry["sequence"], entry["reason"], entry["error"]) for entry in rig.ask("dlq", "ls")]
+    expect(dead, [(2, "failed", f"{error}: the ledger cannot hold it")], "dead letters")
 
 
 async def worker(command: list[str], protocol: str, rig: Rig) -> None:
@@ -148,6 +162,10 @@ CHECKS: dict[str, Callable[[Rig], Awaitable[None]]] = {
     "Python, in batches": partial(handler, PYTHON, batch=True),
     "Node": partial(handler, NODE),
     "Node, in batches": partial(handler, NODE, batch=True),
+    "FastAPI": partial(handler, FASTAPI),
+    "FastAPI names an exception": partial(exception, FASTAPI, "OverflowError"),
+    "Express": partial(handler, EXPRESS),
+    "Express names an exception": partial(exception, EXPRESS, "RangeError"),
     "Go": partial(handler, [os.environ["GO_HANDLER"]]),
     "Java": partial(handler, JAVA),
     "Rust": partial(handler, [os.environ["RUST_HANDLER"]]),
