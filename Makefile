@@ -20,11 +20,12 @@ DIST_PROFILE ?= release
 WITH_SERVER = NATS_SERVER_BIN="$$(scripts/nats-server.sh $(SERVER))" && export NATS_SERVER_BIN &&
 WITH_CLI = NATS_CLI_BIN="$$(scripts/nats-cli.sh)" && export NATS_CLI_BIN &&
 
-.PHONY: help demo test test-browser examples alerts chart dist test-dist test-install test-upgrade lint bench
+.PHONY: help demo test test-server test-browser examples alerts chart dist test-dist test-install test-upgrade lint bench
 
 help:
 	@echo "make demo      see redrive work, on a throwaway server"
 	@echo "make test      run the tests (SERVER=2.9|2.10|2.11|2.12|2.15, TEST=name)"
+	@echo "make test-server SERVER=2.9  only the tests that depend on the server's version"
 	@echo "make test-browser  test the console's page; needs chromium and chromedriver"
 	@echo "make examples  run the example handlers behind the sidecar"
 	@echo "make alerts    test the Prometheus alert rules"
@@ -43,6 +44,14 @@ demo:
 test:
 	@$(WITH_SERVER) $(WITH_CLI) "$$NATS_SERVER_BIN" --version && \
 		cargo test --locked --no-fail-fast -- --test-threads=$(THREADS) $(TEST)
+
+# What an older server could change. The rest is about the app, the command line or the connection.
+NOT_BY_SERVER = answers batch batch_faults blame cli connect console demo frameworks layout leftovers outage overload \
+	process request settings traces units workers
+test-server:
+	@$(WITH_SERVER) $(WITH_CLI) "$$NATS_SERVER_BIN" --version && \
+		cargo test --locked --test it -- --test-threads=$(THREADS) --exact $$(cargo test --locked -q --test it -- --list | \
+		sed -n 's/: test$$//p' | grep -v $(foreach name,$(NOT_BY_SERVER),-e ^$(name)::))
 
 # Two at a time, since each starts a Chromium.
 test-browser:

@@ -86,6 +86,8 @@ async def main() -> None:
             async def all_are_finished() -> bool:
                 return all(accepted[number] or number % 50 == 7 for number in published)
 
+            # With a limit on the stream, even a short wait is spent in the retry queue.
+            await rig.js.update_stream(name=STREAM, subjects=[SUBJECT], max_msgs=1_000_000)
             await rig.add_consumer()
             deployment.do(OLD, "setup")
             await roll(OLD, names=("watch", "a", "b"))
@@ -94,6 +96,7 @@ async def main() -> None:
             await roll(NEW, names=("a", "b"))
             expect(await waiting_retries() > 0, True, "whether the retry queue is in use")
             await roll(NEW, "--retry-queue", "off", names=("a", "b"))
+            deployment.do(NEW, "retry", "now", "--all", "--yes")
             await until("the retry queue is empty", no_retry_waits)
             await roll(OLD, names=("a", "b", "watch"))
             await until("every message is accepted or dead", all_are_finished)
