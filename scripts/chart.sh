@@ -26,6 +26,11 @@ render() { helm template --kube-version 1.32.0 redrive "$@"; }
 render "$package" --set image.repository=redrive >"$work/default.yaml"
 render "$package" -f "$chart/ci/all-values.yaml" -s templates/watch.yaml -s templates/console.yaml -s templates/apps.yaml >"$work/all.yaml"
 
+has() { grep -qF "$1" "$work/all.yaml" || { say "the chart does not render $1" && exit 1; }; }
+has '"REDRIVE_RETRY_QUEUE", value: "off"'
+has '"REDRIVE_DLQ_MAX_BYTES", value: "1073741824"'
+[ "$(grep -c 'replicas: 0\|REDRIVE_BACKOFF' "$work/all.yaml")" = 1 ] || { say "the chart renders a null value" && exit 1; }
+
 printf 'apiVersion: v2\nname: own\nversion: 1.0.0\n' >"$work/own/Chart.yaml"
 cp "$chart/ci/own-pod.yaml" "$work/own/templates"
 render "$work/own" --set redrive.image.repository=redrive,redrive.watch.enabled=false >"$work/own.yaml"

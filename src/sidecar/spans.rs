@@ -41,10 +41,12 @@ impl Span {
             number("redrive.attempt", envelope.attempt.into()),
             number("redrive.replays", envelope.replays.into()),
         ];
-        let given =
-            message.headers.fields().filter_map(|(name, value)| Some((trace_header(name)?.into(), json::text(value))));
-        let publisher = TraceContextPropagator::new()
-            .extract_with_context(&Context::new(), &HashMap::<String, _>::from_iter(given));
+        // As in HTTP, a header that is repeated is one list.
+        let given = TRACE_HEADERS.map(|header| {
+            let fields = message.headers.fields().filter(|(name, _)| trace_header(name) == Some(header));
+            (header.to_owned(), Vec::from_iter(fields.map(|(_, value)| json::text(value))).join(","))
+        });
+        let publisher = TraceContextPropagator::new().extract_with_context(&Context::new(), &HashMap::from(given));
         let span = tracer.build_with_context(builder(origin, attributes), &publisher);
 
         let ours = headers_of(span.span_context());

@@ -26,10 +26,9 @@ pub struct Traces(SdkTracerProvider);
 impl Traces {
     /// The variables may be meant for the app, so ones that do not suit redrive do not stop it.
     pub fn start() -> Option<Self> {
-        let is = |name, value: &str| variable(name).is_some_and(|given| given.eq_ignore_ascii_case(value));
         if exporter_variable("ENDPOINT").is_none()
-            || is("OTEL_SDK_DISABLED", "true")
-            || is("OTEL_TRACES_EXPORTER", "none")
+            || variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"))
+            || variable("OTEL_TRACES_EXPORTER").is_some_and(|names| !names.to_lowercase().contains("otlp"))
         {
             return None;
         }
@@ -98,8 +97,9 @@ fn exporter() -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
         .with_root_certificates(roots)
         .with_no_client_auth();
     let timeout = exporter_variable("TIMEOUT").and_then(|millis| millis.parse().ok()).unwrap_or(DEFAULT_TIMEOUT_MILLIS);
-    let client =
-        reqwest::blocking::Client::builder().tls_backend_preconfigured(tls).timeout(Duration::from_millis(timeout));
+    let client = reqwest::blocking::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .timeout((timeout > 0).then(|| Duration::from_millis(timeout)));
     Ok(opentelemetry_otlp::SpanExporter::builder()
         .with_http()
         .with_http_client(client.build()?)

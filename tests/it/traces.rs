@@ -43,7 +43,7 @@ fn as_parent(span: &Span) -> String {
 
 async fn publish_in_trace(rig: &Rig, body: &'static str) -> String {
     let parent = format!("00-{TRACE}-{PUBLISHER}-01");
-    rig.js.publish(SUBJECT, &[("Traceparent", &parent), ("tracestate", "shop=1")], body).await;
+    rig.js.publish(SUBJECT, &[("Traceparent", &parent), ("tracestate", "shop=1"), ("tracestate", "eu=2")], body).await;
     parent
 }
 
@@ -73,7 +73,7 @@ async fn each_attempt_is_a_span_between_the_publishers_and_the_apps_and_holds_no
         assert_eq!((&*span.name, span.kind()), ("process ORDERS", SpanKind::Consumer));
         assert_eq!([hex(&span.trace_id), hex(&span.parent_span_id)], [TRACE, PUBLISHER]);
         assert_eq!(Vec::from_iter(request.headers.get_all("traceparent")), [&as_parent(span)]);
-        assert_eq!(request.header("tracestate"), "shop=1");
+        assert_eq!(request.header("tracestate"), "shop=1,eu=2");
     }
     for export in collector.requests() {
         let sent = String::from_utf8_lossy(&export.body);
@@ -131,6 +131,7 @@ async fn variables_that_turn_it_off_or_do_not_suit_leave_the_message_as_it_was()
     let cases = [
         ("OTEL_SDK_DISABLED", "true", None),
         ("OTEL_TRACES_EXPORTER", "none", None),
+        ("OTEL_TRACES_EXPORTER", "console", None),
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc", Some("give http/protobuf")),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector:4318", Some("is not a URL")),
     ];

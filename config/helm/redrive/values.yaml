@@ -8,6 +8,7 @@ image:
 imagePullSecrets: []
 
 nats:
+  # Make it empty if NATS_URL is in one of envSecrets.
   url: nats://nats:4222
   # A Secret with the key nats.creds. The watcher, the console and each app may name one of their own.
   credentialsSecret: ""

@@ -117,7 +117,7 @@ async fn a_consumer_that_is_ahead_of_its_stream_is_critical_and_its_sidecar_warn
     {
         let row = verdict(&Console::of(&rig, &[]).await, "critical", "is ahead of its stream").await;
         expect_the_same_of_doctor(&rig, &row).await;
-        sidecar.wait_for_log("ahead").await;
+        sidecar.wait_for_log("new ones are skipped").await;
     } else {
         rig.app.wait_for_requests(51).await;
     }

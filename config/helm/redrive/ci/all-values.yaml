@@ -14,7 +14,7 @@ apps:
     credentialsSecret: billing-nats
     container:
       env: [{ name: APP_SOCKET, value: /run/app/app.sock }]
-    env: { REDRIVE_MAX_ATTEMPTS: 10, REDRIVE_CREATE_CONSUMER: true }
-  shipping: { image: "shipping:2", stream: ORDERS, consumer: "2026", address: "http://127.0.0.1:8080" }
+    env: { REDRIVE_MAX_ATTEMPTS: 10, REDRIVE_RETRY_QUEUE: off, REDRIVE_BACKOFF: null }
+  shipping: { replicas: null, image: "shipping:2", stream: ORDERS, consumer: "2026", address: "http://127.0.0.1:8080" }
 podMonitor: { enabled: true, labels: { release: prometheus } }
 alerts: { enabled: true }

@@ -25,13 +25,17 @@ where "own" may also have address, credentialsSecret, env, envSecrets and resour
 {{- if $credentials }}{{ $_ := set $defaults "NATS_CREDS" "/etc/nats/nats.creds" }}{{ end -}}
 - name: redrive
   {{- $repository := required "set image.repository to where you pushed redrive's image" .redrive.image.repository }}
-  image: {{ printf "%s:%s" $repository (.redrive.image.tag | toString) | quote }}
+  {{- if kindIs "float64" .redrive.image.tag }}{{ fail "put image.tag in quotes, or YAML reads it as a number" }}{{ end }}
+  image: {{ printf "%s:%v" $repository .redrive.image.tag | quote }}
   imagePullPolicy: {{ .redrive.image.pullPolicy }}
   args: {{ toJson .args }}
   env:
     {{- range $name, $value := mergeOverwrite $defaults (.redrive.env | default dict) (.env | default dict) (.own.env | default dict) }}
-    {{- /* toString would write a large number with an exponent. */}}
+    {{- /* YAML reads on and off as booleans, and toString would write a large number with an exponent. */}}
+    {{- if and (kindIs "bool" $value) (hasPrefix "REDRIVE_" $name) }}{{ $value = ternary "on" "off" $value }}{{ end }}
+    {{- if not (has (toJson $value) (list "null" `""`)) }}
     - { name: {{ quote $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }} }
+    {{- end }}
     {{- end }}
     {{- with .token }}
     - name: REDRIVE_CONSOLE_TOKEN
@@ -93,7 +97,7 @@ metadata:
   name: {{ include "redrive.name" $names }}
   labels: {{ include "redrive.labels" $names }}
 spec:
-  {{- if hasKey .own "replicas" }}
+  {{- if not (kindIs "invalid" .own.replicas) }}
   replicas: {{ int .own.replicas }}
   {{- end }}
   selector:

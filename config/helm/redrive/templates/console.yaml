@@ -2,7 +2,9 @@
 {{- if .enabled }}
 {{- $args := list "console" "--listen=0.0.0.0:8223" (ternary "--read-only" "" .readOnly) (ternary "--hide-bodies" "" .hideBodies) | compact }}
 {{- $token := required "set console.tokenSecret to a Secret with the key token" .tokenSecret }}
-{{- $env := ternary dict (dict "REDRIVE_CONSOLE_HOST" .host) (empty .host) }}
+{{- $service := include "redrive.name" (list $ "console") | trimAll `"` }}
+{{- $hosts := list .host $service (printf "%s.%s" $service $.Release.Namespace) (printf "%s.%s.svc" $service $.Release.Namespace) }}
+{{- $env := dict "REDRIVE_CONSOLE_HOST" (compact $hosts | join ",") }}
 {{- /* One replica, since it keeps its jobs and its samples in memory. */}}
 {{- $it := dict "root" $ "name" "console" "redrive" $.Values "own" (omit . "replicas") "args" $args "token" $token "env" $env }}
 {{- include "redrive.deployment" $it }}
