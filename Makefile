@@ -25,7 +25,7 @@ WITH_CLI = NATS_CLI_BIN="$$(scripts/nats-cli.sh)" && export NATS_CLI_BIN &&
 help:
 	@echo "make demo      see redrive work, on a throwaway server"
 	@echo "make test      run the tests (SERVER=2.9|2.10|2.11|2.12|2.15, TEST=name)"
-	@echo "make test-server SERVER=2.9  only the tests that depend on the server's version"
+	@echo "make test-server SERVER=2.9  only the tests that depend most on the server's version"
 	@echo "make test-browser  test the console's page; needs chromium and chromedriver"
 	@echo "make examples  run the example handlers behind the sidecar"
 	@echo "make alerts    test the Prometheus alert rules"
@@ -45,13 +45,13 @@ test:
 	@$(WITH_SERVER) $(WITH_CLI) "$$NATS_SERVER_BIN" --version && \
 		cargo test --locked --no-fail-fast -- --test-threads=$(THREADS) $(TEST)
 
-# What an older server could change. The rest is about the app, the command line or the connection.
-NOT_BY_SERVER = answers batch batch_faults blame cli connect console demo frameworks layout leftovers outage overload \
-	process request settings traces units workers
+# What an older server is likeliest to change: how messages are pulled, stored and given up.
+BY_SERVER = advisories binding byte_for_byte dlq dlq_full format identity neighbours pulling reconnect republish \
+	retention retry_queue second_death stranded transfer watch
 test-server:
 	@$(WITH_SERVER) $(WITH_CLI) "$$NATS_SERVER_BIN" --version && \
 		cargo test --locked --test it -- --test-threads=$(THREADS) --exact $$(cargo test --locked -q --test it -- --list | \
-		sed -n 's/: test$$//p' | grep -v $(foreach name,$(NOT_BY_SERVER),-e ^$(name)::))
+		sed -n 's/: test$$//p' | grep $(foreach name,$(BY_SERVER),-e ^$(name)::))
 
 # Two at a time, since each starts a Chromium.
 test-browser:
