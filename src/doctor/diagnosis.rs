@@ -98,7 +98,7 @@ pub fn diagnose(consumers: &[ConsumerSamples]) -> Vec<Diagnosis> {
             _ => (Health::Ok, headline::healthy(&measures)),
         };
         let is_slow = measures.acked < 3.0 && measures.backlog.pending > 0 && samples.was_delivered_lately();
-        let finished_none = measures.acked < 0.5 && samples.finished.accepted == 0;
+        let finished_none = measures.finished_none(samples);
         Diagnosis {
             verdict: format!("{}/{} {verdict}.", samples.stream, samples.consumer),
             stream: samples.stream.clone(),

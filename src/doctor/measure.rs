@@ -238,6 +238,11 @@ impl Measures {
             && (self.rising || self.discarded > 0.0)
     }
 
+    /// Whether nothing was finished with success, from the consumer or, by a sidecar, from its queues.
+    pub fn finished_none(&self, samples: &ConsumerSamples) -> bool {
+        self.acked < 0.5 && samples.finished.accepted == 0
+    }
+
     /// Whether workers hold a message for so much of the window that a timeout or a late ack could fall outside it.
     pub fn holds_long(&self) -> bool {
         // By Little's law the mean hold is `mean_ack_pending / rate`, and the rate is `finished / window`.

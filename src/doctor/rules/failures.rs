@@ -22,7 +22,7 @@ impl RuleInput<'_> {
         } else {
             return None;
         };
-        let is_all = measures.acked < 0.5 && self.samples.finished.accepted == 0;
+        let is_all = measures.finished_none(self.samples);
         let is_many = failed >= (MANY_FAILURES as f64).max(MANY_FAILURES_SHARE * (failed + measures.acked));
         let evidence = format!(
             "In {}, {} were finished, and {} more {went}.",
@@ -41,7 +41,7 @@ impl RuleInput<'_> {
     pub fn exhausting(&self) -> Option<Finding> {
         let terminated = self.measures.acks.as_ref().map_or(0, |acks| acks.terms);
         let given_up = (self.samples.exhausted + terminated).max(self.samples.finished.dead);
-        let is_all = self.measures.acked < 0.5 && self.samples.finished.accepted == 0;
+        let is_all = self.measures.finished_none(self.samples);
         // A healthy sidecar names a cause only while its app rejects everything.
         let rejects_all = self.working_sidecars().iter().any(|it| it.state == State::Healthy && it.cause.is_some());
         let is_grave = given_up >= MANY_FAILURES || is_all || rejects_all;
