@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 
-use super::wait::{eventually, within};
+use super::wait::{eventually_some, within};
 
 /// Milliseconds as the JetStream API wants durations.
 pub fn nanos(millis: u64) -> u128 {
@@ -94,12 +94,17 @@ impl JetStream {
     }
 
     /// Waits until the consumer has nothing left to deliver and nothing unacknowledged.
+    /// It gives up only when the backlog has stopped falling, so a busy machine may take its time over a long one.
     pub async fn wait_until_drained(&self, stream: &str, name: &str) {
-        eventually(&format!("{stream}/{name} to drain"), async || {
-            let info = self.consumer(stream, name).await;
-            info["num_pending"] == 0 && info["num_ack_pending"] == 0 && !self.has_unseen(&info).await
-        })
-        .await;
+        let mut lowest = u64::MAX;
+        while lowest > 0 {
+            lowest = eventually_some(&format!("{stream}/{name} to drain"), async || {
+                let info = self.consumer(stream, name).await;
+                let left = info["num_pending"].as_u64().unwrap() + info["num_ack_pending"].as_u64().unwrap();
+                (left < lowest && (left > 0 || !self.has_unseen(&info).await)).then_some(left)
+            })
+            .await;
+        }
     }
 
     /// A consumer's `num_pending` rises a moment after the publish is confirmed.
