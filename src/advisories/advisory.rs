@@ -52,6 +52,10 @@ pub struct Advisory {
 }
 
 impl Advisory {
+    pub fn scope(&self) -> Scope {
+        Scope::one(&self.stream, &self.consumer)
+    }
+
     /// Whether it says that the stream dropped the message, and no worker terminated it.
     pub fn tells_of_removal(&self) -> bool {
         self.kind == AdvisoryKind::Terminated

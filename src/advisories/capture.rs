@@ -8,7 +8,6 @@ use tracing::warn;
 use super::advisory::{Advisory, AdvisoryKind};
 use super::clear_source::SourceClearer;
 use super::{FinalDeliveries, custody};
-use crate::config::Scope;
 use crate::message::{Message, Origin, Time};
 use crate::nats::info::{Retention, StreamConfig, StreamInfo};
 use crate::nats::{Error, JetStream, Lookup, Retrier, Stored, code, exact_subject, found};
@@ -59,9 +58,10 @@ impl Capture {
         while self.final_deliveries.holds(advisory.sequence) {
             tokio::time::sleep(PAUSE).await;
         }
+        const OFFLINE: [u32; 2] = [code::STREAM_OFFLINE, code::STREAM_OFFLINE_WITH_REASON];
         let fetch = || async {
             match self.fetch(advisory).await {
-                Err(error) if error.is_transient() && !error.is(code::STREAM_OFFLINE) => Err(error),
+                Err(error) if error.is_transient() && !OFFLINE.iter().any(|code| error.is(*code)) => Err(error),
                 lasting => Ok(lasting),
             }
         };
@@ -157,17 +157,15 @@ impl Capture {
             other => other,
         };
         let stream = self.stream(&advisory.stream).await?;
-        let why = match (stream.as_ref().map(|info| info.config.retention), newer) {
+        let why = match (stream.as_ref().map(|info| (info.config.retention, info.created)), newer) {
             (None, _) => "its stream was deleted".into(),
-            (_, Some(newer)) => match self.is_clock_skew(advisory, &newer, stream.as_ref()) {
-                true => return Ok(Ok(newer)),
-                false => "its stream was re-created, and the sequence now holds a newer message".into(),
-            },
-            (Some(Retention::Limits), None) => "it was deleted, or the stream's limits discarded it".into(),
-            (Some(retention), None) if advisory.kind == AdvisoryKind::Terminated => {
+            (Some((_, created)), Some(newer)) if is_clock_skew(advisory, &newer, created) => return Ok(Ok(newer)),
+            (_, Some(_)) => "its stream was re-created, and the sequence now holds a newer message".into(),
+            (Some((Retention::Limits, _)), None) => "it was deleted, or the stream's limits discarded it".into(),
+            (Some((retention, _)), None) if advisory.kind == AdvisoryKind::Terminated => {
                 format!("{retention} retention deletes a message as soon as it is terminated")
             }
-            (Some(retention), None) => format!("{retention} retention removed it before it could be copied"),
+            (Some((retention, _)), None) => format!("{retention} retention removed it before it could be copied"),
         };
         let acknowledged = match &stream {
             Some(stream) => self.was_acknowledged(advisory, &stream.config).await?,
@@ -190,14 +188,13 @@ impl Capture {
             || (!self.js.capabilities().termination_reasons && self.has_had_a_sidecar(advisory).await?);
         Ok(match is_the_servers {
             false => Acknowledged::No,
-            true if stream.max_age.is_zero() && !stream.discards_for_room() => Acknowledged::Yes,
+            true if stream.max_age.is_zero() && !stream.may_remove_early() => Acknowledged::Yes,
             true => Acknowledged::OrDiscarded,
         })
     }
 
     async fn has_had_a_sidecar(&self, advisory: &Advisory) -> Result<bool, Error> {
-        let queue = replay_queue::consumer_name(&Scope::one(&advisory.stream, &advisory.consumer));
-        match self.js.consumer(&self.writer.dlq.namespace().replay_stream(), &queue).await {
+        match replay_queue::consumer(&self.js, self.writer.dlq.namespace(), &advisory.scope()).await {
             Err(Error::Denied { .. }) => Ok(false),
             queue => Ok(queue?.is_some()),
         }
@@ -205,20 +202,11 @@ impl Capture {
 
     /// With a retry queue, sidecars leave no message to the stream's limits, unless they are killed.
     async fn sidecars_keep_all(&self, advisory: &Advisory) -> Result<bool, Error> {
-        let scope = Scope::one(&advisory.stream, &advisory.consumer);
-        let notices = Notices::new(self.js.raw_link().await?, self.writer.dlq.namespace(), &scope);
+        let notices = Notices::new(self.js.raw_link().await?, self.writer.dlq.namespace(), &advisory.scope());
         match notices.ask_whether_any_moves().await {
             Err(Error::Denied { .. }) => Ok(false),
             moves => moves,
         }
-    }
-
-    /// In a cluster, one server stamps the message and another the advisory. If the stream is
-    /// older than any difference between their clocks, it was not re-created in between.
-    fn is_clock_skew(&self, advisory: &Advisory, stored: &Stored, stream: Option<&StreamInfo>) -> bool {
-        const SKEW: Duration = Duration::from_secs(5);
-        stored.time.since(advisory.time) < SKEW
-            && stream.is_some_and(|info| advisory.time.since(info.created) > 12 * SKEW)
     }
 
     async fn stream(&self, name: &str) -> Result<Option<StreamInfo>, Error> {
@@ -237,6 +225,13 @@ impl Capture {
         self.deleted.insert(name.to_owned(), Instant::now());
         Ok(None)
     }
+}
+
+/// In a cluster, one server stamps the message and another the advisory. If the stream is
+/// older than any difference between their clocks, it was not re-created in between.
+fn is_clock_skew(advisory: &Advisory, stored: &Stored, stream_created: Time) -> bool {
+    const SKEW: Duration = Duration::from_secs(5);
+    stored.time.since(advisory.time) < SKEW && advisory.time.since(stream_created) > 12 * SKEW
 }
 
 fn record(advisory: &Advisory, published: Option<Time>) -> Record {

@@ -20,8 +20,9 @@ use crate::nats::{Error, JetStream, code, durable_name};
 use crate::store::{self, Contents, ensure_stream, neighbours};
 use crate::util::text::shell_word;
 
+const DESCRIPTION: &str = "Advisories that redrive turns into dead letters";
 /// How long capture may be away, or the DLQ full, before advisories are lost.
-pub const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400);
+const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400);
 /// Short, so that another process soon takes over from one that was killed. A repeat does no harm.
 const ACK_WAIT: Duration = Duration::from_secs(5);
 
@@ -42,12 +43,7 @@ impl AdvisoryConsumer {
 }
 
 pub fn stream_config(settings: &config::Streams, subjects: &[String]) -> Value {
-    let mut config = store::stream_config(
-        settings,
-        &settings.namespace.advisory_stream(),
-        "Advisories that redrive turns into dead letters",
-        subjects,
-    );
+    let mut config = store::stream_config(settings, &settings.namespace.advisory_stream(), DESCRIPTION, subjects);
     config["max_age"] = (KEPT_FOR.as_nanos() as u64).into();
     config
 }
@@ -221,7 +217,7 @@ async fn open_consumer(
 
 async fn create(js: &JetStream, stream: &str, name: &str, filter: &str) -> Result<ConsumerInfo, Error> {
     let config = json!({
-        "durable_name": name, "description": "Advisories that redrive turns into dead letters",
+        "durable_name": name, "description": DESCRIPTION,
         "filter_subject": filter, "ack_policy": "explicit", "ack_wait": ACK_WAIT.as_nanos() as u64,
         "max_ack_pending": 10_000, "inactive_threshold": KEPT_FOR.as_nanos() as u64,
     });

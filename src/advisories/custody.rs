@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::advisory::Advisory;
-use crate::config::{Namespace, Scope};
+use crate::config::Namespace;
 use crate::nats::{Error, JetStream};
 use crate::store::{Custody, Notices, replay_queue};
 
@@ -15,8 +15,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// `None` if no sidecar knows of the message.
 pub async fn ask(js: &JetStream, namespace: &Namespace, advisory: &Advisory) -> Result<Option<Custody>, Error> {
-    let scope = Scope::one(&advisory.stream, &advisory.consumer);
-    let queue = match js.consumer(&namespace.replay_stream(), &replay_queue::consumer_name(&scope)).await {
+    let scope = advisory.scope();
+    let queue = match replay_queue::consumer(js, namespace, &scope).await {
         Ok(Some(queue)) => queue,
         Err(error) if error.is_transient() => return Err(error),
         _ => return Ok(None),

@@ -2,7 +2,7 @@
 
 use tracing::warn;
 
-use crate::config::{Namespace, Scope};
+use crate::config::Namespace;
 use crate::nats::JetStream;
 use crate::nats::info::ConsumerInfo;
 use crate::store::replay_queue;
@@ -12,11 +12,10 @@ const NAMED: usize = 20;
 
 /// A consumer that has had a sidecar is left out, since that counts the attempts.
 pub async fn warn_of_unlimited_deliveries(js: &JetStream, namespace: &Namespace, consumers: &[ConsumerInfo]) {
-    let (mut unlimited, replays) = (Vec::new(), namespace.replay_stream());
+    let mut unlimited = Vec::new();
     for consumer in consumers.iter().filter(|it| it.config.delivery_limit().is_none() && it.config.ack_policy != "none")
     {
-        let queue = replay_queue::consumer_name(&Scope::one(&consumer.stream_name, &consumer.name));
-        if !matches!(js.consumer(&replays, &queue).await, Ok(Some(_))) {
+        if !matches!(replay_queue::consumer(js, namespace, &consumer.scope()).await, Ok(Some(_))) {
             unlimited.push(consumer);
         }
     }

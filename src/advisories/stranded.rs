@@ -60,11 +60,10 @@ impl StrandedSearch<'_> {
         let mut given_up = Vec::new();
         loop {
             let mut consumers = self.retrier.until_done("list the work queues", || self.consumers()).await;
-            let scope = |consumer: &ConsumerInfo| Scope::one(&consumer.stream_name, &consumer.name);
             let is_due = |scope: &Scope| *clear_source || !marks.iter().any(|marks| marks.include(scope));
-            consumers.retain(|consumer| is_due(&scope(consumer)) && !given_up.contains(&scope(consumer)));
+            consumers.retain(|consumer| is_due(&consumer.scope()) && !given_up.contains(&consumer.scope()));
             let ends = join_all(consumers.iter().map(|consumer| self.search_consumer(consumer))).await;
-            for (scope, error) in consumers.iter().zip(ends).filter_map(|(one, end)| Some((scope(one), end.err()?))) {
+            for (scope, error) in consumers.iter().zip(ends).filter_map(|(one, end)| Some((one.scope(), end.err()?))) {
                 warn!("the search for stranded messages of {scope} ends unfinished, until the next start: {error}");
                 given_up.push(scope);
             }

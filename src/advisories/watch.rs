@@ -81,7 +81,7 @@ async fn survey(js: &JetStream, config: &Config, streams: &[StreamInfo], telemet
     // redrive's own are found on a stream of advisories that it shares.
     consumers.retain(|it| !it.config.filter_subject.starts_with("$JS.EVENT.ADVISORY."));
     if let Some(watched) = &telemetry.metrics.watched {
-        consumers.iter().for_each(|it| watched.add(Scope::one(&it.stream_name, &it.name)));
+        consumers.iter().for_each(|it| watched.add(it.scope()));
     }
     warn_of_unlimited_deliveries(js, &config.streams.namespace, &consumers).await;
 }

@@ -63,19 +63,19 @@ impl App {
     }
 
     /// Sends a message, or a batch. An `isolated` one is alone in flight.
-    pub fn send(&self, envelopes: Vec<Envelope>, isolated: bool, done: impl FnOnce(Answer) + Send + 'static) {
+    pub fn send(&self, mut envelopes: Vec<Envelope>, isolated: bool, done: impl FnOnce(Answer) + Send + 'static) {
+        if envelopes.is_empty() {
+            return done(Answer::not_tried());
+        }
         match &self.kind {
             Kind::Http(app) => {
                 let app = app.clone();
                 tokio::spawn(async move { app.deliver(&envelopes, isolated).await }.map(done));
             }
-            Kind::Lines(app) => match envelopes.into_iter().next() {
-                Some(envelope) => app.send(envelope, Box::new(done)),
-                None => done(Answer::not_tried()),
-            },
+            Kind::Lines(app) => app.send(envelopes.swap_remove(0), Box::new(done)),
             Kind::Once(app) => {
                 let app = app.clone();
-                tokio::spawn(async move { app.deliver(envelopes.first()).await }.map(done).in_current_span());
+                tokio::spawn(async move { app.deliver(&envelopes[0]).await }.map(done).in_current_span());
             }
         }
     }
@@ -87,6 +87,11 @@ impl App {
             Kind::Lines(app) => Some(app.room()),
             Kind::Once(_) => None,
         }
+    }
+
+    /// Whether [`Self::room`] always tells how much it takes.
+    pub fn sets_the_pace(&self) -> bool {
+        matches!(self.kind, Kind::Lines(_))
     }
 
     /// How many requests may be in flight, while descriptors are short.

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, Stdout, Write};
 
 use console::style;
+use indicatif::HumanCount;
 use serde::Serialize;
 
 use crate::util::text;
@@ -60,6 +61,13 @@ fn checked(result: io::Result<()>) -> anyhow::Result<()> {
 
 pub fn note(note: impl Display) {
     let _ = writeln!(io::stderr(), "{}", text::harmless(&note.to_string()));
+}
+
+/// A note for each count that is not zero.
+pub fn note_counts(counts: &[(u64, &str)]) {
+    for (count, what) in counts.iter().filter(|(count, _)| *count > 0) {
+        note(format!("{what}: {}.", HumanCount(*count)));
+    }
 }
 
 pub fn problem(problem: &str) {

@@ -27,7 +27,7 @@ impl Progress {
         Self { verb: verb.to_owned(), total, note: String::new(), bar: None, terminal, shown: Instant::now() }
     }
 
-    /// Shown after the count, from the next [`Self::set`] on.
+    /// Shown after the count.
     pub fn note(&mut self, note: impl AsRef<str>) {
         self.note = text::harmless(note.as_ref());
         if let Some(bar) = &self.bar {

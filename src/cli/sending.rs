@@ -98,7 +98,7 @@ pub fn report(replay: &Replay, totals: &Totals, format: Format, more: &impl Seri
         Source::Dlq => "Already queued, replayed or deleted by another command, and not counted",
         Source::Stream => "Already in the replay queue, or no longer in the stream, and not counted",
     };
-    let notes = [
+    output::note_counts(&[
         (totals.failed, "Failed, and in the DLQ"),
         (totals.not_transformed, "Not transformed, so not sent, and still in the DLQ"),
         (totals.payload_missing, "Not sent, because the payload is missing"),
@@ -111,10 +111,7 @@ pub fn report(replay: &Replay, totals: &Totals, format: Format, more: &impl Seri
              or a connection was lost)",
         ),
         (totals.skipped, skipped),
-    ];
-    for (count, note) in notes.into_iter().filter(|(count, _)| *count > 0) {
-        output::note(format!("{note}: {}.", HumanCount(count)));
-    }
+    ]);
     if let Some(cause) = totals.short_of_room.as_ref().filter(|_| totals.finished() > 0) {
         output::note(format!("Fewer went at a time, because {cause}."));
     }

@@ -19,7 +19,7 @@ pub async fn run(config: &Config, format: Format) -> anyhow::Result<Exit> {
     let (sidecars, watchers) = tokio::join!(service::gather(&client, Role::Run), service::gather(&client, Role::Watch));
     let (mut sidecars, mut watchers) = (sidecars?, watchers.unwrap_or_default());
     for all in [&mut sidecars, &mut watchers] {
-        all.retain(|status| status.namespace.as_ref().is_none_or(|it| it == config.streams.namespace.as_str()));
+        all.retain(|status| status.is_in(&config.streams.namespace));
     }
     let names =
         |status: &Status| (status.stream.clone().unwrap_or_default(), status.consumer.clone().unwrap_or_default());

@@ -49,7 +49,7 @@ impl<'a> Reader<'a> {
         None
     }
 
-    /// A setting that has a default. After a problem, the placeholder that this returns is never used.
+    /// Gives the type's default for a setting that is unset or has a problem.
     pub fn value<T: Default>(&mut self, setting: Setting, parse: impl Fn(&str) -> Parsed<T>) -> T {
         self.optional(setting, parse).unwrap_or_default()
     }

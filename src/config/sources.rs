@@ -1,15 +1,10 @@
 //! Layers flags over the environment over the file over a `nats` context over defaults.
 //!
-//! Everything enters figment as a string. Left to guess types, it would turn
-//! the password `007700` into a number.
+//! Every value stays text until its setting parses it, so the password `007700` is no number.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-
-use figment::providers::Serialized;
-use figment::value::{Dict, Map};
-use figment::{Figment, Metadata, Profile, Provider};
 
 use super::catalog::{self, CONFIG_KEY, Setting};
 use super::file::{Entry, File};
@@ -68,17 +63,6 @@ impl Layer {
     }
 }
 
-impl Provider for Layer {
-    fn metadata(&self) -> Metadata {
-        // Not as it is displayed, since a file may be called `flag`.
-        Metadata::named(format!("{:?}", self.source))
-    }
-
-    fn data(&self) -> figment::Result<Map<Profile, Dict>> {
-        Serialized::defaults(&self.values).data()
-    }
-}
-
 impl Sources {
     /// `flags` is keyed like the file. The process's environment is passed in, so tests set no variables.
     pub fn gather(flags: Pairs, environment: &Pairs) -> Self {
@@ -100,16 +84,13 @@ impl Sources {
             layers.insert(1, context);
         }
 
-        let mut figment = Figment::new();
         for layer in &mut layers {
             layer.values.retain(|_, value| !value.is_empty());
             sources.read_secret_files(layer);
-            figment = figment.merge(&*layer);
         }
-        let find = |key| {
-            let name = &figment.find_metadata(key)?.name;
-            let source = layers.iter().find(|layer| layer.metadata().name == *name)?.source.clone();
-            Some(Found { text: figment.extract_inner(key).ok()?, spelling: source.spelling(key), source })
+        let find = |key: &str| {
+            let (text, source) = layers.iter().rev().find_map(|layer| Some((layer.values.get(key)?, &layer.source)))?;
+            Some(Found { text: text.clone(), spelling: source.spelling(key), source: source.clone() })
         };
         sources.found = Setting::ALL.iter().filter_map(|setting| Some((*setting, find(setting.key())?))).collect();
         sources.warnings.extend(sources.found.iter().flat_map(|(setting, found)| found.warnings(*setting)));

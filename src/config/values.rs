@@ -8,6 +8,7 @@ use std::time::Duration;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
+use super::redact::HIDDEN;
 use super::scope::Scope;
 use super::text_file::{MAX_FILE_BYTES, TOO_LARGE};
 use crate::message::subject;
@@ -35,7 +36,7 @@ impl From<String> for Secret {
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("***")
+        f.write_str(HIDDEN)
     }
 }
 
@@ -183,9 +184,8 @@ pub fn http_path(text: &str) -> Parsed<String> {
 /// Fills in a path's `{stream}` and `{consumer}`.
 pub fn with_names(path: &str, scope: &Scope) -> String {
     const NOT_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'~');
-    let encoded =
-        |name: &Option<String>| utf8_percent_encode(name.as_deref().unwrap_or_default(), NOT_IN_SEGMENT).to_string();
-    path.replace("{stream}", &encoded(&scope.stream)).replace("{consumer}", &encoded(&scope.consumer))
+    let [stream, consumer] = scope.names().map(|name| utf8_percent_encode(name, NOT_IN_SEGMENT).to_string());
+    path.replace("{stream}", &stream).replace("{consumer}", &consumer)
 }
 
 /// `STREAM/consumer`.

@@ -103,7 +103,7 @@ pub async fn plan_retry_now(
     jobs: State<Arc<Jobs>>,
     query: Extension<Query>,
 ) -> ApiResult<Json<Job>> {
-    plan_retry(&backend, &jobs, &query, (Action::Now, "retry now")).await
+    plan_retry(&backend, &jobs, &query, Action::Now).await
 }
 
 pub async fn plan_give_up(
@@ -111,22 +111,17 @@ pub async fn plan_give_up(
     jobs: State<Arc<Jobs>>,
     query: Extension<Query>,
 ) -> ApiResult<Json<Job>> {
-    plan_retry(&backend, &jobs, &query, (Action::GiveUp, "retry give-up")).await
+    plan_retry(&backend, &jobs, &query, Action::GiveUp).await
 }
 
-async fn plan_retry(
-    backend: &Backend,
-    jobs: &Jobs,
-    query: &Query,
-    (action, verb): (Action, &str),
-) -> ApiResult<Json<Job>> {
+async fn plan_retry(backend: &Backend, jobs: &Jobs, query: &Query, action: Action) -> ApiResult<Json<Job>> {
     let (selection, mut parked) = (query.selection()?, 0);
     let plan = Plan::make(&backend.retries, &selection, |entry| {
         parked += u64::from(entry.head.record.parked.is_some());
         true
     });
     let plan = plan.await?;
-    let summary = PlanSummary::new(&plan, command(verb, query, &selection));
+    let summary = PlanSummary::new(&plan, command(action.command(), query, &selection));
     let mover = Mover { retries: backend.retries.clone(), replays: backend.replays.clone(), dlq: backend.dlq.clone() };
     Ok(Json(jobs.add(Job::retry(summary, (mover, action, plan), parked))))
 }

@@ -1,4 +1,4 @@
-//! What the page shows before it asks to confirm a replay, a delete or an export.
+//! What the page shows before it asks to confirm a job.
 
 use serde::Serialize;
 

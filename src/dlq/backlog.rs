@@ -79,7 +79,7 @@ impl BacklogCounter {
         names.dedup();
         let backlog = |consumer: &Scope| {
             let retries_waiting = waiting.iter().flatten().map(|waiting| messages_of(waiting, consumer)).max();
-            let total = || Some(unfinished(consumers.get(consumer)?) + retries_waiting? + queued.get(consumer)?);
+            let total = || Some(consumers.get(consumer)?.unfinished() + retries_waiting? + queued.get(consumer)?);
             Backlog { scope: consumer.clone(), retries_waiting, total: total() }
         };
         names.into_iter().map(backlog).collect()
@@ -107,7 +107,7 @@ impl BacklogCounter {
         };
         let infos = ask_each(streams, of_stream, errors).await.into_iter().flatten();
         let infos = infos.filter(|info| self.scope.includes(&info.stream_name, &info.name));
-        infos.map(|info| (Scope::one(&info.stream_name, &info.name), info)).collect()
+        infos.map(|info| (info.scope(), info)).collect()
     }
 
     /// What each consumer's replay queue holds, where that is known.
@@ -117,24 +117,20 @@ impl BacklogCounter {
         if self.scope.stream.is_some() {
             let of_consumer = |consumer: Scope| async move {
                 let queue = js.consumer(stream, &replay_queue::consumer_name(&consumer)).await?;
-                Ok((consumer, queue.as_ref().map_or(0, unfinished)))
+                Ok((consumer, queue.as_ref().map_or(0, ConsumerInfo::unfinished)))
             };
             return ask_each(consumers, of_consumer, errors).await.into_iter().collect();
         }
         let listing = found(js.list_consumers(stream).await, &[code::STREAM_NOT_FOUND]);
         let Ok(listing) = listing.map_err(|error| errors.push(error)) else { return BTreeMap::new() };
         let listing = listing.unwrap_or_default();
-        let queues: BTreeMap<_, _> = listing.found.iter().map(|queue| (&queue.name, unfinished(queue))).collect();
+        let queues: BTreeMap<_, _> = listing.found.iter().map(|queue| (&queue.name, queue.unfinished())).collect();
         let of_consumer = |consumer: Scope| {
             let name = replay_queue::consumer_name(&consumer);
             (!listing.missing.contains(&name)).then(|| (consumer, queues.get(&name).copied().unwrap_or(0)))
         };
         consumers.into_iter().filter_map(of_consumer).collect()
     }
-}
-
-fn unfinished(consumer: &ConsumerInfo) -> u64 {
-    consumer.num_pending + consumer.num_ack_pending
 }
 
 /// The answers that came.

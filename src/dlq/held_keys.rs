@@ -43,5 +43,5 @@ pub async fn waiting_behind(store: &EntryStore, entry: &Entry) -> Option<u64> {
 fn held_by(entry: &Entry) -> Option<(Scope, KeyId)> {
     let record = &entry.head.record;
     let key = record.key.as_ref().filter(|_| record.holds_key)?;
-    Some((Scope::one(&record.origin.stream, &record.origin.consumer), key.id()))
+    Some((record.scope(), key.id()))
 }

@@ -139,7 +139,7 @@ impl Ending {
         Self { stopped: false, error: Some(error) }
     }
 
-    /// For the history.
+    /// In words, or `None` if it reached its end.
     pub fn cause(&self) -> Option<String> {
         self.error.as_ref().map(|error| format!("{error:#}")).or(self.stopped.then(|| "interrupted".into()))
     }

@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::history::{History, Intent};
 use super::plan::{Ending, Plan, PlannedEntry};
-use crate::config::Scope;
 use crate::message::Time;
 use crate::nats::{BRIEFLY, retry};
 use crate::store::history_stream::HistoryStream;
@@ -16,6 +15,15 @@ use crate::store::{Dlq, Entry, EntryKind, Notices, Parked, Promotion, Put, Recor
 pub enum Action {
     Now,
     GiveUp,
+}
+
+impl Action {
+    pub fn command(self) -> &'static str {
+        match self {
+            Self::Now => "retry now",
+            Self::GiveUp => "retry give-up",
+        }
+    }
 }
 
 /// What became of one entry.
@@ -67,8 +75,7 @@ impl Mover {
         mut progress: impl FnMut(u64),
     ) -> anyhow::Result<(Totals, Ending)> {
         let history = History::open(HistoryStream::beside(&self.dlq)).await?;
-        let name = if action == Action::Now { "retry now" } else { "retry give-up" };
-        let recording = history.begin(Intent::of(name, plan)).await?;
+        let recording = history.begin(Intent::of(action.command(), plan)).await?;
         let mut totals = Totals { selected: plan.len(), ..Totals::default() };
         let take = |planned| async move {
             match action {
@@ -117,8 +124,8 @@ impl Mover {
 
     /// A parked message must not pass through the replay queue, which keeps no order. So its sidecar is told instead.
     async fn wake(&self, entry: &Entry, now: bool) -> anyhow::Result<bool> {
-        let Record { origin, key: Some(key), parked, .. } = &entry.head.record else { return Ok(false) };
-        let (link, scope) = (self.retries.js.raw_link().await?, Scope::one(&origin.stream, &origin.consumer));
+        let Record { key: Some(key), parked, .. } = &entry.head.record else { return Ok(false) };
+        let (link, scope) = (self.retries.js.raw_link().await?, entry.head.record.scope());
         Ok(Notices::new(link, self.retries.namespace(), &scope)
             .wake(key.id(), now && *parked == Some(Parked::Head))
             .await?)

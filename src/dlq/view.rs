@@ -15,7 +15,7 @@ use crate::util::text;
 
 /// What `dlq ls` tells.
 #[derive(Serialize)]
-pub struct EntrySummary<'a> {
+struct EntrySummary<'a> {
     entry: u64,
     id: String,
     stream: &'a str,
@@ -152,7 +152,8 @@ fn data(body: &[u8]) -> Data<'_> {
     const MAX_TEXT_SIZE: usize = 86 << 20;
     let escaped = |byte: &u8| match byte {
         b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
-        ..b' ' => 6,
+        // The last two begin the other characters that `harmless_json` escapes.
+        ..b' ' | 0x7f | 0xc2 | 0xe2 => 6,
         _ => 1,
     };
     if body.len() > MAX_TEXT_SIZE / 6 && body.iter().map(escaped).sum::<usize>() > MAX_TEXT_SIZE {
@@ -177,7 +178,9 @@ mod tests {
 
     #[test]
     fn a_text_that_would_outgrow_an_import_is_given_as_base64() {
-        assert!(matches!(data(&vec![0; 17 << 20]), Data::DataBase64(_)));
+        for escaped in ["\0", "\u{7f}", "\u{85}", "\u{202e}"] {
+            assert!(matches!(data(escaped.repeat(17 << 20).as_bytes()), Data::DataBase64(_)), "{escaped:?}");
+        }
         assert!(matches!(data(&vec![b'"'; 17 << 20]), Data::Data(_)));
     }
 }

@@ -5,13 +5,13 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 
 use super::consumer_samples::ConsumerSamples;
-use super::finding::{Finding, FindingId, Severity};
+use super::finding::{Finding, FindingId, Severity, scope_flags};
 use super::headline;
 use super::measure::{Backlog, Measures, Rates, Times};
 use super::rules;
 use super::verification::{Verification, VerifyResult};
 use crate::config::Scope;
-use crate::util::text::{count, shell_word};
+use crate::util::text::count;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Diagnosis {
@@ -128,8 +128,7 @@ pub fn of_deleted(scope: &Scope, waiting: u64) -> Diagnosis {
     let headline = format!("no longer exists, and has {} in the retry queue", count(waiting, "message", "messages"));
     let evidence = "Only its own sidecars would send them, and they cannot start without it.".into();
     let advice = "Create it again and start its sidecar, or move them to the DLQ.";
-    let command =
-        format!("redrive retry give-up --all --stream {} --consumer {}", shell_word(stream), shell_word(consumer));
+    let command = format!("redrive retry give-up --all {}", scope_flags(scope));
     Diagnosis {
         verdict: format!("{stream}/{consumer} {headline}."),
         stream: stream.into(),

@@ -4,6 +4,8 @@ use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
 use super::patch::ConfigPatch;
+use crate::config::Scope;
+use crate::util::text::shell_word;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -97,6 +99,12 @@ impl Finding {
     pub fn with_command(self, command: String) -> Self {
         Self { command: Some(command), ..self }
     }
+}
+
+/// What narrows a `redrive` command to one consumer.
+pub fn scope_flags(consumer: &Scope) -> String {
+    let [stream, consumer] = consumer.names().map(shell_word);
+    format!("--stream {stream} --consumer {consumer}")
 }
 
 /// In JSON, `fix` is the advice and then the command, so that it can be shown alone.

@@ -149,7 +149,7 @@ impl Measures {
             deliveries: change(|info| info.delivered.consumer_seq),
             mean_ack_pending: infos().map(|info| info.num_ack_pending as f64).sum::<f64>() / samples.infos.len() as f64,
             backlogged: infos().skip(samples.infos.len() / 2).all(|info| info.num_pending > 0),
-            rising: is_rising(&infos().map(|info| info.num_pending + info.num_ack_pending).collect::<Vec<_>>()),
+            rising: is_rising(&infos().map(|info| info.unfinished()).collect::<Vec<_>>()),
             acks: samples
                 .acks
                 .clone()
@@ -222,7 +222,7 @@ impl Measures {
             given_up: rounded(measures.given_up / measures.window),
             estimated: measures.acks.is_none() && measures.deliveries > 0.0,
             growth_per_minute: rounded(growth * 60.0),
-            drain_seconds: (growth < 0.0).then(|| rounded((last.num_pending + last.num_ack_pending) as f64 / -growth)),
+            drain_seconds: (growth < 0.0).then(|| rounded(last.unfinished() as f64 / -growth)),
         };
         Some(measures)
     }
@@ -253,7 +253,7 @@ impl Measures {
 /// The pause has to be twice as long as any before it, since workers may be slow, or ack in batches.
 fn stopped_for(samples: &ConsumerSamples, acks: &Acks) -> Option<f64> {
     let ((began, _), (ended, _)) = samples.infos.first().zip(samples.infos.last())?;
-    let waiting = samples.infos.iter().rev().take_while(|(_, info)| info.num_pending + info.num_ack_pending > 0);
+    let waiting = samples.infos.iter().rev().take_while(|(_, info)| info.unfinished() > 0);
     let (waiting_since, _) = waiting.last().filter(|_| acks.acked > 0)?;
     let mut times = Vec::from_iter(acks.sample.iter().map(|(at, _)| *at).chain([*began]));
     times.sort_by(f64::total_cmp);

@@ -22,7 +22,7 @@ use crate::util::text;
 const MAX_CONCURRENT_STREAMS: usize = 16;
 /// The API's latency is the median of so many calls.
 const LATENCIES: usize = 13;
-/// Some stay spread evenly over a longer window.
+/// A finite window is thinned to about so many samples, evenly spread.
 const MAX_SAMPLES: f64 = 20.0;
 
 pub struct Observer<'a> {

@@ -40,7 +40,7 @@ impl RetrySamples {
         }
         for (consumer, classes) in waiting {
             // A sidecar that is too old for the retry queue, or may not read it, has no count of it.
-            let takes_them = |sidecar: &Status| sidecar.retries_waiting.is_some();
+            let takes_them = |sidecar: &Status| sidecar.retries_waiting.is_some() && sidecar.is_in(retries.namespace());
             if sidecars.of(consumer).is_none_or(|sidecars| sidecars.iter().any(takes_them)) {
                 continue;
             }
@@ -80,7 +80,7 @@ async fn queued(retries: &RetryStream) -> Result<BTreeMap<String, u64>, Error> {
     }
     let listing = retries.js.list_consumers(&retries.namespace().replay_stream()).await;
     let queues = found(listing, &[code::STREAM_NOT_FOUND])?.unwrap_or_default().found;
-    Ok(queues.into_iter().map(|queue| (queue.name, queue.num_pending + queue.num_ack_pending)).collect())
+    Ok(queues.into_iter().map(|queue| (queue.name.clone(), queue.unfinished())).collect())
 }
 
 /// By how long the first overdue retry that is found is overdue.

@@ -49,12 +49,14 @@ impl Verification {
     pub fn of((before, then): (Backlog, Rates), (after, now): (Backlog, Rates)) -> Self {
         let (was, is) = (before.pending as f64, after.pending as f64);
         let check = |name, passed, evidence| Check { name, passed, evidence };
+        let is_stuck = now.acks == 0.0 && after.total() > 0;
+        let stuck = if is_stuck { format!("; {} unfinished, and no ack", after.total()) } else { String::new() };
         let mut checks = vec![
             check(
                 "pending falls",
-                now.growth_per_minute < 0.0 || (is <= now.acks && now.acks >= DIP * now.arrivals),
+                !is_stuck && (now.growth_per_minute < 0.0 || (is <= now.acks && now.acks >= DIP * now.arrivals)),
                 format!(
-                    "{} before, {} now; arrivals less acks are {} a minute",
+                    "{} before, {} now; arrivals less acks are {} a minute{stuck}",
                     number(was),
                     number(is),
                     number(now.growth_per_minute.round())
@@ -83,5 +85,18 @@ impl Verification {
         };
         checks.push(same_load);
         Self { verdict, checks }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_consumer_that_still_owes_and_finishes_nothing_is_not_fixed() {
+        let verdict = |after| Verification::of(Default::default(), (after, Rates::default())).verdict;
+        assert_eq!(verdict(Backlog::default()), VerifyResult::Proven);
+        assert_eq!(verdict(Backlog { unacknowledged: 5, ..Backlog::default() }), VerifyResult::NotFixed);
+        assert_eq!(verdict(Backlog { retries_waiting: Some(5), ..Backlog::default() }), VerifyResult::NotFixed);
     }
 }

@@ -13,7 +13,7 @@ use super::{Message, json};
 use crate::util::text;
 
 /// A longer key is replaced by its start, a `~` and a digest of all of it.
-pub const MAX_KEY: usize = 256;
+const MAX_KEY: usize = 256;
 const KINDS: &str = "give subject, subject:NUMBERS, header:NAME or json:/POINTER";
 
 /// Any bytes, but at least one.

@@ -59,7 +59,7 @@ impl JetStream {
         self.list("STREAM.NAMES", json!({ "subject": subject })).await?.whole("streams")
     }
 
-    /// How many messages a stream has on each subject that `filter` takes. Up to 100,000 subjects are told.
+    /// How many messages a stream has on each subject that `filter` takes.
     pub async fn subjects(&self, stream: &str, filter: &str) -> Result<BTreeMap<String, u64>, Error> {
         const PAGE: usize = 100_000;
         let mut subjects = BTreeMap::new();

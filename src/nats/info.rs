@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use super::error::ApiError;
+use crate::config::Scope;
 use crate::message::{Time, subject};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -244,6 +245,14 @@ impl ConsumerConfig {
 }
 
 impl ConsumerInfo {
+    pub fn unfinished(&self) -> u64 {
+        self.num_pending + self.num_ack_pending
+    }
+
+    pub fn scope(&self) -> Scope {
+        Scope::one(&self.stream_name, &self.name)
+    }
+
     /// Whether the server holds new messages back until some are acknowledged.
     pub fn at_ack_cap(&self) -> bool {
         limit(self.config.max_ack_pending).is_some_and(|cap| self.num_ack_pending >= cap)

@@ -27,6 +27,7 @@ mod temporary;
 
 pub use ack::{Ack, PulledMessage};
 pub use client::Client;
+pub use connection::tls::crypto_provider;
 pub use error::{Error, code, found};
 pub use event::ConsumerEvent;
 pub use get::{Lookup, Stored, exact_subject};
@@ -38,3 +39,6 @@ pub use queue_scan::QueueScan;
 pub use raw::{Frame, RawLink, Subscription};
 pub use retry::{BRIEFLY, MaybeTransient, Retrier, UNTIL_ANSWERED, UNTIL_DONE, retry};
 pub use scan::Scan;
+
+/// The largest `max_payload` that a server allows.
+pub const LARGEST_PAYLOAD: usize = 64 << 20;

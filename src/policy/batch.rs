@@ -15,7 +15,8 @@ pub struct Batch<'a> {
     now: Instant,
     is_probe: bool,
     rate: Option<&'a mut Rate>,
-    rate_allows_at: Option<Instant>,
+    /// When the message can go that the rate kept out, if it did.
+    pub rate_allows_at: Option<Instant>,
     total_rate: Option<&'a mut TotalRate>,
     /// The total rate has kept a message out.
     pub lacks_permit: bool,
@@ -43,11 +44,6 @@ impl<'a> Batch<'a> {
             messages: 0,
             bytes: 0,
         }
-    }
-
-    /// When the message can go that the rate kept out, if it did.
-    pub fn rate_allows_at(&self) -> Option<Instant> {
-        self.rate_allows_at
     }
 
     pub fn admits(&mut self, held: &Held) -> bool {

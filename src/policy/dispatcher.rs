@@ -11,7 +11,7 @@ use super::judge::{Judge, TOO_LATE_TO_TELL};
 use super::key_health::Stuck;
 use super::peers::Company;
 use super::placement::RetryQueueState;
-use super::queues::{Queue, Queues};
+use super::queues::Queues;
 use super::request::Try;
 use super::scheduler::{Scheduler, Wanted};
 use super::total_rate::{RateNotice, TotalRate};
@@ -84,9 +84,7 @@ impl<T> Dispatcher<T> {
 
     /// Whether a message waits for nothing but its turn.
     pub fn has_ready(&self) -> bool {
-        self.queues.keys.len()
-            + [Queue::New, Queue::Retries, Queue::CrashSuspects].map(|it| self.queues.queued(it)).iter().sum::<usize>()
-            > 0
+        self.queues.has_ready()
     }
 
     pub fn total_rate(&mut self) -> Option<&mut TotalRate> {
@@ -250,10 +248,11 @@ impl<T> Dispatcher<T> {
             }
         } else {
             for (id, outcome) in request.ids.iter().zip(reply.each()) {
+                let tried = Try { outcome, ..whole };
                 queues.decide(now, *id, |held| {
-                    evidence.learn_of_message(Try { outcome, ..whole }, held);
-                    evidence.learn_of_key(Try { outcome, ..whole }, held, true, overtaken);
-                    judge.verdict(Try { outcome, ..whole }, held, evidence)
+                    evidence.learn_of_message(tried, held);
+                    evidence.learn_of_key(tried, held, true, overtaken);
+                    judge.verdict(tried, held, evidence)
                 });
             }
         }

@@ -103,7 +103,7 @@ impl Evidence {
                     self.health.served(now);
                 } else if !history.refusals.are_its_own() && (request.ids.len() == 1 || self.refusals.may_concern_all())
                 {
-                    let cuts = history.refusals.step < 2 && !(has_key && after.is_some());
+                    let cuts = history.refusals.step < 2 && !(has_key && outcome.retry_after().is_some());
                     if cuts {
                         self.limit.refused(now, sent);
                     }

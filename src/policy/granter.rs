@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::peers::MAX_SIDECARS;
+
 /// Bursts this long make up for late timers and for the time that asking takes.
 const BURST: Duration = Duration::from_millis(40);
 const LATE_TIMER: Duration = Duration::from_millis(5);
@@ -16,7 +18,6 @@ const GATHER: Duration = Duration::from_millis(2);
 const LOST: Duration = Duration::from_millis(700);
 const FORGET: Duration = Duration::from_secs(1);
 const LOWER_RATE_LASTS: Duration = Duration::from_secs(30);
-const MAX_SIDECARS: usize = 4096;
 const LONGEST_GAP: Duration = Duration::from_secs(86_401);
 const MAX_AT_ONCE: usize = 100_000;
 

@@ -164,6 +164,7 @@ impl Judge {
         let is_not_alone = held.has_followers || is_in_outage_of_key(tried.now, held, app);
         let (now, sequence, history) = (tried.now, held.delivery.origin.sequence, &mut held.history);
         let amid_success = history.refused_at.replace(now).is_some_and(|last| app.health.succeeded_since(last));
+        // It counts among the many before its wait is known.
         app.refusals.remember(sequence, now);
         let (many, counts) = (app.refusals.are_many() || is_not_alone, &mut history.refusals);
         counts.lone = if many { 0 } else { counts.lone.saturating_add(amid_success.into()) };

@@ -31,10 +31,10 @@ pub struct Pressure {
     pub batch: usize,
 }
 
-/// Each with its due time.
+/// Each with its due time. One that cannot move must not take up a time, or those after it would wait longer.
 pub fn overflow(
     now: Instant,
-    keys: &mut KeyQueues,
+    (keys, can_move): (&mut KeyQueues, impl Fn(&MessageId) -> bool),
     health: &KeyHealth,
     pressure: Pressure,
     random: &mut fastrand::Rng,
@@ -42,7 +42,7 @@ pub fn overflow(
     let (rate, mut moves) = (keys.rules().rate, Vec::new());
     let least = if pressure.is_crowded { WORTH_MOVING } else { LONG_FREE_WAIT };
     for (key, queue) in keys.iter_mut().filter(|(_, queue)| queue.len() > 0) {
-        let oldest_first = queue.retries.iter().chain(&queue.new).copied();
+        let oldest_first = queue.retries.iter().chain(&queue.new).copied().filter(&can_move);
         if let Some(until) = health.paused_until(now, key).filter(|until| *until > now + least) {
             moves.extend(oldest_first.map(|id| (id, until)));
         } else if let Some(began) = health.outage(now, key).filter(|began| pressure.is_crowded || now > *began + least)
@@ -51,7 +51,7 @@ pub fn overflow(
                 moves.push((id, unknown_return(now, now - began, &mut queue.booked_until, random)));
             }
         } else if pressure.needs_room {
-            book(now, queue, rate.unwrap_or_default(), pressure, &mut moves, random);
+            book(now, (queue, &can_move), rate.unwrap_or_default(), pressure, &mut moves, random);
         }
     }
     moves
@@ -60,7 +60,7 @@ pub fn overflow(
 /// They fall due at twice the key's pace, so that it is never left idle.
 fn book(
     now: Instant,
-    queue: &mut KeyQueue,
+    (queue, can_move): (&mut KeyQueue, impl Fn(&MessageId) -> bool),
     rate: Duration,
     Pressure { has_idle_slots, batch, .. }: Pressure,
     moves: &mut Vec<(MessageId, Instant)>,
@@ -75,7 +75,7 @@ fn book(
         return;
     }
     let may_hang = silence > rate.max(2 * queue.latency);
-    for id in queue.retries.iter().chain(&queue.new).skip(kept) {
+    for id in queue.retries.iter().chain(&queue.new).skip(kept).filter(|id| can_move(id)) {
         if may_hang {
             moves.push((*id, unknown_return(now, silence, &mut queue.booked_until, random)));
         } else {

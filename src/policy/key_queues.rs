@@ -148,7 +148,7 @@ impl KeyQueues {
         self.all_wait || self.last_idle >= Some(time)
     }
 
-    /// Those that have messages here, or in flight.
+    /// Those that have messages here or in flight, and those that their rate still holds.
     pub fn keys(&self) -> usize {
         self.queues.len()
     }
@@ -234,6 +234,7 @@ impl KeyQueues {
     /// Whose turn it is. It stays so until [`Self::sent`].
     pub fn next_turn(&mut self, now: Instant, slots: Slots, health: &KeyHealth) -> Option<Turn> {
         let turn = self.next_probe(now, health).or_else(|| self.next_in_line(now, slots, health));
+        // The search may have sent a key to a line of probes.
         let turn = turn.or_else(|| self.next_probe(now, health));
         self.all_wait = turn.is_none();
         self.last_idle = self.all_wait.then_some(now).or(self.last_idle);

@@ -39,7 +39,7 @@ impl LearnedRate {
     }
 
     /// Requests a second: creeping up past the rate that was refused, then ever faster.
-    pub fn rate(&self, now: Instant) -> Option<f64> {
+    fn rate(&self, now: Instant) -> Option<f64> {
         let cut = self.cut?;
         let age = now.saturating_duration_since(cut.at).as_secs_f64().min(60.0);
         Some(cut.rate * if cut.first { (4.0 * age).exp2() } else { 1.0 + 0.01 * age + 0.005 * age.powi(4) })

@@ -50,7 +50,7 @@ pub struct Limit {
     /// When a request last succeeded that had taken over half the timeout.
     last_slow: Option<Instant>,
     fastest: Duration,
-    /// When the app last answered, or the limit last doubled, and how long that answer took.
+    /// When the app last answered, and how long that answer took.
     last_answer: (Instant, Duration),
     has_timed_out: bool,
     /// Requests timed out while others were slow: the app queues what it has no worker for.

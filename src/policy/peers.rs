@@ -16,7 +16,7 @@ const GATHER: Duration = Duration::from_millis(50);
 /// A sidecar in trouble says so this often, and the healthy ones answer.
 const REPEAT: Duration = Duration::from_secs(2);
 const FORGET: Duration = Duration::from_secs(6);
-const MAX_KNOWN: usize = 4096;
+pub const MAX_SIDECARS: usize = 4096;
 pub const MAX_KEYS: usize = 16;
 
 /// What has happened at one sidecar since its last news.
@@ -50,8 +50,8 @@ pub enum Company {
     Nobody,
     /// Workers that send no news: users' own, older sidecars, or ones that have had nothing to say.
     Unknown,
-    /// This many sidecars, none of which can take work.
-    Troubled(u32),
+    /// Sidecars, none of which can take work.
+    Troubled,
     /// At least one sidecar that can.
     Healthy,
 }
@@ -87,7 +87,7 @@ impl Peers {
             0 if self.are_present => Company::Unknown,
             0 => Company::Nobody,
             _ if self.known.values().any(|peer| peer.state == State::Healthy && !peer.stopping) => Company::Healthy,
-            troubled => Company::Troubled(troubled as u32),
+            _ => Company::Troubled,
         }
     }
 
@@ -157,7 +157,7 @@ impl Peers {
             return false;
         }
         let is_new = !self.known.contains_key(&sidecar);
-        if !is_new || self.known.len() < MAX_KNOWN {
+        if !is_new || self.known.len() < MAX_SIDECARS {
             self.known.insert(sidecar, Peer { heard: now, state, stopping, succeeded });
         }
         if news.failures > 0 || news.rejections > 0 {

@@ -1,4 +1,4 @@
-//! Every message that the sidecar holds, and where each waits. It carries verdicts out, and makes none.
+//! Every message that the sidecar holds, and where each waits. It carries verdicts out, and judges no answer.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -32,6 +32,13 @@ enum Phase {
     Undecided(Failure),
     /// Its copy is on its way to the retry queue.
     Moving(Retry),
+}
+
+impl Phase {
+    /// Its present attempt is yet to be made from here, now or after a wait.
+    fn is_unsent(self) -> bool {
+        matches!(self, Self::Queued | Self::Waiting(Retry { spent: false, .. }))
+    }
 }
 
 struct Slot<T> {
@@ -91,6 +98,11 @@ impl<T> Queues<T> {
         self.ready[queue as usize].len()
     }
 
+    /// Whether a message waits for nothing but its turn, or its key's.
+    pub fn has_ready(&self) -> bool {
+        self.keys.len() > 0 || self.ready.iter().any(|queue| !queue.is_empty())
+    }
+
     /// The new messages and the retries that could be sent, with a key or without.
     pub fn ready(&self) -> (usize, usize) {
         let (new, retries) = self.keys.ready();
@@ -115,8 +127,7 @@ impl<T> Queues<T> {
 
     /// Those that will be sent from here, now or after a wait.
     pub fn unsent(&self) -> impl Iterator<Item = &Held> {
-        let is_unsent = |phase| matches!(phase, Phase::Queued | Phase::Waiting(Retry { spent: false, .. }));
-        self.slots.values().filter(move |slot| is_unsent(slot.phase)).map(|slot| &slot.held)
+        self.slots.values().filter(|slot| slot.phase.is_unsent()).map(|slot| &slot.held)
     }
 
     /// Those that are ready: the retries, and then the new ones, oldest first.
@@ -198,8 +209,7 @@ impl<T> Queues<T> {
                 self.remove_for(id, |message, attempts| Action::DeadLetter { message, reason, attempts })
             }
             _ if slot.held.removed => {
-                let unmade =
-                    u32::from(matches!(slot.phase, Phase::Queued | Phase::Waiting(Retry { spent: false, .. })));
+                let unmade = u32::from(slot.phase.is_unsent());
                 self.remove_for(id, |message, attempt| Action::Removed { message, attempts: attempt - unmade });
             }
             verdict @ (Verdict::Resend | Verdict::ResendFirst) => {
@@ -297,6 +307,12 @@ impl<T> Queues<T> {
             }
         }
         self.forget_departed(now);
+    }
+
+    /// The keys' queues, and what tells whether one of their messages can move to the retry queue.
+    pub fn keys_and_movable(&mut self) -> (&mut KeyQueues, impl Fn(&MessageId) -> bool) {
+        let Self { keys, slots, placement, .. } = self;
+        (keys, |id: &MessageId| slots.get(id).is_some_and(|slot| placement.can_move(&slot.held)))
     }
 
     /// Moves messages that are ready to the retry queue, at no cost, each until its due time.

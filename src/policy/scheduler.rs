@@ -144,7 +144,8 @@ impl Scheduler {
         if !looks_ahead(queues, app) {
             return;
         }
-        let ready = queues.ready().0 + queues.ready().1;
+        let (new, retries) = queues.ready();
+        let ready = new + retries;
         let is_crowded = queues.placement.is_crowded(queues.holding());
         if ready > LEAST_PROBE_CHOICE && (is_crowded || ready > PROBE_CHOICE + self.concurrency * self.batch) {
             let older = queues.in_line().take(ready - (ready / 2).max(LEAST_PROBE_CHOICE));
@@ -168,7 +169,7 @@ impl Scheduler {
         let is_settled = has_idle_slots || app.limit.current() == self.concurrency;
         let needs_room = is_crowded && is_settled && app.health.state() == State::Healthy;
         let pressure = Pressure { needs_room, is_crowded, has_idle_slots, batch: self.batch };
-        let moves = overflow(now, &mut queues.keys, &app.keys, pressure, &mut self.random);
+        let moves = overflow(now, queues.keys_and_movable(), &app.keys, pressure, &mut self.random);
         if !moves.is_empty() {
             queues.set_aside(now, moves);
         }
@@ -279,7 +280,7 @@ impl Scheduler {
             }
         }
         self.lacks_permit = batch.lacks_permit;
-        self.wake = batch.rate_allows_at().or(self.wake.filter(|_| ids.is_empty()));
+        self.wake = batch.rate_allows_at.or(self.wake.filter(|_| ids.is_empty()));
         if ids.is_empty() {
             return None;
         }
@@ -333,7 +334,7 @@ fn looks_ahead<T>(queues: &Queues<T>, app: &Evidence) -> bool {
     app.health.is_probing()
         && app.health.state() != State::Down
         && queues.placement.can_move_any()
-        && matches!(app.peers.company(), Company::Nobody | Company::Troubled(_))
+        && matches!(app.peers.company(), Company::Nobody | Company::Troubled)
 }
 
 /// Whether to take a retry or a replay during an outage. It is not to take back what was handed over.

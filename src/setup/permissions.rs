@@ -138,10 +138,7 @@ fn template(role: Role, config: &Config) -> Template {
 impl Permissions {
     /// For `run`, those of all its consumers; or of the one that the scope names.
     pub fn of(role: Role, config: &Config) -> Self {
-        let is_meant = |one: &&Config| {
-            let names = one.scope.stream.as_deref().zip(one.scope.consumer.as_deref());
-            config.scope.consumer.is_none() || names.is_some_and(|(stream, name)| config.scope.includes(stream, name))
-        };
+        let is_meant = |one: &&Config| config.scope.consumer.is_none() || config.scope.covers(&one.scope);
         let served = config.served().iter().filter(|_| role == Role::Run).filter(is_meant);
         let all = served.map(|one| Self::of_one(role, one)).reduce(|all, one| Self {
             publish: Allowed { allow: &all.publish.allow | &one.publish.allow },

@@ -92,8 +92,7 @@ impl Acknowledger {
     }
 
     pub fn confirmed(&self, now: Instant, delivery: Delivery, binding: &Binding) {
-        if let Some(head) = delivery.head.filter(|_| delivery.info.replay) {
-            let replay = ReplayOutcome::name(&head.record);
+        if let Some(replay) = delivery.replayed().map(ReplayOutcome::name) {
             self.queue.publish_outcome(
                 &self.link,
                 &ReplayOutcome { replay, failure: delivery.replay_failure, cancelled: None },

@@ -22,10 +22,8 @@ impl Sidecar {
     }
 
     fn act(&mut self, now: Instant, mut action: Action<Delivery>) {
-        if let Action::DeadLetter { message, .. } | Action::Removed { message, .. } = &mut action
-            && let Some(span) = message.span.take()
-        {
-            span.end_as_dead_letter();
+        if let Action::DeadLetter { message, .. } | Action::Removed { message, .. } = &mut action {
+            message.end_span_as_dead_letter();
         }
         let awaiting = &mut self.awaiting_io;
         match action {

@@ -8,10 +8,12 @@ use tracing::{error, info, warn};
 use super::consumer_checks;
 use super::events::{Event, Events};
 use super::periodic::Periodic;
-use crate::config::{self, Scope};
+use super::sequence_set::AMONG_REPLICAS;
+use crate::config;
 use crate::message::{KeyFrom, Origin, Time};
 use crate::nats::info::{ConsumerInfo, StreamConfig};
 use crate::nats::{Ack, BRIEFLY, ConsumerEvent, Error, JetStream, PulledMessage, RawLink, Subscription, retry};
+use crate::util::text::shell_word;
 
 const DESCRIBE_EVERY: Duration = Duration::from_secs(5);
 const DESCRIBE_UNBOUND: Duration = Duration::from_secs(1);
@@ -65,8 +67,7 @@ impl Binding {
         stream_config: StreamConfig,
         settings: &config::Sidecar,
     ) -> Self {
-        let (deleted, sink) =
-            (ConsumerEvent::Deleted.subject(&Scope::one(&info.stream_name, &info.name)), events.clone());
+        let (deleted, sink) = (ConsumerEvent::Deleted.subject(&info.scope()), events.clone());
         let elsewhere = info.delivered.consumer_seq;
         Self {
             js: js.clone(),
@@ -215,7 +216,9 @@ impl Binding {
             self.epoch.0 += 1;
             self.describe_stream.hurry();
             (self.deliveries.received, self.deliveries.last) = (0, 0);
-            if self.keeps_order() {
+            let may_be_a_replica =
+                self.stream_config.num_replicas > 1 && info.created <= self.info.created + AMONG_REPLICAS;
+            if self.keeps_order() && !may_be_a_replica {
                 warn!(
                     "the consumer has been re-created; its messages are in no order with any that were parked before"
                 );
@@ -224,7 +227,8 @@ impl Binding {
         match (self.info.paused, info.paused) {
             (false, true) => warn!(
                 "the consumer is paused on the server; to resume: nats consumer resume {} {}",
-                self.stream, self.name
+                shell_word(&self.stream),
+                shell_word(&self.name)
             ),
             (true, false) => info!("the consumer is no longer paused"),
             _ => {}

@@ -45,9 +45,9 @@ impl Copier {
     }
 
     fn write_dead_letter(&self, mut delivery: Delivery, cause: Cause, attempts: u32, awaiting: &mut AwaitingIo) {
-        let replayed = delivery.head.as_ref().filter(|_| delivery.info.replay).map(|head| &head.record);
         let marker = self.markers.clone().zip(delivery.place());
         delivery.holds_key = marker.is_some();
+        let replayed = delivery.replayed();
         let record = Record {
             holds_key: replayed.map_or(delivery.holds_key, |record| record.holds_key),
             replays: delivery.replays(),

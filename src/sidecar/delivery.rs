@@ -199,9 +199,24 @@ impl Delivery {
         }
     }
 
+    pub fn end_span_as_dead_letter(&mut self) {
+        if let Some(span) = self.span.take() {
+            span.end_as_dead_letter();
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.last_failure.is_some() || self.head.is_some()
+    }
+
     /// As [`Self::last_cause`], if it has failed.
     pub fn failure(&self) -> Option<Cause> {
-        (self.last_failure.is_some() || self.head.is_some()).then(|| self.last_cause())
+        self.has_failed().then(|| self.last_cause())
+    }
+
+    /// Its record in the replay queue, if it is a replay.
+    pub fn replayed(&self) -> Option<&Record> {
+        self.head.as_ref().filter(|_| self.info.replay).map(|head| &head.record)
     }
 
     pub fn is_reprocessed(&self) -> bool {

@@ -110,7 +110,7 @@ impl Forwarder {
             if answer.outcome != Outcome::Unreachable {
                 delivery.last_failure = Some(Box::new(answer.clone()));
             }
-            if let Some(death) = delivery.head.as_ref().filter(|_| delivery.info.replay).map(|head| &head.record) {
+            if let Some(death) = delivery.replayed() {
                 let same = fingerprint(death.reason, death.status, &death.error)
                     == fingerprint(answer.reason(), answer.status, &answer.error);
                 dispatcher.compare_with_death(*id, same);

@@ -144,9 +144,8 @@ impl Intake {
 
         let mut fits = true;
         if binding.is_bound() {
-            let reserved = self.consumer.reserved() + if self.replays_wait { self.replays.reserved() } else { 0 };
             let more = demand.wanted.consumer.min(max).saturating_sub(self.consumer.requested());
-            fits = self.consumer.pull(now, more, free.saturating_sub(reserved), holds_nothing);
+            fits = self.consumer.pull(now, more, free.saturating_sub(self.reserved()), holds_nothing);
         }
         let wanted = demand.wanted.replay_queue.saturating_sub(self.looking_up).min(max);
         // An idle queue is asked for one message, outside the budget, which a waiting pull would otherwise tie up.
@@ -154,9 +153,13 @@ impl Intake {
             if self.replays_wait { (wanted, self.consumer.reserved().min(free / 2)) } else { (wanted.min(1), 0) };
         let room = free.saturating_sub(reserved + self.replays.reserved());
         self.replays.pull(now, wanted.saturating_sub(self.replays.requested()), room, holds_nothing);
-        let reserved = self.consumer.reserved() + if self.replays_wait { self.replays.reserved() } else { 0 };
-        self.memory.set(demand.held_bytes + if sends_json { reserved / 3 * 7 } else { reserved });
+        self.memory.set(demand.held_bytes + if sends_json { self.reserved() / 3 * 7 } else { self.reserved() });
         self.full = slots == 0 || (!fits && self.consumer.open_pulls() == 0);
+    }
+
+    /// What the open pulls take of the budget.
+    fn reserved(&self) -> usize {
+        self.consumer.reserved() + if self.replays_wait { self.replays.reserved() } else { 0 }
     }
 
     /// Takes whatever answered a pull, and returns it if it is a message.

@@ -115,8 +115,7 @@ fn stuck_keys<'a>(
         Stuck::Hangs { since } => (key, StuckReason::Hanging, since),
         Stuck::Paused { since } => (key, StuckReason::RetryAfter, since),
     });
-    let has_failed =
-        |id| dispatcher.get(id).is_some_and(|(held, _)| held.last_failure.is_some() || held.head.is_some());
+    let has_failed = |id| dispatcher.get(id).is_some_and(|(held, _)| held.has_failed());
     let waiting = order.into_iter().flat_map(move |order| order.stuck(now.checked_sub(FAILING_FOR).unwrap_or(now)));
     isolated.chain(waiting.filter_map(move |(key, why, since)| match why {
         Waiting::App(id) if awaiting.is_dead_lettering(id) => Some((key, StuckReason::DeadLettering, since)),

@@ -75,9 +75,9 @@ use standstill::Standstill;
 const EVENTS_A_TURN: usize = 4096;
 /// While requests are in flight the loop turns at least this often, so a far longer gap shows that it was not running.
 const PULSE: Duration = Duration::from_millis(250);
+const FROZEN: Duration = Duration::from_millis(750);
 /// What an earlier sidecar held must fit beside what is here, so at the barrier there is so many times the memory.
 const AT_BARRIER: usize = 3;
-const FROZEN: Duration = Duration::from_millis(750);
 
 /// How a sidecar's work has ended.
 enum Ending {
@@ -110,6 +110,14 @@ struct Sidecar {
     notices: Notices,
     _listening: Subscription,
     _background: JoinSet<()>,
+}
+
+fn all_held<'a>(
+    dispatcher: &'a mut Dispatcher<Delivery>,
+    awaiting_io: &'a mut AwaitingIo,
+    order: &'a mut Option<Box<Order>>,
+) -> impl Iterator<Item = &'a mut Delivery> {
+    dispatcher.messages_mut().chain(awaiting_io.iter_mut()).chain(order.iter_mut().flat_map(|it| it.messages_mut()))
 }
 
 impl Sidecar {
@@ -207,8 +215,7 @@ impl Sidecar {
         let next_stage = self.shut_down(now);
         self.take_steps(now);
         self.pull(now);
-        let held = self.dispatcher.messages_mut().chain(self.awaiting_io.iter_mut());
-        let held = held.chain(self.order.iter_mut().flat_map(|order| order.messages_mut()));
+        let held = all_held(&mut self.dispatcher, &mut self.awaiting_io, &mut self.order);
         let next_progress = self.acknowledger.progress(now, held, &self.binding);
         let watches_it_idle =
             self.dispatcher.held() == 0 && !self.shutdown.has_begun() && self.reporter.is_watched(now);

@@ -10,7 +10,7 @@ use crate::nats::info::limit;
 use crate::policy::{ConsumerState, DeliveryInfo, MessageId, Source, State};
 use crate::store::{Custody, Notice, Woken};
 
-use super::Sidecar;
+use super::{Sidecar, all_held};
 
 impl Sidecar {
     pub(super) fn handle(&mut self, now: Instant, event: Event) {
@@ -65,7 +65,8 @@ impl Sidecar {
                 }
             }
             Event::NakChecked(id, found) => {
-                if let Some(Nak { delivery, attempts, .. }) = self.naks.checked(now, id, found) {
+                if let Some(Nak { mut delivery, attempts, .. }) = self.naks.checked(now, id, found) {
+                    delivery.end_span_as_dead_letter();
                     self.copier.dead_letter_removed(delivery, attempts, &mut self.awaiting_io);
                 }
             }
@@ -140,13 +141,11 @@ impl Sidecar {
         if self.acknowledger.has_finished(sequence, &self.binding) {
             return Some(Custody::Finished);
         }
-        let held = self.dispatcher.messages_mut().chain(self.awaiting_io.iter_mut());
-        let mut held = held.chain(self.order.iter_mut().flat_map(|order| order.messages_mut()));
         let is_it = |id: MessageId| (id.source, id.sequence) == (Source::Consumer, sequence) && id.time <= at.nanos();
-        let delivery = held.find(|delivery| is_it(delivery.info.id))?;
+        let delivery = all_held(&mut self.dispatcher, &mut self.awaiting_io, &mut self.order)
+            .find(|delivery| is_it(delivery.info.id))?;
         delivery.is_removed = true;
         let DeliveryInfo { id, key, .. } = delivery.info;
-        drop(held);
         // In order, a late try cannot overwrite newer data.
         if key.is_none() || self.order.is_none() {
             self.dispatcher.removed(now, id);

@@ -21,10 +21,6 @@ const REJECTING: &str = "the app rejects every message";
 pub struct Reporter {
     telemetry: Telemetry,
     outage_grace: Duration,
-    concurrency: usize,
-    /// Messages a second.
-    rate: Option<f64>,
-    total_rate: Option<f64>,
     /// The state last logged, and whether the outage grace was then spent. `None` until the app's first check.
     reported: Option<(State, bool)>,
     /// The app was rejecting everything when last looked at.
@@ -36,12 +32,13 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(telemetry: &Telemetry, config: &Config) -> Self {
+        let (settings, mut readings) = (&config.sidecar, telemetry.lock());
+        readings.status.concurrency = settings.concurrency as usize;
+        readings.status.rate = per_second(settings.rate);
+        readings.status.total_rate = per_second(settings.total_rate);
         Self {
             telemetry: telemetry.clone(),
-            outage_grace: config.sidecar.outage_grace,
-            concurrency: config.sidecar.concurrency as usize,
-            rate: per_second(config.sidecar.rate),
-            total_rate: per_second(config.sidecar.total_rate),
+            outage_grace: settings.outage_grace,
             reported: None,
             rejecting: false,
             was_overrun: false,
@@ -63,8 +60,8 @@ impl Reporter {
             backoff = settings.backoff.iter().map(|wait| text::duration(*wait)).collect::<Vec<_>>().join(","),
             timeout = text::duration(config.app.timeout),
             memory = %bytesize::ByteSize(settings.memory as u64),
-            rate = shown(self.rate),
-            total_rate = shown(self.total_rate),
+            rate = shown(settings.rate),
+            total_rate = shown(settings.total_rate),
             key_from = settings.key_from.as_ref().map(ToString::to_string),
             order = settings.order.is_kept().then(|| settings.order.name()),
             dlq = config.streams.namespace.dlq_stream(),
@@ -160,11 +157,9 @@ impl Reporter {
         status.unready = if stopping { Some("stopping".into()) } else { binding.why_unbound() };
         status.pending = Some(binding.info().num_pending);
         status.unacknowledged = Some(binding.info().num_ack_pending);
-        status.concurrency = self.concurrency;
         status.in_flight = dispatcher.in_flight();
         status.held = dispatcher.held() + awaiting_io;
         status.max_attempts = binding.max_attempts();
-        (status.rate, status.total_rate) = (self.rate, self.total_rate);
     }
 
     /// Whether someone keeps asking for the status.
@@ -204,6 +199,6 @@ fn per_second(gap: Option<Duration>) -> Option<f64> {
     gap.map(|gap| 1.0 / gap.as_secs_f64())
 }
 
-fn shown(rate: Option<f64>) -> Option<String> {
-    rate.map(|rate| format!("{rate:.4}").trim_end_matches('0').trim_end_matches('.').to_owned() + "/s")
+fn shown(gap: Option<Duration>) -> Option<String> {
+    per_second(gap).map(|rate| format!("{rate:.4}").trim_end_matches('0').trim_end_matches('.').to_owned() + "/s")
 }

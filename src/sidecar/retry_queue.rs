@@ -52,7 +52,7 @@ impl RetryQueue {
         let usable = checked.map(|result| result.is_ok());
         let mut tasks = JoinSet::new();
         tasks.spawn(promoter.run(usable).in_current_span());
-        if usable == Some(true) {
+        if usable != Some(false) {
             tasks.spawn(async move { retries.keep_deleting_orphan_parts().await });
         }
         Ok(Self { mover, orders, _tasks: tasks })

@@ -9,7 +9,7 @@ use crate::message::Time;
 /// Each word stands for 64 sequences, so two generations hold from 14,000 to 1,800,000 messages.
 const WORDS: usize = 14_000;
 /// After a restart, each server of a cluster gives the time at which it created its own replica of the consumer.
-const AMONG_REPLICAS: Duration = Duration::from_secs(5);
+pub const AMONG_REPLICAS: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct SequenceSet {

@@ -2,15 +2,14 @@
 
 use std::time::Instant;
 
-use super::Sidecar;
+use super::{Sidecar, all_held};
 use crate::message::Time;
 use crate::store::{Cause, Sighting};
 
 impl Sidecar {
     pub(super) fn sighting(&mut self, now: Instant, sequence: u64) -> Option<Sighting> {
         let as_time = |due: Instant| Time::now() + due.saturating_duration_since(now);
-        let held = self.dispatcher.messages_mut().chain(self.awaiting_io.iter_mut());
-        let held = held.chain(self.order.iter_mut().flat_map(|order| order.messages_mut()));
+        let held = all_held(&mut self.dispatcher, &mut self.awaiting_io, &mut self.order);
         let found = held.filter(|delivery| delivery.received.origin.sequence == sequence && !delivery.is_acked).last();
         if let Some((id, failure)) = found.map(|delivery| (delivery.info.id, delivery.failure())) {
             let is_with_app = self.dispatcher.is_in_flight(id);

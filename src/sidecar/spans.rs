@@ -80,7 +80,8 @@ impl Span {
     pub fn answered(&mut self, answer: &Answer) {
         self.answered = Some(SystemTime::now());
         if answer.outcome != Outcome::Accepted {
-            let kind = answer.status.map_or(answer.reason().name().into(), |status| status.to_string());
+            let reason = if answer.outcome == Outcome::Unreachable { "unreachable" } else { answer.reason().name() };
+            let kind = answer.status.map_or(reason.into(), |status| status.to_string());
             self.span.set_status(Status::error(kind.clone()));
             self.span.set_attribute(KeyValue::new("error.type", kind));
         }

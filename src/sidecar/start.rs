@@ -25,7 +25,7 @@ use super::shutdown::Shutdown;
 use super::standstill::Standstill;
 use crate::advisories::{Capture, FinalDeliveries};
 use crate::app::App;
-use crate::config::{self, Config, RetryQueueMode};
+use crate::config::{Config, RetryQueueMode};
 use crate::nats::{Retrier, UNTIL_ANSWERED, retry};
 use crate::policy::{Dispatcher, KeyRules, Rules};
 use crate::store::{DlqWriter, Notices, ReplayQueue};
@@ -84,8 +84,7 @@ impl Sidecar {
             true => Some(Box::new(Order::start(config, parts, stepped_down).await?)),
             false => None,
         };
-        let markers =
-            order.as_ref().filter(|_| settings.order == config::Order::Strict).map(|order| order.markers.clone());
+        let markers = order.as_ref().and_then(|order| order.markers());
         let (notices, sink) = (Notices::new(link, &config.streams.namespace, scope), events.clone());
         let listening = notices.listen(move |notice, reply| sink.send(Event::Heard(notice, reply)));
         let now = Instant::now();
@@ -135,7 +134,7 @@ fn rules(config: &Config, app: &App, memory: usize) -> Rules {
         reject_limit: config.sidecar.reject_limit,
         memory,
         has_health_check: app.has_health_check(),
-        is_paced_by_app: app.room().is_some(),
+        is_paced_by_app: app.sets_the_pace(),
         keys: KeyRules {
             ordered: config.sidecar.order.is_kept(),
             concurrency: if config.sidecar.order.is_kept() {

@@ -86,7 +86,7 @@ impl Allowance {
         } else if error.is(code::MAX_STREAMS) {
             let max = tier.and_then(|tier| limit(tier.limits().max_streams));
             Some(format!(
-                "{owner} is at its max_streams{}, and redrive has three streams, or four with the retry queue; raise that, or delete a stream",
+                "{owner} is at its max_streams{}, and redrive has three streams, and one each for retries, order and the history; raise that, or delete a stream",
                 max.map_or(String::new(), |max| format!(" of {max}"))
             ))
         } else if error.is(code::MAX_STREAM_BYTES_EXCEEDED) {

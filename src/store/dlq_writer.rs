@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tracing::{error, info, warn};
 
 use super::write::NoRoom;
-use super::{Dlq, Entry, Put, Record, fingerprint};
+use super::{Dlq, Entry, Put, Record};
 use crate::message::{Message, json};
 use crate::nats::{BRIEFLY, Error, Retrier, UNTIL_DONE, retry};
 use crate::telemetry::{Blocked, Telemetry};
@@ -55,8 +55,7 @@ impl DlqWriter {
         let mut older = retry(BRIEFLY, || self.dlq.find_all(record)).await.unwrap_or_default();
         older.retain(|entry| entry.head.record.died < record.died && is_new(&entry.head.record));
         let Some(Entry { number, head, .. }) = older.last() else { return };
-        let says_more = head.group != fingerprint(record.reason, record.status, &record.error)
-            && (record.status.is_some() || head.record.status.is_none());
+        let says_more = head.group != record.group() && (record.status.is_some() || head.record.status.is_none());
         let first_cause = head.record.first_cause.clone().or(Some(head.record.last_cause()));
         let record = &Record { first_cause, holds_key: record.holds_key || head.record.holds_key, ..record.clone() };
         let is_as_new = |stored: &Record| record.is_same_death(stored) && stored.died >= record.died;
@@ -103,7 +102,7 @@ fn log(entry: u64, record: &Record, message: &Message, what: &str) {
         reason = record.reason.name(),
         status = record.status,
         attempts = record.attempts,
-        group = fingerprint(record.reason, record.status, &record.error),
+        group = record.group(),
         payload_missing = record.missing.as_deref(),
         "{what}"
     );

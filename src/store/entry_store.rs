@@ -217,7 +217,7 @@ impl EntryStore {
         Ok(self.find_all(record).await?.into_iter().next())
     }
 
-    /// There are two only while a replay is being cancelled, or if that was cut short.
+    /// There are two only while a replay is being cancelled or an entry replaced, or if that was cut short.
     pub async fn find_all(&self, record: &Record) -> Result<Vec<Entry>, Error> {
         let under = found(self.under(&self.subject(record)).await, &[code::STREAM_NOT_FOUND])?;
         Ok(under.unwrap_or_default().1.into_iter().filter(|entry| record.is_same_death(&entry.head.record)).collect())

@@ -13,7 +13,7 @@ use percent_encoding::{percent_decode, percent_encode_byte};
 
 use super::fingerprint::is_decomposed;
 use super::parts::{LARGEST_MESSAGE, Parts};
-use super::{Cause, EntryKind, Parked, Record, Wait, fingerprint};
+use super::{Cause, EntryKind, Parked, Record, Wait};
 use crate::message::{Headers, Key, Message, Origin, subject};
 use crate::policy::RefusalCounts;
 use crate::util::text;
@@ -55,7 +55,7 @@ impl Head {
     pub fn new(record: &Record, message: &Message) -> Self {
         Self {
             record: record.clone(),
-            group: fingerprint(record.reason, record.status, &record.error),
+            group: record.group(),
             subject: message.subject.clone(),
             size: message.body.len(),
             headers: message.headers.clone(),
@@ -235,7 +235,7 @@ impl Head {
         };
         let bytes = |field| fields.bytes(field).map(|value| Bytes::from(value.into_owned())).unwrap_or_default();
         let group = match fields.required("Group")? {
-            _ if is_decomposed(&record.error) => fingerprint(record.reason, record.status, &record.error),
+            _ if is_decomposed(&record.error) => record.group(),
             stored => stored,
         };
         Ok(Self {
@@ -254,15 +254,17 @@ impl Head {
 
 /// The whole header block of a write that the server accepts only if `last` is its subject's newest message.
 pub fn block(fields: &[u8], last: u64, once: Option<&str>) -> Headers {
-    let once = once.map(|id| format!("Nats-Msg-Id: {id}\r\n")).unwrap_or_default();
-    let control = format!("NATS/1.0\r\nNats-Expected-Last-Subject-Sequence: {last}\r\n{once}");
-    Headers::from_block([control.as_bytes(), fields, b"\r\n"].concat().into())
+    block_expecting(&format!("Nats-Expected-Last-Subject-Sequence: {last}\r\n"), fields, once)
 }
 
 /// The whole header block of a write that goes after whatever its subject holds.
 pub fn appended_block(fields: &[u8], once: Option<&str>) -> Headers {
+    block_expecting("", fields, once)
+}
+
+fn block_expecting(expected: &str, fields: &[u8], once: Option<&str>) -> Headers {
     let once = once.map(|id| format!("Nats-Msg-Id: {id}\r\n")).unwrap_or_default();
-    Headers::from_block([b"NATS/1.0\r\n", once.as_bytes(), fields, b"\r\n"].concat().into())
+    Headers::from_block([b"NATS/1.0\r\n", expected.as_bytes(), once.as_bytes(), fields, b"\r\n"].concat().into())
 }
 
 /// Whether the server took this only because its subject was empty. It ignores a header that is spelled

@@ -115,6 +115,10 @@ impl Record {
         Cause { reason: self.reason, status: self.status, error: self.error.clone() }
     }
 
+    pub fn group(&self) -> String {
+        super::fingerprint(self.reason, self.status, &self.error)
+    }
+
     /// The end of its subject. One subject holds one death, unless the stream was re-created.
     pub fn subject_end(&self) -> String {
         let Origin { stream, consumer, sequence, .. } = &self.origin;

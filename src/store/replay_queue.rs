@@ -48,6 +48,11 @@ pub fn consumer_name(scope: &Scope) -> String {
     durable_name("lane", &scope.tokens())
 }
 
+/// `None` if the scope has never had a sidecar.
+pub async fn consumer(js: &JetStream, namespace: &Namespace, scope: &Scope) -> Result<Option<ConsumerInfo>, Error> {
+    js.consumer(&namespace.replay_stream(), &consumer_name(scope)).await
+}
+
 pub fn outcome_subject(namespace: &Namespace, scope: &Scope) -> String {
     namespace.subject(format!("outcome.{}", scope.tokens()))
 }
@@ -81,7 +86,7 @@ impl ReplayQueue {
     }
 
     pub async fn consumer(&self) -> Result<Option<ConsumerInfo>, Error> {
-        self.store.js.consumer(&self.store.stream, &self.consumer_name()).await
+        consumer(&self.store.js, self.store.namespace(), &self.scope).await
     }
 
     pub async fn ensure(&self) -> anyhow::Result<ConsumerInfo> {

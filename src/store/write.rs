@@ -42,6 +42,11 @@ impl Put {
     }
 }
 
+/// After a timeout the head may yet land, and then it needs its parts.
+fn has_no_head(written: &Result<Put, Error>) -> bool {
+    !matches!(written, Ok(Put::Stored(_))) && !written.as_ref().is_err_and(Error::is_unanswered)
+}
+
 impl EntryStore {
     /// Stores a message, unless its death is stored already. An error may leave it stored or not.
     pub async fn put(&self, record: &Record, message: &Message) -> anyhow::Result<Put> {
@@ -68,11 +73,9 @@ impl EntryStore {
             Box::pin(self.ensure()).await?;
             result = Box::pin(self.write(&head, &fields, message, once, &same)).await;
         }
-        // After a timeout the head may yet land, and then it needs its parts.
-        if let Some(parts) = head.parts.filter(|_| !result.as_ref().is_err_and(Error::is_unanswered)) {
-            let stored = matches!(result, Ok(Put::Stored(_)));
-            let _ =
-                Box::pin(self.delete_orphan_parts(&record.subject_end(), |token| stored || token == parts.token)).await;
+        // Only its own: other parts under this subject may be of a message that is still being written.
+        if let Some(parts) = head.parts.filter(|_| has_no_head(&result)) {
+            let _ = Box::pin(self.delete_orphan_parts(&record.subject_end(), |token| token == parts.token)).await;
         }
         let stream = &self.stream;
         result.map_err(|error| match error {
@@ -156,7 +159,7 @@ impl EntryStore {
             self.publish(&subject, &format::appended_block(&fields, once), body).await
         };
         let result = write.await;
-        if !matches!(result, Ok(Put::Stored(_))) && !result.as_ref().is_err_and(Error::is_unanswered) {
+        if has_no_head(&result) {
             Box::pin(self.remove_parts(&head)).await;
         }
         result

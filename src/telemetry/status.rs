@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::histogram::Quantiles;
-use crate::config::{HIDDEN, Scope};
+use crate::config::{HIDDEN, Namespace, Scope};
 use crate::message::Time;
 use crate::policy::State;
 
@@ -143,6 +143,11 @@ impl StuckReason {
 }
 
 impl Status {
+    /// One that does not tell its namespace may be in any.
+    pub fn is_in(&self, namespace: &Namespace) -> bool {
+        self.namespace.as_ref().is_none_or(|own| own == namespace.as_str())
+    }
+
     /// With nothing that came from a message or from the app.
     pub fn without_texts(mut self) -> Self {
         let of_keys = self.stuck_keys.iter_mut().flat_map(|stuck| [&mut stuck.key, &mut stuck.cause]);

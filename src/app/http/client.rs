@@ -87,7 +87,7 @@ impl HttpApp {
 
     /// Posts a message, or a batch.
     pub async fn deliver(&self, envelopes: &[Envelope], isolated: bool) -> Answer {
-        let Some(first) = envelopes.first() else { return undeliverable("there is no message".to_owned()) };
+        let first = &envelopes[0];
         let body = self.batches.then(|| batch::encode(envelopes).map_err(|error| error.to_string()));
         let build = || match &body {
             Some(body) => self.template.post_batch(first, body.clone()?),

@@ -50,7 +50,6 @@ impl Lines {
         let common = Common {
             pool: Mutex::new(Pool::new(slots.collect())),
             timeout: settings.timeout,
-            max_window,
             meanings: Meanings::new(sidecar),
             log: WorkerLog::new(),
             has_room,

@@ -81,8 +81,7 @@ impl Once {
         }
     }
 
-    pub async fn deliver(&self, envelope: Option<&Envelope>) -> Answer {
-        let Some(envelope) = envelope else { return Answer::not_tried() };
+    pub async fn deliver(&self, envelope: &Envelope) -> Answer {
         let (mut command, _counted) = (self.shell.command(&["-c", &self.for_shell]), self.counted.clone());
         describe(&mut command, envelope);
         let (exit, tail) = match self.run(command, &envelope.received.message.body, true).await {

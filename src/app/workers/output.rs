@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tracing::{info, warn};
 
-use crate::app::answer::{ERROR_BYTES, error_text};
+use crate::app::answer::ERROR_BYTES;
 use crate::util::{LogThrottle, text};
 
 /// For what is still in the pipes of a process that has ended.
@@ -127,7 +127,7 @@ impl Tail {
         let text = String::from_utf8_lossy(&self.0);
         let fits = |start: &usize| text.is_char_boundary(*start) && text.len() - start <= ERROR_BYTES;
         let start = (0..=text.len()).find(fits).unwrap_or(0);
-        error_text(text[start..].trim_start_matches('\u{fffd}').trim().as_bytes())
+        text[start..].trim_start_matches('\u{fffd}').trim().to_owned()
     }
 
     /// `what` happened, with the last line, for the log.

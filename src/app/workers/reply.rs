@@ -36,7 +36,11 @@ impl<'a> Reply<'a> {
             _ => "it is not a JSON object, alone on its line",
         };
         let has = |name: &str| ['"', '\''].iter().any(|quote| line.contains(&format!("{quote}{name}{quote}")));
-        if has("id") && has("status") && !has("level") { Err(why) } else { Ok(None) }
+        if has("id") && has("status") && !["level", "levelname", "severity"].into_iter().any(has) {
+            Err(why)
+        } else {
+            Ok(None)
+        }
     }
 
     pub fn answer(&self, meanings: &Meanings) -> Answer {
@@ -65,6 +69,7 @@ mod tests {
         for line in ["", "200", r#"["a",200]"#, r#"{"id":"a"}"#, r#"{"level":"info","id":"a","status":200}"#] {
             assert!(Reply::parse(line).unwrap().is_none(), "{line}");
         }
+        assert!(Reply::parse(r#"{"severity":"INFO","id":"7","status":"paid"}"#).unwrap().is_none());
         for (line, why) in [
             (r#"{"id":"a","status":"200"}"#, "a number"),
             (r#"{"id":"a","status":0}"#, "200 to 599"),

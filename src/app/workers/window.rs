@@ -39,6 +39,11 @@ impl Window {
         Self { size, max, has_peers, base: Duration::MAX, last_took: Duration::ZERO, passed: 0, next_try: 0 }
     }
 
+    /// For the worker that takes this one's place.
+    pub fn anew(&self) -> Self {
+        Self::new(self.max, self.has_peers)
+    }
+
     pub fn answered(&mut self, Timing { took, ahead, older }: Timing) {
         self.base = if ahead == 0 { took } else { self.base.min(took) };
         (self.last_took, self.passed) = (took, self.passed.max(older));

@@ -12,7 +12,6 @@ use super::link::{Link, Unread};
 use super::output::{LAST_WORDS, LineReader, Tail, WorkerLog, follow};
 use super::pool::{Pool, Slot};
 use super::reply::Reply;
-use super::window::Window;
 use crate::app::answer::{Answer, Circumstance, Meanings};
 use crate::policy::Outcome;
 use crate::util::{LogThrottle, text};
@@ -34,7 +33,6 @@ const FLUSH: &str = "it has read its input and never answered; if it has done th
 pub struct Common {
     pub pool: Mutex<Pool>,
     pub timeout: Duration,
-    pub max_window: usize,
     pub meanings: Meanings,
     pub log: WorkerLog,
     pub has_room: Box<dyn Fn() + Send + Sync>,
@@ -200,7 +198,7 @@ impl Worker<'_> {
     /// Answers for what it had. `hung_on` is the offset of that message, and it had `read` so many bytes.
     fn settle(&self, how: &str, hung_on: Option<u64>, read: u64, never_started: bool, tail: &Tail) -> End {
         let mut pool = self.common.pool.lock();
-        let fresh = Slot::new(Window::new(self.common.max_window, pool.slots.len() > 1));
+        let fresh = Slot::new(pool.slots[self.index].window.anew());
         let Slot { given, last_answer, bad_answer, .. } = std::mem::replace(&mut pool.slots[self.index], fresh);
         let cause = match (hung_on, bad_answer) {
             (Some(_), _) if never_started => "the command does not read its standard input".into(),

@@ -186,12 +186,7 @@ impl Demo {
     /// Waits until every order is billed or dead, and returns how many dead letters there are.
     async fn wait_until_drained(&self) -> anyhow::Result<u64> {
         let wait = async {
-            while self
-                .js
-                .consumer("ORDERS", "billing")
-                .await?
-                .is_some_and(|info| info.num_pending + info.num_ack_pending > 0)
-            {
+            while self.js.consumer("ORDERS", "billing").await?.is_some_and(|info| info.unfinished() > 0) {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             Ok(self.js.stream(&self.dlq.stream).await?.map_or(0, |info| info.state.messages))

@@ -18,7 +18,7 @@ pub struct Order {
 }
 
 impl Order {
-    /// In every twenty orders, one is malformed, two hit a bug, and two are flaky.
+    /// In every twenty orders, one is malformed and two hit a bug. Orders 1 and 11 are flaky.
     pub fn mixed(order: u64) -> Self {
         match order % 20 {
             7 => Self { cents: -500, ..Self::good(order) },

@@ -49,9 +49,7 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     }
     outcome.map_err(|error| anyhow!("{error:#}. {summary}. Importing again skips what is there."))?;
 
-    let mut out = Output::new();
-    if args.format.json { out.json(&totals) } else { out.line(format!("{summary}.")) }?;
-    out.flush()?;
+    Output::report(args.format, &totals, format!("{summary}."))?;
     Ok(Exit::Fine)
 }
 

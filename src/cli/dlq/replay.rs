@@ -23,8 +23,7 @@ use crate::replay::{self, Cancelled, Correction, Destination, Options, Replay, S
 use crate::store::{Dlq, ReplayStream};
 use crate::util::text;
 
-/// The largest `max_payload` that a server allows.
-const MAX_BODY_SIZE: u64 = 64 << 20;
+const MAX_BODY_SIZE: u64 = crate::nats::LARGEST_PAYLOAD as u64;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,7 +1,5 @@
 //! `redrive dlq restore`.
 
-use indicatif::HumanCount;
-
 use crate::cli::connect::connect;
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, Format, Output};
@@ -33,15 +31,12 @@ pub async fn run(args: Args, config: &Config) -> anyhow::Result<Exit> {
     let line = format!("Restored {} to {}.", text::count(totals.restored, "entry", "entries"), dlq.stream);
     Output::report(args.format, &totals, line)?;
     let removed = restore.action.ended.as_ref().map_or(0, |(_, ended)| ended.count);
-    let notes = [
+    output::note_counts(&[
         (totals.already_there, "Already there"),
         (
             removed.saturating_sub(restore.plan.len()),
             "No longer in the history, since they were restored or have expired",
         ),
-    ];
-    for (count, note) in notes.into_iter().filter(|(count, _)| *count > 0) {
-        output::note(format!("{note}: {}.", HumanCount(count)));
-    }
+    ]);
     ending.cause().map_or(Ok(Exit::Fine), |cause| anyhow::bail!("{cause}; running it again restores the rest"))
 }

@@ -1,7 +1,5 @@
 //! `redrive retry now` and `redrive retry give-up`, which take entries out of the retry queue.
 
-use indicatif::HumanCount;
-
 use crate::cli::dlq::change;
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, Format, Output};
@@ -65,16 +63,13 @@ fn report(action: Action, totals: &Totals, format: Format) -> anyhow::Result<()>
         Action::GiveUp => format!("Moved {moved} to the DLQ."),
     };
     Output::report(format, totals, line)?;
-    let notes = [
+    output::note_counts(&[
         (totals.skipped, "Taken meanwhile by a sidecar or another command"),
         (
             totals.left_in_order,
             "Left parked, since a dead letter holds their key, or no sidecar that keeps their order is running",
         ),
         (totals.also_retried, "In the DLQ, but also taken at that moment, so the app may get them once more"),
-    ];
-    for (count, note) in notes.into_iter().filter(|(count, _)| *count > 0) {
-        output::note(format!("{note}: {}.", HumanCount(count)));
-    }
+    ]);
     Ok(())
 }

@@ -138,9 +138,7 @@ pub(super) async fn load(backend: &Backend, number: &str) -> ApiResult<(Entry, M
         Ok(number) => backend.dlq.load(number.get(), None).await?,
         Err(_) => None,
     };
-    let in_scope = loaded.filter(|(entry, _)| {
-        backend.scope.includes(&entry.head.record.origin.stream, &entry.head.record.origin.consumer)
-    });
-    in_scope
+    loaded
+        .filter(|(entry, _)| backend.scope.covers(&entry.head.record.scope()))
         .ok_or_else(|| ApiError::not_found(format!("there is no entry {number}; it may have been replayed or deleted")))
 }

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead};
 
 /// Room for the largest message that NATS allows, 64 MiB, in base64.
-pub const MAX_OBJECT_SIZE: usize = 100 << 20;
+const MAX_OBJECT_SIZE: usize = 100 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SplitError {

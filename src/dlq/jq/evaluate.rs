@@ -14,8 +14,7 @@ use crate::util::text;
 
 /// jaq's parser recurses.
 const MAX_DEPTH: usize = 500;
-/// The largest `max_payload` that a server allows.
-const MAX_OUTPUT: usize = 64 << 20;
+const MAX_OUTPUT: usize = crate::nats::LARGEST_PAYLOAD;
 const MAX_ERROR: usize = 200;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

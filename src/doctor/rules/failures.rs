@@ -1,9 +1,9 @@
 //! Messages that fail, and where they end up.
 
 use super::input::RuleInput;
-use crate::doctor::finding::{Finding, FindingId, Severity};
+use crate::doctor::finding::{Finding, FindingId, Severity, scope_flags};
 use crate::policy::State;
-use crate::util::text::{count, number, seconds, shell_word};
+use crate::util::text::{count, number, seconds};
 
 /// Fewer than so many in a window, or a smaller share, are the failures that any app has.
 const MANY_FAILURES: u64 = 3;
@@ -84,6 +84,6 @@ impl RuleInput<'_> {
     }
 
     fn scope_flags(&self) -> String {
-        format!("--stream {} --consumer {}", shell_word(&self.samples.stream), shell_word(&self.samples.consumer))
+        scope_flags(&self.samples.scope())
     }
 }

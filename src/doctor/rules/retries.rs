@@ -60,12 +60,13 @@ impl RuleInput<'_> {
         let (wait, expired) = (self.ack_wait(), self.timeouts() + self.samples.exhausted as f64);
         let repeated = self.measures.acks.as_ref().map_or(0, |acks| acks.repeated);
         let outlasts = self.mean_ack_delay().is_some_and(|delay| delay > wait);
-        let finished_late = match self.observed_ack_delays() {
-            Some((longest, old)) => repeated > 0 || longest > wait || (outlasts && old >= 0.5),
+        let observed = self.observed_ack_delays();
+        let was_seen_late = observed.is_some_and(|(longest, _)| longest > wait);
+        let finished_late = match observed {
+            Some((_, old)) => repeated > 0 || was_seen_late || (outlasts && old >= 0.5),
             None => outlasts,
         };
         let came_again = expired > 0.0 || (repeated > 0 && self.measures.redelivered > 0.0);
-        let was_seen_late = self.observed_ack_delays().is_some_and(|(longest, _)| longest > wait);
         if !finished_late || self.reports_progress() || !(came_again || was_seen_late) {
             return None;
         }
@@ -74,7 +75,7 @@ impl RuleInput<'_> {
         let estimates = [
             self.measures.times.handler.map(|times| times.quantiles.p99),
             self.mean_ack_delay(),
-            self.observed_ack_delays().map(|(longest, _)| longest + step),
+            observed.map(|(longest, _)| longest + step),
         ];
         let slowest = estimates.into_iter().flatten().fold(wait, f64::max);
         let new = Duration::from_secs((3.0 * slowest).ceil().min(86_400.0) as u64);

@@ -27,7 +27,9 @@ pub fn server_bound(samples: &ConsumerSamples, all_lag: Option<usize>) -> Option
         signs.push(format!("{} of {} are used in {name}.", ByteSize(used), ByteSize(max)));
     }
     let overloaded = server.load.is_some_and(|load| load.cpu >= NEARLY_FULL || load.slow_consumers > 0);
-    let severity = if overloaded || !signs.is_empty() { Severity::Warning } else { Severity::Info };
+    if !overloaded && signs.is_empty() {
+        return None;
+    }
     signs.extend(server.load.map(|load| {
         format!(
             "The server uses {:.0}% of its cores and {}, and cut off {} slow clients.",
@@ -41,15 +43,8 @@ pub fn server_bound(samples: &ConsumerSamples, all_lag: Option<usize>) -> Option
          What can help: faster or larger storage, more cores, or sharding the subjects over more streams.",
         if server.load.is_none() { " (--monitor-url shows some)" } else { "" }
     );
-    (severity > Severity::Info).then(|| {
-        Finding::new(
-            FindingId::ServerBound,
-            severity,
-            "is held back by the server, or by something that all its consumers share",
-            signs.join(" "),
-            advice,
-        )
-    })
+    let headline = "is held back by the server, or by something that all its consumers share";
+    Some(Finding::new(FindingId::ServerBound, Severity::Warning, headline, signs.join(" "), advice))
 }
 
 /// The limits of the tier that the stream is in: each one's name, the bytes used and the bytes allowed.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::sign::SingleCertAndKey;
 use tokio_rustls::rustls::{self, ClientConfig};
 
@@ -33,9 +34,13 @@ fn of_tls<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a rustls
     })
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is small and builds anywhere")]
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 pub fn client_config(settings: &config::Nats) -> Result<ClientConfig, String> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is small and builds anywhere")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = crypto_provider();
     let trusted = match &settings.ca {
         Some(path) => pem::certificates("NATS_CA", path)?,
         None => rustls_native_certs::load_native_certs().certs,

@@ -7,7 +7,7 @@ use crate::message::subject::decimal;
 use crate::message::{Headers, Message};
 
 /// The server's hard limit on `max_payload` is 64 MiB; a sourced message adds headers to that.
-const LARGEST_FRAME: usize = 256 << 20;
+pub const LARGEST_FRAME: usize = 256 << 20;
 const LONGEST_LINE: usize = 4 << 20;
 
 pub const PING: &[u8] = b"PING\r\n";

@@ -9,13 +9,13 @@ use futures_util::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_websockets::{ClientBuilder, Limits, Message, WebSocketStream};
 
+use super::protocol::LARGEST_FRAME;
 use crate::config::Server;
 use crate::nats::Error;
 use crate::nats::connection::{failure, tls};
 
 /// Proxies limit the size of a frame, and the protocol does not care where one ends.
 const LARGEST_WRITE: usize = 64 * 1024;
-const LARGEST_READ: usize = 256 << 20;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -28,7 +28,7 @@ struct Frames {
 pub(super) async fn upgrade(server: &Server, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>, Error> {
     let uri = format!("{server}{}", server.path).parse();
     let uri = uri.map_err(|_| failure::refused(server, "its path is no URL's; check NATS_URL".into()))?;
-    let builder = ClientBuilder::from_uri(uri).limits(Limits::default().max_payload_len(Some(LARGEST_READ)));
+    let builder = ClientBuilder::from_uri(uri).limits(Limits::default().max_payload_len(Some(LARGEST_FRAME)));
     match builder.connect_on(stream).await {
         Ok((socket, _)) => Ok(Box::new(Frames { socket, unread: Bytes::new() })),
         Err(tokio_websockets::Error::Io(error)) => Err(tls::failed(server, &error)),

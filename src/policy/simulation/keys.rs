@@ -53,6 +53,34 @@ fn one_tenants_trouble_costs_the_others_nothing_and_it_no_attempt() {
 }
 
 #[test]
+fn replays_of_a_failing_tenant_do_not_put_off_its_live_messages() {
+    let mut world = World::new(
+        0,
+        0,
+        rules(),
+        failing_if(|at, message| at < 100.0 && (message >= FIRST_REPLAY || message % 5 == 0), ERROR),
+    );
+    world.server.key_of = Some(|message| if message >= FIRST_REPLAY { 0 } else { message % 5 });
+    world.replays_fail_as_before = false;
+    world.publish_until(10.0, 20.0).server.replay_queue.end += 100;
+    world.publish_until(100.0, 20.0).run_until(145.0);
+    assert_eq!(world.acked.range(..FIRST_REPLAY).count(), 2000);
+}
+
+#[test]
+fn a_retry_after_of_zero_cuts_the_limit_as_none_does() {
+    let refused = |after| {
+        let mut world = World::new(0, 20_000, rules(), move |call| match call.busy {
+            ..8 => (0.02, OK),
+            _ => (0.001, Outcome::NotNow { after }),
+        });
+        world.server.key_of = Some(|message| message % 50);
+        world.run_until(5.0).sent(0.0..5.0).filter(|sent| sent.outcome != OK).count()
+    };
+    assert_eq!(refused(Some(Duration::ZERO)), refused(None));
+}
+
+#[test]
 fn sidecars_that_each_see_few_of_its_failures_share_them() {
     let mut world = tenants(20, &rules(), (0.001, ERROR));
     world.server.max_attempts = Some(1);

@@ -51,7 +51,6 @@ const STEP_DOWN_AGAIN_AFTER: Duration = Duration::from_secs(1800);
 
 pub struct Order {
     pub lease: LeaseKeeper,
-    pub markers: OrderStream,
     is_strict: bool,
     memory: usize,
     stepped_down: Option<Instant>,
@@ -108,9 +107,8 @@ impl Order {
         let parked = ParkedKeys::beside(&dlq, scope);
         let checker = Checker { markers: markers.clone(), dlq, replays, scope: scope.clone(), events: events.clone() };
         Ok(Self {
-            lease: LeaseKeeper::start(markers.clone(), own),
+            lease: LeaseKeeper::start(markers, own),
             tasks: ParkedTasks::new(parked, writer.clone(), retrier.clone(), events),
-            markers,
             is_strict,
             memory,
             stepped_down,
@@ -125,6 +123,11 @@ impl Order {
             holds: Holds::new(now, checker),
             rivals: Rivals::default(),
         })
+    }
+
+    /// Under strict order, where a dead letter is marked as holding its key.
+    pub fn markers(&self) -> Option<OrderStream> {
+        self.is_strict.then(|| self.holds.checker().markers.clone())
     }
 
     pub fn is_active(&self) -> bool {
