@@ -21,7 +21,8 @@ if installed nats NATS_CLI_BIN "${NATS_CLI_BIN:-}"; then exit 0; fi
 open_store nats-cli
 cli=$store/$VERSION/nats
 if [ ! -x "$cli" ]; then
-    if ! from_go "$PACKAGE@v$VERSION" && ! from_release; then
+    # Unoptimised, since it is large and the tests give it little to do.
+    if ! from_go "$PACKAGE@v$VERSION" '-gcflags=github.com/...=-N -l -dwarf=false' && ! from_release; then
         say "could not get the nats CLI $VERSION. Install Go, or curl and unzip, or get it from"
         say "$RELEASES and set NATS_CLI_BIN to its path."
         exit 1

@@ -30,11 +30,13 @@ open_store() {
 
 # The rest are called as conditions, where `set -e` is off, so every step is checked by hand.
 
-# Builds the Go package $1 into $work.
+# Builds the Go package $1 into $work, with the flags that follow it.
 from_go() {
     have go || return 1
     say "building $1 with go install (a minute or two, once)"
-    CGO_ENABLED=0 GOBIN=$work go install "$1" >&2
+    package=$1
+    shift
+    CGO_ENABLED=0 GOBIN=$work go install -ldflags=-w "$@" "$package" >&2
 }
 
 # Prints this machine as release archives name it.

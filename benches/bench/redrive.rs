@@ -12,7 +12,7 @@ use crate::measure::{self, Usage};
 use crate::process::Process;
 use crate::server::Server;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_redrive");
+pub const BINARY: &str = env!("CARGO_BIN_EXE_redrive");
 
 pub struct Finished {
     pub usage: Usage,

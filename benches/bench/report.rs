@@ -64,7 +64,7 @@ impl Report {
         let server = server.context("cannot run nats-server; set NATS_SERVER_BIN")?.stdout;
         let setup = format!(
             "{} build, {}, {} {}, cores: {}, rounds: {}",
-            if cfg!(debug_assertions) { "Unoptimized" } else { "Release" },
+            if crate::redrive::BINARY.ends_with("debug/redrive") { "Unoptimized" } else { "Release" },
             String::from_utf8_lossy(&server).trim(),
             std::env::consts::OS,
             std::env::consts::ARCH,
