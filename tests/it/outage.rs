@@ -36,7 +36,7 @@ async fn costs_nothing(outage: Outage, state: &str, cause: &str, max_deliver: i6
     let mut rig = Rig::with_consumer(json!({"max_deliver": max_deliver, "ack_wait": nanos(2000)})).await;
     let sidecar = rig.sidecar().env("REDRIVE_CONCURRENCY", concurrency.to_string()).env("REDRIVE_MAX_ATTEMPTS", "3");
     let sidecar = match outage {
-        Outage::Hangs => sidecar.env("REDRIVE_TIMEOUT", "1500ms"),
+        Outage::Hangs => sidecar.env("REDRIVE_TIMEOUT", "1s"),
         Outage::Unhealthy => sidecar.env("REDRIVE_HEALTH_PATH", HEALTH),
         _ => sidecar,
     };
@@ -68,7 +68,7 @@ async fn costs_nothing(outage: Outage, state: &str, cause: &str, max_deliver: i6
     match outage {
         Outage::Gone => rig.js.wait_for_progress_acks(4).await,
         Outage::Answers(_) => wait_for_more_requests(&rig.app, 25).await,
-        Outage::Hangs => wait_for_more_requests(&rig.app, 6).await,
+        Outage::Hangs => wait_for_more_requests(&rig.app, 5).await,
         Outage::Unhealthy => wait_for_more_requests(&rig.app, 8).await,
     }
     assert_ne!(rig.consumer().await["num_pending"], 0, "{case}: the whole backlog was pulled");
@@ -81,7 +81,8 @@ async fn costs_nothing(outage: Outage, state: &str, cause: &str, max_deliver: i6
     if outage == Outage::Gone {
         rig.app.start().await;
     }
-    rig.wait_until_drained().await;
+    // What the probes passed over waits in the retry queue.
+    rig.wait_until_settled().await;
     assert_eq!(rig.dead_letters().await, [] as [Value; 0], "{case}");
     assert_eq!(messages_seen(&rig.app, during), BACKLOG, "{case}");
     let states: Vec<_> = sidecar.logs().into_iter().filter_map(|log| log.get("state").cloned()).collect();
@@ -114,7 +115,7 @@ async fn an_app_that_answers_500_to_everything_costs_nothing() {
 
 #[tokio::test]
 async fn an_app_that_hangs_on_everything_costs_nothing() {
-    costs_nothing_at_any_limit(Outage::Hangs, "failing", "no answer in 1.5s").await;
+    costs_nothing_at_any_limit(Outage::Hangs, "failing", "no answer in 1s").await;
 }
 
 #[tokio::test]
