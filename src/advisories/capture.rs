@@ -161,7 +161,9 @@ impl Capture {
             (None, _) => "its stream was deleted".into(),
             (Some((_, created)), Some(newer)) if is_clock_skew(advisory, &newer, created) => return Ok(Ok(newer)),
             (_, Some(_)) => "its stream was re-created, and the sequence now holds a newer message".into(),
-            (Some((Retention::Limits, _)), None) => "it was deleted, or the stream's limits discarded it".into(),
+            (Some((retention, _)), None) if retention == Retention::Limits || advisory.tells_of_removal() => {
+                "it was deleted, or the stream's limits discarded it".into()
+            }
             (Some((retention, _)), None) if advisory.kind == AdvisoryKind::Terminated => {
                 format!("{retention} retention deletes a message as soon as it is terminated")
             }

@@ -76,8 +76,10 @@ impl Baseline {
         diagnoses.retain_mut(|after| {
             let before =
                 self.0.iter().find(|before| (&before.stream, &before.consumer) == (&after.stream, &after.consumer));
-            after.verify =
-                before.map(|before| Verification::of((before.backlog, before.rates), (after.backlog, after.rates)));
+            let has_fault = after.findings.iter().any(|finding| finding.severity > Severity::Info);
+            after.verify = before.map(|before| {
+                Verification::of((before.backlog, before.rates), (after.backlog, after.rates), has_fault)
+            });
             before.is_some()
         });
         ensure!(!diagnoses.is_empty(), "none of the saved consumers was found for {scope}; check --verify");

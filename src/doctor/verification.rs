@@ -46,17 +46,19 @@ pub struct Check {
 }
 
 impl Verification {
-    pub fn of((before, then): (Backlog, Rates), (after, now): (Backlog, Rates)) -> Self {
+    /// It `has_fault` if it still has a finding above info.
+    pub fn of((before, then): (Backlog, Rates), (after, now): (Backlog, Rates), has_fault: bool) -> Self {
+        // With no arrivals, one that is stuck or gives up on everything would pass each check on zeros.
+        let finishes_nothing = has_fault && now.acks == 0.0;
+        let why = if finishes_nothing { "; it finishes nothing, and has a finding" } else { "" };
         let (was, is) = (before.pending as f64, after.pending as f64);
         let check = |name, passed, evidence| Check { name, passed, evidence };
-        let is_stuck = now.acks == 0.0 && after.total() > 0;
-        let stuck = if is_stuck { format!("; {} unfinished, and no ack", after.total()) } else { String::new() };
         let mut checks = vec![
             check(
                 "pending falls",
-                !is_stuck && (now.growth_per_minute < 0.0 || (is <= now.acks && now.acks >= DIP * now.arrivals)),
+                now.growth_per_minute < 0.0 || (is <= now.acks && now.acks >= DIP * now.arrivals),
                 format!(
-                    "{} before, {} now; arrivals less acks are {} a minute{stuck}",
+                    "{} before, {} now; arrivals less acks are {} a minute",
                     number(was),
                     number(is),
                     number(now.growth_per_minute.round())
@@ -64,8 +66,9 @@ impl Verification {
             ),
             check(
                 "acks meet arrivals",
-                now.acks >= KEEPING_UP * now.arrivals || (is == 0.0 && now.acks >= DIP * now.arrivals),
-                format!("{} a second against {}", number(now.acks), number(now.arrivals)),
+                !finishes_nothing
+                    && (now.acks >= KEEPING_UP * now.arrivals || (is == 0.0 && now.acks >= DIP * now.arrivals)),
+                format!("{} a second against {}{why}", number(now.acks), number(now.arrivals)),
             ),
             check(
                 "redeliveries stop",
@@ -93,10 +96,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_consumer_that_still_owes_and_finishes_nothing_is_not_fixed() {
-        let verdict = |after| Verification::of(Default::default(), (after, Rates::default())).verdict;
-        assert_eq!(verdict(Backlog::default()), VerifyResult::Proven);
-        assert_eq!(verdict(Backlog { unacknowledged: 5, ..Backlog::default() }), VerifyResult::NotFixed);
-        assert_eq!(verdict(Backlog { retries_waiting: Some(5), ..Backlog::default() }), VerifyResult::NotFixed);
+    fn a_consumer_that_finishes_nothing_is_fixed_only_if_it_has_no_fault() {
+        let after = (Backlog { retries_waiting: Some(1), ..Backlog::default() }, Rates::default());
+        let verdicts = [false, true].map(|has_fault| Verification::of(Default::default(), after, has_fault).verdict);
+        assert_eq!(verdicts, [VerifyResult::Proven, VerifyResult::NotFixed]);
     }
 }
