@@ -157,7 +157,7 @@ settings! {
     Concurrency("concurrency", Sidecar, Text, "64", "64", "Most requests in flight; with lines the default is 1024"),
     Rate("rate", Sidecar, Text, "", "100/s or 600/m", "Most messages per time for this sidecar"),
     TotalRate("total_rate", Sidecar, Text, "", "50/s", "Most messages per time for all sidecars of the consumer together"),
-    Memory("memory", Sidecar, Text, "64MiB", "64MiB", "Most message bytes held at once, for all consumers together"),
+    Memory("memory", Sidecar, Text, "64MiB", "64MiB", "Most bytes held at once, for all consumers together; a message counts 1 KiB more than its size"),
     MaxAttempts("max_attempts", Sidecar, Text, "5", "5", "Attempts before a dead letter; 0 is unlimited"),
     Backoff("backoff", Sidecar, Text, "1s,5s,30s,2m", "1s,5s,30s,2m", "Waits between attempts, the last repeating"),
     RejectStatus("reject_status", Sidecar, Text, "400,413,422", "400,413,422", "Answers that dead-letter at once, or `none`"),

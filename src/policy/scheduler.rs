@@ -17,7 +17,7 @@ use super::{DeliveryInfo, Outcome, Rate, RateNotice, Request, Rules, Source, Sta
 const PROBE_GAP: Duration = Duration::from_millis(100);
 /// A busy app needs no new message to prove it, unless the ones in hand are the cause.
 const NEW_PROBE_GAP: Duration = Duration::from_secs(1);
-/// Bounds the bookkeeping of small messages, which `REDRIVE_MEMORY` alone would not.
+/// However large `REDRIVE_MEMORY` is.
 const MAX_WAITING: usize = 10_000;
 /// While looking ahead, so many messages stay here to choose probes from, and never fewer than the least.
 const PROBE_CHOICE: usize = 256;

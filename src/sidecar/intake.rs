@@ -23,6 +23,8 @@ use crate::util::LogThrottle;
 const UNUSABLE_DELAY: Duration = Duration::from_secs(3600);
 /// Asking for more at once is no faster, and only fills the memory with a burst.
 const MAX_REQUESTED: usize = 2048;
+/// About what a held message takes beyond its own bytes, which is most of what a small one takes.
+const BOOKKEEPING: usize = 1024;
 const REOPEN_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Intake {
@@ -256,8 +258,9 @@ impl Intake {
         Some(self.sized(delivery))
     }
 
-    /// Adds what it takes as JSON to what it costs.
+    /// Adds its bookkeeping, and what it takes as JSON, to what it costs.
     pub fn sized(&self, mut delivery: Delivery) -> Delivery {
+        delivery.info.bytes += BOOKKEEPING;
         if self.limits.sends_json {
             delivery.info.batch_bytes = app::encoded_size(&delivery.received.message);
             delivery.info.bytes += delivery.info.batch_bytes;

@@ -51,6 +51,20 @@ async fn memory_that_waiting_messages_fill_is_named() {
 }
 
 #[tokio::test]
+async fn small_messages_fill_the_memory_with_their_bookkeeping() {
+    let (rig, admin) = (Rig::new().await, Admin::new());
+    rig.app.answer(|request| match &request.body[..] {
+        b"wait" => Reply::status(429).header("retry-after", "600"),
+        _ => Reply::ok(),
+    });
+    for body in ["wait", "pass"].repeat(400) {
+        rig.publish(body).await;
+    }
+    let _sidecar = admin.on(rig.sidecar()).args(&["--memory", "200KiB", "--retry-queue", "off"]).start().await;
+    expect_blocked(&rig, &admin, "memory-full", &["REDRIVE_MEMORY"]).await;
+}
+
+#[tokio::test]
 async fn each_denied_subject_that_stops_work_is_named() {
     let subjects =
         ["$JS.API.CONSUMER.MSG.NEXT.ORDERS.billing", "redrive.dlq.ORDERS.billing.", "redrive.outcome.ORDERS.billing"];
