@@ -1,5 +1,6 @@
 //! A stream of entries: finding, reading and deleting them. `write` adds them.
 
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -14,7 +15,7 @@ use super::parts::Parts;
 use super::{Contents, EntryKind, Head, Record, ensure_stream, key_subjects, neighbours, stream_config};
 use crate::config::{self, Namespace, Scope, Storage};
 use crate::message::{Message, Time};
-use crate::nats::info::limit;
+use crate::nats::info::{StreamConfig, limit};
 use crate::nats::{Error, JetStream, Lookup, Stored, code, found};
 
 /// For this long, an entry's number is trusted without looking again.
@@ -68,6 +69,8 @@ pub struct EntryStore {
     pub(super) heads: String,
     pub(super) parts: String,
     pub(super) capacity: Capacity,
+    /// Each write that finds no stream, as in an election, looks at its settings again.
+    pub(super) warned: Arc<Once>,
 }
 
 /// A stored message, without its body.
@@ -93,7 +96,8 @@ impl Entry {
 impl EntryStore {
     pub(super) fn new(js: &JetStream, settings: &config::Streams, spec: &'static StoreSpec) -> Self {
         let (stream, [heads, parts]) = ((spec.name)(&settings.namespace), spec.prefixes(&settings.namespace));
-        Self { js: js.clone(), stream, settings: settings.clone(), spec, heads, parts, capacity: Capacity::default() }
+        let (capacity, warned) = (Capacity::default(), Arc::new(Once::new()));
+        Self { js: js.clone(), stream, settings: settings.clone(), spec, heads, parts, capacity, warned }
     }
 
     pub fn namespace(&self) -> &Namespace {
@@ -115,6 +119,11 @@ impl EntryStore {
                 );
             }
         }
+        self.warned.call_once(|| self.warn_of(&config));
+        Ok(())
+    }
+
+    fn warn_of(&self, config: &StreamConfig) {
         if config.storage == Storage::Memory.name() {
             warn!("{} has memory storage, so its entries are lost when its servers restart", self.stream);
         }
@@ -138,7 +147,6 @@ impl EntryStore {
                 self.stream
             );
         }
-        Ok(())
     }
 
     pub fn subject(&self, record: &Record) -> String {

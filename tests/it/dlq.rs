@@ -112,13 +112,14 @@ async fn a_namespace_has_a_dlq_of_its_own() {
 }
 
 #[tokio::test]
-async fn a_dlq_deleted_under_the_sidecar_loses_no_later_death() {
+async fn a_dlq_deleted_under_the_sidecar_loses_no_later_death_and_repeats_no_warning() {
     let rig = Rig::new().await;
     rig.app.answer(|_| Reply::status(422));
-    let _sidecar = rig.sidecar().start().await;
+    let sidecar = rig.sidecar().env("REDRIVE_DLQ_STORAGE", "memory").start().await;
     rig.js.api(&format!("STREAM.DELETE.{DLQ}"), Value::Null).await;
     rig.publish("bad").await;
     assert_fields(&rig.show(&rig.only_dead_letter().await).await, json!({"data": "bad"}));
+    assert_eq!(sidecar.stderr().matches("REDRIVE_DLQ has memory storage").count(), 1);
 }
 
 /// The first sidecar's user may not acknowledge, which holds it between the copy and
