@@ -138,9 +138,10 @@ impl Intake {
     pub fn pull(&mut self, now: Instant, demand: Demand, binding: &Binding) {
         let Limits { slots, batch, sends_json } = self.limits;
         let slots = slots.saturating_sub(demand.awaiting_io);
-        let max = slots.min(MAX_REQUESTED.max(2 * batch));
         let has_backlog = self.consumer.has_backlog() || self.replays.has_backlog();
         let (free, holds_nothing) = (self.memory.free(demand.held_bytes, has_backlog), demand.held_bytes == 0);
+        // The server limits a pull by the messages' own bytes, so their number must limit the bookkeeping.
+        let max = slots.min(MAX_REQUESTED.max(2 * batch)).min((free / (4 * BOOKKEEPING)).max(1));
         // A message in a batch or a line is held twice: as it came, and as JSON, a little larger.
         let free = if sends_json { free / 7 * 3 } else { free };
 

@@ -42,6 +42,35 @@ async fn the_standby_goes_on_in_order_after_a_stop_a_kill_or_a_freeze() {
 }
 
 #[tokio::test]
+async fn a_small_memory_has_room_for_all_that_a_killed_sidecar_held() {
+    const KEYS: usize = 800;
+    let (rig, ledger) = (Rig::with_consumer(json!({"ack_wait": nanos(11_000)})).await, Ledger::default());
+    let run = || ordered(&rig, "key").args(&["--batch", "256", "--memory", "256KiB"]);
+    rig.app.answer(|_| Reply::hang());
+    for key in 0..KEYS {
+        publish(&rig, &format!("k{key}"), [0]).await;
+    }
+    let mut killed = run().start().await;
+    rig.js.wait_for_progress_acks(1).await;
+    killed.kill().await;
+    let held = rig.deliveries().await;
+    assert!(held <= 256, "{held} messages of over 1 KiB are held");
+
+    let own = ledger.clone();
+    rig.app.answer(move |request| {
+        request.items().iter().for_each(|item| own.accept(item["data"].as_str().unwrap()));
+        Reply::ok()
+    });
+    for key in (0..KEYS).rev() {
+        publish(&rig, &format!("k{key}"), [1]).await;
+    }
+    let _successor = run().start().await;
+    for key in 0..KEYS {
+        ledger.expect_in_order(&format!("k{key}"), 2).await;
+    }
+}
+
+#[tokio::test]
 async fn a_sidecar_whose_app_is_down_leaves_the_work_to_a_standby() {
     let mut rig = Rig::new().await;
     let mut active = ordered(&rig, "key").start().await;
