@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use bytes::Buf;
 use futures_util::future::{join, maybe_done};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -30,6 +31,8 @@ const DOWN_FOR: Duration = Duration::from_secs(2);
 const DOWN_WITHOUT_FILE: Duration = Duration::from_secs(30);
 /// As interpreters say it.
 const NOT_FOUND: [&str; 3] = ["No such file", "Can't open", "Cannot find module"];
+/// The command waits for an empty line ahead of the body. By then the guard knows its group, and ends it if redrive is killed.
+const WAIT_FOR_GUARD: &str = "read -r _ || exit";
 const CANNOT_START: &str = "the command cannot start";
 /// Fails, in the shell's own words, for a script that is not valid, or whose first word is not to be found.
 const CHECK: &str = r#"/bin/sh -n -c "$1" && { [ -z "$2" ] || command -v -- "$2" >/dev/null || "$2"; }"#;
@@ -51,7 +54,7 @@ impl Once {
     pub fn new(settings: &config::App, descriptors: &Descriptors) -> anyhow::Result<Self> {
         let shell = Shell::of(settings).context("REDRIVE_EXEC is not set")?;
         Ok(Self {
-            for_shell: shell.script.for_shell(),
+            for_shell: format!("{WAIT_FOR_GUARD}; {}", shell.script.for_shell()),
             shell,
             timeout: settings.timeout,
             log: WorkerLog::new(),
@@ -151,7 +154,7 @@ impl Once {
         let printed = join(follow(log, "stdout", output, &tails[0]), follow(log, "stderr", errors, &tails[1]));
         let mut printed = Box::pin(maybe_done(printed));
         // It need not read the body.
-        let write = async move { drop(input.write_all(body).await) };
+        let write = async move { drop(input.write_all_buf(&mut Buf::chain(&b"\n"[..], body)).await) };
         let exit = tokio::select! {
             exit = timeout(self.timeout, child.exit()) => exit.ok(),
             never = async { join(write, &mut printed).await; std::future::pending().await } => never,
