@@ -1,10 +1,12 @@
 //! A stream of entries: finding, reading and deleting them. `write` adds them.
 
-use std::sync::{Arc, Once};
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tracing::warn;
 
@@ -69,8 +71,8 @@ pub struct EntryStore {
     pub(super) heads: String,
     pub(super) parts: String,
     pub(super) capacity: Capacity,
-    /// Each write that finds no stream, as in an election, looks at its settings again.
-    pub(super) warned: Arc<Once>,
+    /// The warnings given. Each write that finds no stream, as in an election, looks at its settings again.
+    pub(super) warned: Arc<Mutex<HashSet<String>>>,
 }
 
 /// A stored message, without its body.
@@ -96,7 +98,7 @@ impl Entry {
 impl EntryStore {
     pub(super) fn new(js: &JetStream, settings: &config::Streams, spec: &'static StoreSpec) -> Self {
         let (stream, [heads, parts]) = ((spec.name)(&settings.namespace), spec.prefixes(&settings.namespace));
-        let (capacity, warned) = (Capacity::default(), Arc::new(Once::new()));
+        let (capacity, warned) = (Capacity::default(), Arc::default());
         Self { js: js.clone(), stream, settings: settings.clone(), spec, heads, parts, capacity, warned }
     }
 
@@ -119,34 +121,41 @@ impl EntryStore {
                 );
             }
         }
-        self.warned.call_once(|| self.warn_of(&config));
+        for warning in self.warnings(&config) {
+            if self.warned.lock().insert(warning.clone()) {
+                warn!("{warning}");
+            }
+        }
         Ok(())
     }
 
-    fn warn_of(&self, config: &StreamConfig) {
+    fn warnings(&self, config: &StreamConfig) -> Vec<String> {
+        let mut warnings = Vec::new();
         if config.storage == Storage::Memory.name() {
-            warn!("{} has memory storage, so its entries are lost when its servers restart", self.stream);
+            warnings
+                .push(format!("{} has memory storage, so its entries are lost when its servers restart", self.stream));
         }
         if self.spec.warns_of_drift && config.num_replicas > 1 && !self.js.capabilities().consistent_replicas {
-            warn!(
+            warnings.push(format!(
                 "on NATS 2.9, the replicas of {} can drift apart when servers restart, and lose entries; upgrade the cluster",
                 self.stream
-            );
+            ));
         }
         let largest = self.js.client.max_payload() as u64;
         if config.discard == "new" && limit(config.max_bytes).is_some_and(|max| capacity::usable(max) < largest) {
-            warn!(
+            warnings.push(format!(
                 "{0} is too small for a message of the server's max_payload, {1}; raise its limit: nats stream edit {0} --max-bytes",
                 self.stream,
                 bytesize::ByteSize(largest)
-            );
+            ));
         }
         if config.discard == "old" && limit(config.max_msgs).or(limit(config.max_bytes)).is_some() {
-            warn!(
+            warnings.push(format!(
                 "when {0} is full it will drop old entries; to keep them: nats stream edit {0} --discard new",
                 self.stream
-            );
+            ));
         }
+        warnings
     }
 
     pub fn subject(&self, record: &Record) -> String {
