@@ -63,6 +63,10 @@ impl<T> Barrier<T> {
         self.behind.get_mut(&id)
     }
 
+    pub fn messages(&self) -> impl Iterator<Item = &T> {
+        self.behind.values()
+    }
+
     pub fn messages_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.behind.values_mut()
     }

@@ -59,6 +59,8 @@ pub struct Demand {
     pub held_bytes: usize,
     /// These messages take up slots too, or a full DLQ would fill the memory.
     pub awaiting_io: usize,
+    /// While the barrier is closed, the bytes behind it.
+    pub at_barrier: Option<usize>,
 }
 
 impl Intake {
@@ -140,16 +142,21 @@ impl Intake {
         let slots = slots.saturating_sub(demand.awaiting_io);
         let has_backlog = self.consumer.has_backlog() || self.replays.has_backlog();
         let (free, holds_nothing) = (self.memory.free(demand.held_bytes, has_backlog), demand.held_bytes == 0);
-        // The server limits a pull by the messages' own bytes, so their number must limit the bookkeeping.
-        let max = slots.min(MAX_REQUESTED.max(2 * batch)).min((free / (4 * BOOKKEEPING)).max(1));
-        // A message in a batch or a line is held twice: as it came, and as JSON, a little larger.
-        let free = if sends_json { free / 7 * 3 } else { free };
+        let messages_and_bytes = |free: usize| {
+            // The server limits a pull by the messages' own bytes, so their number must limit the bookkeeping.
+            let max = slots.min(MAX_REQUESTED.max(2 * batch)).min((free / (4 * BOOKKEEPING)).max(1));
+            // A message in a batch or a line is held twice: as it came, and as JSON, a little larger.
+            (max, if sends_json { free / 7 * 3 } else { free })
+        };
 
         let mut fits = true;
         if binding.is_bound() {
+            let (max, free) =
+                messages_and_bytes(demand.at_barrier.map_or(free, |waiting| self.memory.free_at_barrier(waiting)));
             let more = demand.wanted.consumer.min(max).saturating_sub(self.consumer.requested());
             fits = self.consumer.pull(now, more, free.saturating_sub(self.reserved()), holds_nothing);
         }
+        let (max, free) = messages_and_bytes(free);
         let wanted = demand.wanted.replay_queue.saturating_sub(self.looking_up).min(max);
         // An idle queue is asked for one message, outside the budget, which a waiting pull would otherwise tie up.
         let (wanted, reserved) =

@@ -5,6 +5,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+/// Behind the barrier, new messages wait beside all that an earlier sidecar held.
+const AT_BARRIER: usize = 3;
+
 #[derive(Clone)]
 pub struct Memory {
     /// An equal part of the whole.
@@ -37,6 +40,11 @@ impl MemoryUse {
         let Memory { own, common, lent, .. } = &self.memory;
         let free = (own + common.saturating_sub(lent.load(Relaxed) - self.borrowed)).saturating_sub(held);
         if has_backlog { free } else { free.min(*own) }
+    }
+
+    /// The same for what waits behind the barrier. The order depends on it, so no other consumer can take it.
+    pub fn free_at_barrier(&self, waiting: usize) -> usize {
+        (self.memory.own + self.memory.common).saturating_mul(AT_BARRIER).saturating_sub(waiting)
     }
 
     /// What is held, and what open pulls may bring.

@@ -76,8 +76,6 @@ const EVENTS_A_TURN: usize = 4096;
 /// While requests are in flight the loop turns at least this often, so a far longer gap shows that it was not running.
 const PULSE: Duration = Duration::from_millis(250);
 const FROZEN: Duration = Duration::from_millis(750);
-/// What an earlier sidecar held must fit beside what is here, so at the barrier there is so many times the memory.
-const AT_BARRIER: usize = 3;
 
 /// How a sidecar's work has ended.
 enum Ending {
@@ -310,11 +308,12 @@ impl Sidecar {
             wanted: self.dispatcher.wanted(now, self.intake.round_trip()),
             held_bytes: self.dispatcher.bytes() + self.awaiting_io.bytes(),
             awaiting_io: self.awaiting_io.len(),
+            at_barrier: None,
         };
         if let Some(order) = &self.order {
             demand.wanted = order.wanted(now, demand.wanted);
-            demand.held_bytes =
-                (demand.held_bytes + order.bytes()) / if order.is_at_barrier() { AT_BARRIER } else { 1 };
+            demand.held_bytes += order.bytes();
+            demand.at_barrier = order.bytes_at_barrier();
         }
         self.intake.pull(now, demand, &self.binding);
     }

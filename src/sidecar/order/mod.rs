@@ -185,6 +185,12 @@ impl Order {
         self.barrier.as_ref().is_some_and(Barrier::is_closed)
     }
 
+    /// What waits behind a closed barrier, where nothing has become JSON yet.
+    pub fn bytes_at_barrier(&self) -> Option<usize> {
+        let barrier = self.barrier.as_ref().filter(|barrier| barrier.is_closed())?;
+        Some(barrier.messages().map(|held| held.info.bytes - held.info.batch_bytes).sum())
+    }
+
     /// What to pull, given what the dispatcher has work for.
     pub fn wanted(&self, now: Instant, wanted: Wanted) -> Wanted {
         match self.barrier.as_ref().map(|barrier| barrier.wanted(now)) {
@@ -259,7 +265,7 @@ impl Order {
             error!(
                 missing,
                 "unacknowledged messages did not come within ack_wait, so later ones of their keys may pass them. Another \
-                 worker has them, or they wait out a nak from before REDRIVE_ORDER was set"
+                 worker has them, they wait out a nak from before REDRIVE_ORDER was set, or REDRIVE_MEMORY is too small for them"
             );
         } else if self.has_told_of_barrier {
             info!("every unacknowledged message is here; going on in order");

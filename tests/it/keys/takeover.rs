@@ -41,33 +41,65 @@ async fn the_standby_goes_on_in_order_after_a_stop_a_kill_or_a_freeze() {
     futures_util::future::join_all(ends).await;
 }
 
-#[tokio::test]
-async fn a_small_memory_has_room_for_all_that_a_killed_sidecar_held() {
-    const KEYS: usize = 800;
+/// Each key has one message with this `padding`, and gets another after the kill. The apps of the `others` always hang.
+async fn all_that_was_held_fits_again(keys: u64, padding: &str, others: usize, flags: &[&str]) -> u64 {
     let (rig, ledger) = (Rig::with_consumer(json!({"ack_wait": nanos(11_000)})).await, Ledger::default());
-    let run = || ordered(&rig, "key").args(&["--batch", "256", "--memory", "256KiB"]);
+    let mut consumers = format!("{STREAM}/{CONSUMER}");
+    rig.js.api("STREAM.CREATE.OTHER", json!({"name": "OTHER", "subjects": ["other.>"]})).await;
+    for number in 0..others {
+        rig.js.add_consumer("OTHER", &format!("c{number}"), json!({})).await;
+        consumers += &format!(",OTHER/c{number}");
+    }
+    let run = || {
+        let run = rig.redrive(&["run", "--consumers", &consumers, "--app", &rig.app.url(), "--app-path", "/{stream}"]);
+        run.args(&["--key-from", "subject:2", "--order", "key"]).args(flags)
+    };
     rig.app.answer(|_| Reply::hang());
-    for key in 0..KEYS {
-        publish(&rig, &format!("k{key}"), [0]).await;
+    for key in 0..keys {
+        rig.js.publish(&format!("orders.k{key}"), &[], format!("k{key} 0,{padding}")).await;
     }
     let mut killed = run().start().await;
+    eventually("a request", async || !rig.app.requests().is_empty()).await;
     rig.js.wait_for_progress_acks(1).await;
     killed.kill().await;
     let held = rig.deliveries().await;
-    assert!(held <= 256, "{held} messages of over 1 KiB are held");
 
     let own = ledger.clone();
+    let accept = move |body: &str| own.accept(body.split(',').next().unwrap());
     rig.app.answer(move |request| {
-        request.items().iter().for_each(|item| own.accept(item["data"].as_str().unwrap()));
+        match request.headers.contains_key("redrive-id") {
+            _ if request.path == "/OTHER" => return Reply::hang(),
+            true => accept(request.text()),
+            false => request.items().iter().for_each(|item| accept(item["data"].as_str().unwrap())),
+        }
         Reply::ok()
     });
-    for key in (0..KEYS).rev() {
+    for key in (0..keys).rev() {
         publish(&rig, &format!("k{key}"), [1]).await;
+        rig.js.publish(&format!("other.k{key}"), &[], padding.to_owned()).await;
     }
-    let _successor = run().start().await;
-    for key in 0..KEYS {
+    let successor = run().start().await;
+    for key in 0..keys {
         ledger.expect_in_order(&format!("k{key}"), 2).await;
     }
+    assert!(successor.logged("did not come within ack_wait").is_empty());
+    held
+}
+
+#[tokio::test]
+async fn a_successor_has_room_for_all_the_small_messages_that_were_held() {
+    let held = all_that_was_held_fits_again(800, "", 0, &["--batch", "256", "--memory", "256KiB"]).await;
+    assert!(held <= 256, "{held} messages of over 1 KiB were held");
+}
+
+#[tokio::test]
+async fn a_successor_has_room_for_messages_that_grow_sixfold_as_json() {
+    all_that_was_held_fits_again(36, &"\0".repeat(3072), 0, &["--batch", "256", "--memory", "256KiB"]).await;
+}
+
+#[tokio::test]
+async fn a_successor_has_room_though_its_other_consumers_have_borrowed_all() {
+    all_that_was_held_fits_again(11, &"x".repeat(50 << 10), 7, &["--memory", "1MiB"]).await;
 }
 
 #[tokio::test]
