@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::capacity::Claim;
-use super::{EntryStore, Head, Record, format, parts};
+use super::{Entry, EntryStore, Head, Record, format, parts};
 use crate::message::{Headers, Message};
 use crate::nats::{Error, code};
 
@@ -112,8 +112,8 @@ impl EntryStore {
             // A death that is stored already needs no room.
             Err(error @ (Error::Full | Error::NeverFits(_))) => {
                 let (_, entries) = Box::pin(self.under(&subject)).await?;
-                let duplicate = entries.iter().find(|entry| same(&entry.head.record) && entry.supersedes(&head.record));
-                return duplicate.map(|entry| Put::AlreadyThere(entry.number)).ok_or(error);
+                let duplicates: Vec<_> = entries.into_iter().filter(|entry| same(&entry.head.record)).collect();
+                return Box::pin(self.already_there(&head.record, &duplicates)).await?.ok_or(error);
             }
             claim => claim?,
         };
@@ -131,22 +131,30 @@ impl EntryStore {
                 other => return other,
             }
             let (newest, entries) = Box::pin(self.under(&subject)).await?;
-            let duplicates = entries.iter().filter(|entry| same(&entry.head.record));
-            let (whole, empty): (Vec<_>, Vec<_>) = duplicates.partition(|entry| entry.head.record.missing.is_none());
-            placeholder = empty.first().map(|entry| entry.number);
-            if let Some(entry) = whole.first().or(empty.first().filter(|entry| entry.supersedes(&head.record))) {
-                // Whoever wrote the whole one may not have come as far as deleting this.
-                if let Some(placeholder) = placeholder.filter(|_| head.record.missing.is_none()) {
-                    Box::pin(self.js.delete(&self.stream, placeholder)).await?;
-                }
-                return Ok(Put::AlreadyThere(entry.number));
+            let duplicates: Vec<_> = entries.into_iter().filter(|entry| same(&entry.head.record)).collect();
+            if let Some(put) = Box::pin(self.already_there(&head.record, &duplicates)).await? {
+                return Ok(put);
             }
+            placeholder = duplicates.first().map(|entry| entry.number);
             if std::mem::replace(&mut last, newest) == newest {
                 // Another writer's entry is on its way through the cluster.
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         }
         Err(Error::Timeout(subject))
+    }
+
+    /// `None` if `record` must still be written: all its `duplicates` are then placeholders, without a payload.
+    async fn already_there(&self, record: &Record, duplicates: &[Entry]) -> Result<Option<Put>, Error> {
+        let (whole, empty): (Vec<_>, Vec<_>) = duplicates.iter().partition(|entry| entry.head.record.missing.is_none());
+        let Some(entry) = whole.first().or(empty.first().filter(|entry| entry.supersedes(record))) else {
+            return Ok(None);
+        };
+        // Whoever wrote the whole one may not have come as far as deleting this.
+        if let Some(placeholder) = empty.first().filter(|_| record.missing.is_none()) {
+            self.js.delete(&self.stream, placeholder.number).await?;
+        }
+        Ok(Some(Put::AlreadyThere(entry.number)))
     }
 
     /// Stores a message after the others on its subject. An error may leave it stored or not.

@@ -78,6 +78,15 @@ async fn an_advisory_about_the_old_message_1_does_not_copy_the_new_one() {
 
 #[tokio::test]
 async fn a_repeated_write_deletes_the_entry_without_a_payload_that_the_first_left() {
+    leaves_only_the_whole_entry(json!({})).await;
+}
+
+#[tokio::test]
+async fn a_repeated_write_deletes_it_from_a_full_dlq_too() {
+    leaves_only_the_whole_entry(json!({"max_msgs": 2})).await;
+}
+
+async fn leaves_only_the_whole_entry(dlq_limits: Value) {
     let rig = Rig::new().await;
     rig.app.answer(|_| Reply::status(422));
     rig.publish("whole").await;
@@ -88,6 +97,7 @@ async fn a_repeated_write_deletes_the_entry_without_a_payload_that_the_first_lef
     let fields = [("Redrive-Died", died.as_str()), ("Redrive-Payload-Missing", "gone")];
     crate::bad_input::forge(&rig, "redrive.dlq.ORDERS.billing.1.0", "1", &fields).await;
     rig.wait_for_dead_letters(2).await;
+    rig.js.update_stream(DLQ, dlq_limits).await;
 
     rig.js.api(&format!("CONSUMER.DELETE.{STREAM}.{CONSUMER}"), Value::Null).await;
     rig.js.add_consumer(STREAM, CONSUMER, json!({})).await;
