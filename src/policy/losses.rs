@@ -22,20 +22,20 @@ pub struct Losses {
 struct InARow {
     /// How many of the requests that were in flight beside the first are still to be answered.
     unanswered: usize,
-    /// One of them had never lost a connection, so they are not only the known ones meeting again.
-    has_news: bool,
+    /// Known ones that meet again prove no crash, but none may die of a connection that another broke.
+    has_doubt: bool,
 }
 
 impl Losses {
-    /// `in_flight` counts the other requests. `is_news` is whether this is the message's first loss.
-    pub fn lost(&mut self, now: Instant, ids: &[MessageId], in_flight: usize, is_news: bool) {
+    /// `in_flight` counts the other requests. `is_doubtful` is whether this is the message's first loss, or its last attempt.
+    pub fn lost(&mut self, now: Instant, ids: &[MessageId], in_flight: usize, is_doubtful: bool) {
         self.recent.drain(..self.recent.partition_point(|(at, _)| *at + RECENT < now));
         self.recent.extend(ids.iter().map(|id| (now, *id)));
         let row = match self.in_a_row {
-            Some(row) => InARow { unanswered: row.unanswered - 1, has_news: row.has_news || is_news },
-            None => InARow { unanswered: in_flight, has_news: is_news },
+            Some(row) => InARow { unanswered: row.unanswered - 1, has_doubt: row.has_doubt || is_doubtful },
+            None => InARow { unanswered: in_flight, has_doubt: is_doubtful },
         };
-        self.crashed |= self.in_a_row.is_some() && row.unanswered == 0 && row.has_news;
+        self.crashed |= self.in_a_row.is_some() && row.unanswered == 0 && row.has_doubt;
         self.in_a_row = Some(row).filter(|row| row.unanswered > 0);
     }
 

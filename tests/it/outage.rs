@@ -214,8 +214,12 @@ async fn a_message_that_crashes_the_app_with_16_in_flight_dies_alone() {
     let poison = rig.publish("poison").await;
     rig.publish_many("late", 20).await;
     let _sidecar = rig.sidecar().env("REDRIVE_CONCURRENCY", "16").env("REDRIVE_MAX_ATTEMPTS", "2").start().await;
+    // A request that breaks sooner is taken to have met a stale connection, and is sent again at once.
+    let all_are_under_way = || rig.app.requests().iter().all(|request| request.at.elapsed().as_millis() > 150);
     eventually("the early messages to be done and 16 to be in flight", async || {
-        rig.consumer().await["ack_floor"]["stream_seq"] == 100 && rig.app.counts().in_flight == 16
+        rig.consumer().await["ack_floor"]["stream_seq"] == 100
+            && rig.app.counts().in_flight == 16
+            && all_are_under_way()
     })
     .await;
 

@@ -131,6 +131,23 @@ fn a_message_that_crashes_the_app_dies_alone() {
 }
 
 #[test]
+fn messages_that_a_crash_keeps_in_step_do_not_die_together() {
+    each(|seed, rules| {
+        // The first crash leaves one request unharmed, so it passes for three connections that broke alone.
+        let mut world = World::new(seed, 4, Rules { batch: 1, ..rules }, |call| match call.messages[0] {
+            0 => (0.1, OK),
+            message if message == 3 || call.at < 0.2 => (0.05, Outcome::Lost),
+            _ => (0.1, OK),
+        });
+        (world.server.max_deliver, world.loss) = (Some(1), Loss::Drop);
+        world.run_until(0.2);
+        world.loss = Loss::Crash(0.0);
+        world.run_until(400.0);
+        assert_eq!((world.dead(), world.acked.len()), (vec![3], 3));
+    });
+}
+
+#[test]
 fn a_message_that_alone_gets_503_slows_nobody_and_dies() {
     each(|seed, rules| {
         let pace = |bad| {
