@@ -125,9 +125,8 @@ impl Evidence {
             }
             Outcome::Lost if request.isolated => self.send_after = self.send_after.max(now + AFTER_A_LOSS),
             Outcome::Lost if !request.probe => {
-                let is_last =
-                    first.is_some_and(|held| held.delivery.max_attempts == Some(history.attempt(&held.delivery)));
-                self.losses.lost(now, &request.ids, in_flight, !history.lost_before || is_last);
+                let is_doubtful = !history.lost_before || first.is_some_and(Held::is_on_last_attempt);
+                self.losses.lost(now, &request.ids, in_flight, is_doubtful);
             }
             // A later request got through, so the app is up and its queue of new connections was full.
             Outcome::Unreachable if self.health.succeeded_since(sent.at) => self.limit.timed_out(now, sent),

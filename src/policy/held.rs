@@ -47,6 +47,10 @@ impl Held {
         held
     }
 
+    pub fn is_on_last_attempt(&self) -> bool {
+        self.delivery.max_attempts.is_some_and(|max| self.attempt() >= max)
+    }
+
     /// The server tired of waiting for a message that is still here. That was no attempt.
     pub fn redelivered(&mut self, delivery: DeliveryInfo) {
         self.history.correction -= i64::from(delivery.deliveries) - i64::from(self.delivery.deliveries);

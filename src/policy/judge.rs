@@ -200,7 +200,7 @@ impl Judge {
         let first_charged = *held.history.first_charged.get_or_insert(now);
         let asked = tried.outcome.retry_after();
         let wait = asked.unwrap_or_else(|| backoff(&self.backoff, attempt, &mut self.random));
-        let next = held.delivery.max_attempts.is_none_or(|max| attempt < max).then(|| now + wait);
+        let next = (!held.is_on_last_attempt()).then(|| now + wait);
         let all_without_success = next.is_none() && first_charged < now && !app.health.succeeded_since(first_charged);
         let (isolated, asked_to_wait) = (tried.request.isolated, asked.is_some());
         let failure =

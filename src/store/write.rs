@@ -111,8 +111,7 @@ impl EntryStore {
         let _claim = match self.claim(head, fields, message, &subject).await {
             // A death that is stored already needs no room.
             Err(error @ (Error::Full | Error::NeverFits(_))) => {
-                let (_, entries) = Box::pin(self.under(&subject)).await?;
-                let duplicates: Vec<_> = entries.into_iter().filter(|entry| same(&entry.head.record)).collect();
+                let (_, duplicates) = Box::pin(self.duplicates(&subject, same)).await?;
                 return Box::pin(self.already_there(&head.record, &duplicates)).await?.ok_or(error);
             }
             claim => claim?,
@@ -130,8 +129,7 @@ impl EntryStore {
                 }
                 other => return other,
             }
-            let (newest, entries) = Box::pin(self.under(&subject)).await?;
-            let duplicates: Vec<_> = entries.into_iter().filter(|entry| same(&entry.head.record)).collect();
+            let (newest, duplicates) = Box::pin(self.duplicates(&subject, same)).await?;
             if let Some(put) = Box::pin(self.already_there(&head.record, &duplicates)).await? {
                 return Ok(put);
             }
@@ -142,6 +140,13 @@ impl EntryStore {
             }
         }
         Err(Error::Timeout(subject))
+    }
+
+    /// The subject's last sequence, and those of its entries that `same` picks.
+    async fn duplicates(&self, subject: &str, same: &impl Fn(&Record) -> bool) -> Result<(u64, Vec<Entry>), Error> {
+        let (newest, mut entries) = self.under(subject).await?;
+        entries.retain(|entry| same(&entry.head.record));
+        Ok((newest, entries))
     }
 
     /// `None` if `record` must still be written: all its `duplicates` are then placeholders, without a payload.
